@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.22)
+project(meshc VERSION 0.1.0 LANGUAGES C CXX)  # C++ only to link LLVM.
+
+option(MESHC_WERROR "Treat warnings as errors" OFF)
+option(MESHC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")  # Assertions stay on: a wrong answer is worse than a stop.
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wno-missing-field-initializers
+                    -ffp-contract=off -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+if(MESHC_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(MESHC_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -O1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR})
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+# One static library, meshc_<folder>, from all the C files under the calling folder.
+function(meshc_library folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+  add_library(meshc_${folder} STATIC ${sources})
+  target_link_libraries(meshc_${folder} PUBLIC ${ARGN})
+endfunction()
+
+enable_testing()
+foreach(folder base proto hlo target spmd passes codegen compiler runtime cli tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,1 @@
+meshc_library(base PkgConfig::JANSSON PkgConfig::XXHASH m)

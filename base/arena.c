@@ -1,0 +1,82 @@
+/* A chain of zeroed blocks, of which only the newest has room. */
+#include "base/arena.h"
+
+#include <stdalign.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BLOCK_BYTES = 256 << 10, ALIGNMENT = alignof(max_align_t) };
+
+struct arena_block {
+  arena_block *older;
+  size_t used, capacity;
+  alignas(ALIGNMENT) char bytes[];
+};
+
+void arena_exhausted(arena *a) { longjmp(*a->on_exhaustion, 1); }
+
+static arena_block *add_block(arena *a, size_t bytes) {
+  size_t capacity = bytes > BLOCK_BYTES / 4 ? bytes : BLOCK_BYTES;
+  arena_block *block = calloc(1, sizeof *block + capacity);
+  if (!block) arena_exhausted(a);
+  block->capacity = capacity;
+  /* A block made for one large request goes behind the newest, whose room is then not lost. */
+  arena_block **link = capacity == bytes && a->newest ? &a->newest->older : &a->newest;
+  block->older = *link;
+  *link = block;
+  return block;
+}
+
+void *arena_alloc(arena *a, size_t count, size_t size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) arena_exhausted(a);
+  bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+  arena_block *block = a->newest;
+  if (!block || block->capacity - block->used < bytes) block = add_block(a, bytes);
+  block->used += bytes;
+  return block->bytes + block->used - bytes;
+}
+
+void *arena_copy(arena *a, const void *data, size_t count, size_t size) {
+  void *copy = arena_alloc(a, count, size);
+  if (count) memcpy(copy, data, count * size);
+  return copy;
+}
+
+char *arena_strndup(arena *a, const char *chars, size_t length) {
+  char *copy = arena_alloc(a, length + 1, 1);
+  if (length) memcpy(copy, chars, length);
+  return copy;
+}
+
+char *arena_strdup(arena *a, const char *string) {
+  return arena_strndup(a, string, strlen(string));
+}
+
+char *arena_vprintf(arena *a, const char *format, va_list arguments) {
+  va_list again;
+  va_copy(again, arguments);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, again) + 1;
+  va_end(again);
+  char *string = arena_alloc(a, size, 1);
+  (void)vsnprintf(string, size, format, arguments);
+  return string;
+}
+
+char *arena_printf(arena *a, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  char *string = arena_vprintf(a, format, arguments);
+  va_end(arguments);
+  return string;
+}
+
+void arena_release(arena *a) {
+  while (a->newest) {
+    arena_block *block = a->newest;
+    a->newest = block->older;
+    free(block);
+  }
+}

@@ -1,0 +1,69 @@
+/* Element types, and single elements of them. A pred is a byte that holds 0 or 1. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef enum {
+  DTYPE_NONE,
+#define DTYPE(id, number, name, safetensors_name, bytes, class) DTYPE_##id = (number),
+#include "base/dtypes.def"
+#undef DTYPE
+  DTYPE_LIMIT
+} dtype;
+
+/* Bits, so that a set of classes is a mask. */
+typedef enum {
+  DTYPE_BOOLEAN = 1,
+  DTYPE_SIGNED = 2,
+  DTYPE_UNSIGNED = 4,
+  DTYPE_FLOAT = 8,
+  DTYPE_INTEGER = DTYPE_SIGNED | DTYPE_UNSIGNED,
+} dtype_class;
+
+/* Each returns DTYPE_NONE for a type that meshc does not have. */
+dtype dtype_from_number(int64_t number);
+dtype dtype_from_name(const char *name);
+dtype dtype_from_safetensors_name(const char *name);
+
+const char *dtype_name(dtype type);
+const char *dtype_safetensors_name(dtype type);
+int dtype_bytes(dtype type);
+
+/* Whether `type` is in one of the `classes`. */
+bool dtype_is(dtype type, unsigned classes);
+
+/* One element: `f` for a float, else `i` or `u`, extended to 64 bits as its signedness says. */
+typedef union {
+  double f;
+  int64_t i;
+  uint64_t u;
+} scalar;
+
+scalar scalar_load(dtype type, const void *elements, int64_t index);
+
+/* Rounds a float to nearest even, and truncates an integer. */
+void scalar_store(dtype type, void *elements, int64_t index, scalar value);
+
+/* The ends of the type's range; infinities for floats. */
+scalar scalar_lowest(dtype type);
+scalar scalar_highest(dtype type);
+
+double f16_to_double(uint16_t bits);
+uint16_t f16_from_double(double value);
+uint16_t bf16_from_double(double value);
+
+static inline float bf16_to_float(uint16_t bits) {
+  uint32_t wide = (uint32_t)bits << 16;
+  float value;
+  memcpy(&value, &wide, sizeof value);
+  return value;
+}
+
+static inline uint16_t bf16_from_float(float value) {
+  uint32_t wide;
+  memcpy(&wide, &value, sizeof wide);
+  uint32_t rounded = (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  return (uint16_t)(value != value ? wide >> 16 | 0x40 : rounded);
+}

@@ -1,0 +1,90 @@
+/* Files are written beside their destination and renamed over it. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static meshc_error *failure(const char *verb, const char *path) {
+  return error_new(MESHC_IO_FAILURE, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+static meshc_error *read_stream(FILE *stream, const char *path, char **data, size_t *size) {
+  struct stat status;
+  bool sized = fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode);
+  size_t capacity = (sized ? (size_t)status.st_size : 0) + 4096;
+  for (;; capacity *= 2) {
+    char *larger = realloc(*data, capacity + 1);
+    if (!larger) return error_out_of_memory();
+    *data = larger;
+    *size += fread(*data + *size, 1, capacity - *size, stream);
+    (*data)[*size] = '\0';
+    if (*size < capacity) return ferror(stream) ? failure("read", path) : NULL;
+  }
+}
+
+meshc_error *file_read(const char *path, char **data, size_t *size) {
+  *data = NULL;
+  *size = 0;
+  FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+  if (!stream) return failure("read", path);
+  meshc_error *error = read_stream(stream, path, data, size);
+  if (stream != stdin) (void)fclose(stream);
+  if (error) {
+    free(*data);
+    *data = NULL;
+  }
+  return error;
+}
+
+static FILE *open_temporary(file_writer *writer) {
+  if (asprintf(&writer->temporary_path, "%s.%d.partial", writer->path, gettid()) < 0) {
+    writer->temporary_path = NULL;
+    return NULL;
+  }
+  return fopen(writer->temporary_path, "wbe");
+}
+
+meshc_error *file_writer_open(file_writer *writer, const char *path) {
+  struct stat status;
+  bool exists = stat(path, &status) == 0;
+  bool special = exists && !S_ISREG(status.st_mode);
+  bool standard = strcmp(path, "-") == 0;
+  /* Resolving the path writes through a symbolic link instead of replacing it. */
+  *writer = (file_writer){.path = exists && !special ? realpath(path, NULL) : strdup(path)};
+  if (!writer->path) return failure("write", path);
+  writer->stream = standard ? stdout : special ? fopen(path, "wbe") : open_temporary(writer);
+  if (writer->stream) return NULL;
+  meshc_error *error = failure("write", path);
+  file_writer_abandon(writer);
+  return error;
+}
+
+void file_writer_abandon(file_writer *writer) {
+  if (writer->stream && writer->stream != stdout) (void)fclose(writer->stream);
+  if (writer->temporary_path) unlink(writer->temporary_path);
+  free(writer->temporary_path);
+  free(writer->path);
+  *writer = (file_writer){0};
+}
+
+meshc_error *file_writer_commit(file_writer *writer) {
+  bool written = !ferror(writer->stream) && fflush(writer->stream) == 0;
+  if (written && writer->temporary_path) {
+    written = fclose(writer->stream) == 0 && rename(writer->temporary_path, writer->path) == 0;
+    writer->stream = NULL;
+  }
+  meshc_error *error = written ? NULL : failure("write", writer->path);
+  file_writer_abandon(writer);
+  return error;
+}
+
+meshc_error *file_write(const char *path, const void *data, size_t size) {
+  file_writer writer;
+  TRY(file_writer_open(&writer, path));
+  (void)fwrite(data, 1, size, writer.stream); /* The commit sees a failure. */
+  return file_writer_commit(&writer);
+}

@@ -1,0 +1,31 @@
+/* Reading files whole, and writing them whole or not at all. The path "-" is the standard input
+ * or output. */
+#pragma once
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+
+/* On success the caller frees `*data`, which has a NUL after its `*size` bytes. */
+meshc_error *file_read(const char *path, char **data, size_t *size);
+
+/* A file being written. It appears under its name only when committed. */
+typedef struct {
+  FILE *stream;
+  char *path;
+  char *temporary_path; /* NULL for a pipe or device, which is written directly. */
+} file_writer;
+
+meshc_error *file_writer_open(file_writer *writer, const char *path);
+
+/* Each of these ends the writer, also on failure. Committing reports any earlier failed write. */
+meshc_error *file_writer_commit(file_writer *writer);
+void file_writer_abandon(file_writer *writer);
+
+meshc_error *file_write(const char *path, const void *data, size_t size);
+
+/* How much to skip at the start of NUL-terminated text that an editor may have saved. */
+static inline size_t byte_order_mark_length(const char *chars) {
+  return strncmp(chars, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}

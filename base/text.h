@@ -1,0 +1,28 @@
+/* A string that grows in an arena. It may hold any bytes, and always has a NUL after them. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/arena.h"
+
+/* Start one as `(text){.arena = a}`; `chars` is NULL until something is added. */
+typedef struct {
+  arena *arena;
+  char *chars;
+  size_t length, capacity;
+} text;
+
+void text_add_bytes(text *t, const void *bytes, size_t size);
+void text_add(text *t, const char *string);
+PRINTF_LIKE(2) void text_printf(text *t, const char *format, ...);
+
+/* Adds the bytes of a variable, for building a map's key. */
+#define TEXT_ADD_VALUE(t, variable) \
+  text_add_bytes(t, (const void *)&(variable), sizeof(__typeof__(variable)))
+
+/* A size for people to read, such as "31.75 GiB". Use it in place: `format_bytes(n).chars`. */
+typedef struct {
+  char chars[24];
+} bytes_text;
+
+bytes_text format_bytes(int64_t bytes);

@@ -1,0 +1,1 @@
+meshc_library(hlo meshc_proto)

@@ -1,0 +1,21 @@
+/* A plain interpreter of unpartitioned programs: the tests' oracle and the constant folder. It is
+ * written to be obviously right, not fast. Floats are computed as doubles and rounded after each
+ * op; dots and plain sums are accumulated as doubles. */
+#pragma once
+
+#include "hlo/ir.h"
+
+/* An array's row-major elements, or a tuple's members. */
+typedef struct hlo_value hlo_value;
+struct hlo_value {
+  const hlo_shape *shape;
+  const void *data;
+  const hlo_value *elements;
+};
+
+/* `arguments` has one value for each parameter. Results go in `a`. The computation has no
+ * collective and no partition-id. */
+hlo_value hlo_evaluate(arena *a, const hlo_computation *computation, const hlo_value *arguments);
+
+/* One instruction other than a parameter, given its operands' values. */
+hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *operands);

@@ -1,0 +1,96 @@
+/* Making and walking modules and computations. */
+#include "hlo/ir.h"
+
+#include <stdio.h>
+
+hlo_module *hlo_module_new(arena *a) {
+  hlo_module *module = ARENA_NEW(a, hlo_module);
+  module->arena = module->shapes.arena = a;
+  module->name = "module";
+  module->mesh.num_devices = 1;
+  return module;
+}
+
+hlo_computation *hlo_computation_new(hlo_module *module, const char *name) {
+  hlo_computation *computation = ARENA_NEW(module->arena, hlo_computation);
+  computation->name = name;
+  computation->id = module->computation_id_limit++;
+  return computation;
+}
+
+typedef struct {
+  arena *scratch;
+  bool only_loops;
+  bool *seen;
+  hlo_computation_vec found;
+} collector;
+
+/* The readers bound how deeply computations nest. */
+static void collect(collector *c, hlo_computation *computation) {
+  if (!computation || c->seen[computation->id]) return;
+  c->seen[computation->id] = true;
+  HLO_FOR_EACH(instr, computation) {
+    if (c->only_loops && instr->op != HLO_WHILE) continue;
+    collect(c, instr->attr.condition);
+    collect(c, instr->attr.callee);
+  }
+  VEC_PUSH(c->scratch, &c->found, computation);
+}
+
+static hlo_computation_vec reachable(const hlo_module *module, bool only_loops, arena *scratch) {
+  collector c = {scratch, only_loops, ARENA_ARRAY(scratch, bool, module->computation_id_limit)};
+  collect(&c, module->entry);
+  return c.found;
+}
+
+hlo_computation_vec hlo_module_computations(const hlo_module *module, arena *scratch) {
+  return reachable(module, false, scratch);
+}
+
+hlo_computation_vec hlo_module_sequences(const hlo_module *module, arena *scratch) {
+  return reachable(module, true, scratch);
+}
+
+void hlo_link(hlo_computation *computation, hlo_instr *instr, hlo_instr *position) {
+  instr->next = position;
+  instr->previous = position ? position->previous : computation->last;
+  *(instr->previous ? &instr->previous->next : &computation->first) = instr;
+  *(position ? &position->previous : &computation->last) = instr;
+}
+
+void hlo_unlink(hlo_computation *computation, hlo_instr *instr) {
+  *(instr->previous ? &instr->previous->next : &computation->first) = instr->next;
+  *(instr->next ? &instr->next->previous : &computation->last) = instr->previous;
+}
+
+int *hlo_count_uses(const hlo_computation *computation, arena *scratch) {
+  int *uses = ARENA_ARRAY(scratch, int, computation->id_limit);
+  HLO_FOR_EACH(instr, computation)
+    for (int i = 0; i < instr->num_operands; i++) uses[instr->operands[i]->id]++;
+  uses[computation->root->id]++;
+  return uses;
+}
+
+const hlo_sharding *hlo_intern_sharding(hlo_module *module, const hlo_sharding *sharding) {
+  size_t used = offsetof(hlo_sharding, dims) + sharding->rank * sizeof *sharding->dims;
+  void **slot = map_slot(module->arena, &module->shardings, sharding, used);
+  if (!*slot) *slot = memcpy(ARENA_NEW(module->arena, hlo_sharding), sharding, used);
+  return *slot;
+}
+
+void hlo_set_sharding(hlo_module *module, hlo_instr *instr, const hlo_sharding *sharding) {
+  const hlo_sharding **leaf = ARENA_NEW(module->arena, const hlo_sharding *);
+  *leaf = hlo_intern_sharding(module, sharding);
+  instr->shardings = leaf;
+}
+
+meshc_error *hlo_error(meshc_code code, const hlo_instr *instr, const char *format, ...) {
+  const hlo_origin *origin = instr->origin;
+  va_list arguments;
+  va_start(arguments, format);
+  meshc_error *error = error_at_v(code, origin->place, format, arguments);
+  va_end(arguments);
+  if (!origin->source_file) return error_add_context(error, "in %s", instr->name);
+  return error_add_context(error, "in %s, from %s:%d", instr->name, origin->source_file,
+                           origin->source_line);
+}

@@ -1,0 +1,110 @@
+/* The IR, from the readers to buffer assignment. A module holds computations; a computation is a
+ * list of instructions in which definitions precede uses. All of it lives in the module's arena. */
+#pragma once
+
+#include "hlo/op.h"
+
+/* Where an instruction came from. Whatever a pass makes of it shares its origin. */
+typedef struct {
+  file_place place;        /* In the module's file. */
+  const char *op_name;     /* The frontend's: "jit(step)/mlp/dot_general". May be NULL. */
+  const char *source_file; /* In the user's program. May be NULL. */
+  int source_line;
+} hlo_origin;
+
+typedef struct hlo_instr hlo_instr;
+struct hlo_instr {
+  hlo_op op;
+  int id; /* Below its computation's id_limit, for side tables. Says nothing about order. */
+  const char *name; /* A hint: the printer makes names unique. */
+  const hlo_shape *shape;
+  int num_operands;
+  hlo_instr **operands;
+  hlo_attrs attr;
+  /* NULL, or one for each leaf of the shape, which may itself be NULL. */
+  const hlo_sharding *const *shardings;
+  const hlo_origin *origin; /* Never NULL. */
+  hlo_instr *previous, *next;
+};
+
+typedef VEC(hlo_instr *) hlo_instr_vec;
+
+struct hlo_computation {
+  const char *name;
+  int id; /* Below its module's computation_id_limit. */
+  hlo_instr_vec parameters;
+  hlo_instr *first, *last, *root;
+  int id_limit;
+};
+
+typedef VEC(hlo_computation *) hlo_computation_vec;
+
+/* Lets a result reuse an argument's memory. Both are numbered by leaf. */
+typedef struct {
+  int argument;
+  int result; /* HLO_ANY_RESULT leaves the choice to the compiler. */
+} hlo_donation;
+
+enum { HLO_ANY_RESULT = -1 };
+
+/* An argument or a result as the caller sees it. */
+typedef struct {
+  const char *name; /* May be NULL. */
+  const hlo_shape *shape;
+  const hlo_sharding *sharding;
+} hlo_global_value;
+
+typedef struct {
+  arena *arena;
+  hlo_shapes shapes;
+  map shardings;
+  hlo_computation *binary_computations[HLO_NUM_OPS][DTYPE_LIMIT];
+
+  const char *name;
+  hlo_mesh mesh;
+  hlo_computation *entry;
+  int computation_id_limit;
+  VEC(hlo_donation) donations;
+
+  /* Once partitioned, the entry is what each device runs, and these keep the global view. */
+  bool is_partitioned;
+  VEC(hlo_global_value) arguments, results;
+} hlo_module;
+
+#define HLO_FOR_EACH(instr, computation) \
+  for (hlo_instr *instr = (computation)->first; instr; instr = instr->next)
+
+/* Unlinking keeps an instruction's own links, so either loop may unlink the one that it is at. */
+#define HLO_FOR_EACH_REVERSE(instr, computation) \
+  for (hlo_instr *instr = (computation)->last; instr; instr = instr->previous)
+
+/* On a mesh of one device, and with no entry yet. */
+hlo_module *hlo_module_new(arena *a);
+hlo_computation *hlo_computation_new(hlo_module *module, const char *name);
+
+/* The computations that the entry reaches, each once, callees before their callers. */
+hlo_computation_vec hlo_module_computations(const hlo_module *module, arena *scratch);
+
+/* Those of them that run as a sequence of steps: the entry, and loops' bodies and conditions. */
+hlo_computation_vec hlo_module_sequences(const hlo_module *module, arena *scratch);
+
+/* Links `instr` in before `position`, or last if that is NULL. */
+void hlo_link(hlo_computation *computation, hlo_instr *instr, hlo_instr *position);
+void hlo_unlink(hlo_computation *computation, hlo_instr *instr);
+
+/* How often each instruction is an operand or the root, by id. */
+int *hlo_count_uses(const hlo_computation *computation, arena *scratch);
+
+/* The module's one copy of `sharding`. */
+const hlo_sharding *hlo_intern_sharding(hlo_module *module, const hlo_sharding *sharding);
+
+/* These two are for instructions whose shape is an array. */
+void hlo_set_sharding(hlo_module *module, hlo_instr *instr, const hlo_sharding *sharding);
+static inline const hlo_sharding *hlo_sharding_of(const hlo_instr *instr) {
+  return instr->shardings ? instr->shardings[0] : NULL;
+}
+
+/* An error at the instruction's place in the module, which also gives the user's source line. */
+PRINTF_LIKE(3)
+__attribute__((returns_nonnull)) meshc_error *hlo_error(meshc_code code, const hlo_instr *instr,
+                                                        const char *format, ...);

@@ -1,0 +1,77 @@
+/* Device meshes, and how arrays lie on them.
+ *
+ * Devices are numbered row-major over the mesh's named axes. Each axis is cut into prime factors,
+ * so a device's number is a numeral in a mixed radix, and we call the factors its digits: the mesh
+ * data=4,model=3 has digits of sizes 2, 2 and 3. An axis, a sub-axis and a tuple of axes are then
+ * all lists of digits, and no work on them costs time per device. */
+#pragma once
+
+#include "base/vec.h"
+#include "hlo/shape.h"
+
+enum { HLO_MAX_DIGITS = 20, HLO_MAX_DEVICES = 1 << HLO_MAX_DIGITS };
+
+/* Major first. Unused entries are zero, so that lists can be compared as bytes. */
+typedef struct {
+  uint8_t count;
+  uint8_t at[HLO_MAX_DIGITS];
+} hlo_digits;
+
+/* Bit i stands for digit i. */
+typedef uint32_t hlo_digit_set;
+
+/* Device d is at (d / stride) % size along a sub-axis. */
+typedef struct {
+  int64_t stride, size;
+} hlo_sub_axis;
+
+typedef struct {
+  const char *name;
+  int64_t size;
+} hlo_axis;
+
+typedef VEC(hlo_axis) hlo_axes;
+
+typedef struct {
+  int64_t num_devices;
+  hlo_axes axes;
+  int num_digits;
+  hlo_sub_axis digits[HLO_MAX_DIGITS]; /* Major first. */
+} hlo_mesh;
+
+void hlo_digits_add(hlo_digits *list, int digit);
+hlo_digits hlo_digits_range(const hlo_digits *list, int start, int end);
+hlo_digits hlo_digits_of_set(hlo_digit_set set);
+hlo_digit_set hlo_digits_set(const hlo_digits *list);
+int hlo_digits_common_prefix(const hlo_digits *a, const hlo_digits *b);
+bool hlo_digits_equal(const hlo_digits *a, const hlo_digits *b);
+
+/* The number of positions along the list, and the one that `device` has. */
+int64_t hlo_digits_size(const hlo_mesh *mesh, const hlo_digits *list);
+int64_t hlo_digits_position(const hlo_mesh *mesh, const hlo_digits *list, int64_t device);
+
+/* The device at `position` along the list and at 0 along every other digit. */
+int64_t hlo_digits_device(const hlo_mesh *mesh, const hlo_digits *list, int64_t position);
+
+/* The list as the fewest sub-axes, which may span named axes. Returns how many it wrote. */
+int hlo_digits_sub_axes(const hlo_mesh *mesh, const hlo_digits *list,
+                        hlo_sub_axis out[HLO_MAX_DIGITS]);
+
+/* Splitting n elements k ways gives shards of ceil(n / k); what lies past n is padding, and may
+ * hold anything. Devices that differ only in digits that no dimension uses hold copies. */
+typedef struct {
+  int rank;
+  uint32_t open_dims; /* Bit d: propagation may split dimension d further. */
+  hlo_digits dims[HLO_MAX_RANK];
+} hlo_sharding;
+
+hlo_digit_set hlo_sharding_digits(const hlo_sharding *sharding);
+
+/* Compares how they split; which dimensions are open does not count. */
+bool hlo_sharding_equal(const hlo_sharding *a, const hlo_sharding *b);
+
+/* The dimensions of one device's shard. */
+hlo_dims hlo_shard_dims(const hlo_mesh *mesh, const hlo_sharding *sharding, const hlo_shape *shape);
+
+/* "{mesh['x'=4,'y'=2], [{'x'}, {'y', ?}]}" */
+void hlo_print_sharding(text *out, const hlo_mesh *mesh, const hlo_sharding *sharding);

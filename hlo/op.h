@@ -1,0 +1,116 @@
+/* The ops, their traits and their attributes. */
+#pragma once
+
+#include "hlo/mesh.h"
+
+typedef enum {
+#define HLO_OP(id, ...) HLO_##id,
+#include "hlo/ops.def"
+#undef HLO_OP
+  HLO_NUM_OPS
+} hlo_op;
+
+enum { HLO_VARIADIC = -1 };
+
+typedef enum {
+  HLO_ELEMENTWISE = 1 << 0,  /* Each element comes from the operands' elements at its index. */
+  HLO_MOVES_DATA = 1 << 1,   /* Each element is a copy of one operand's element. */
+  HLO_GENERATES = 1 << 2,    /* Each element is a function of its index. */
+  HLO_COSTLY = 1 << 3,       /* Dearer to compute again than to load. */
+  HLO_FOLDS = 1 << 4,        /* Associative and commutative, with an identity. */
+  HLO_IN_PLACE = 1 << 5,     /* The result is operand 0, partly overwritten. */
+  HLO_TAKES_TUPLES = 1 << 6, /* Its operands need not be arrays. */
+  HLO_COLLECTIVE = 1 << 7,
+  /* Any one element can be computed alone, so the op fuses into its users. */
+  HLO_INDEX_FUNCTION = HLO_ELEMENTWISE | HLO_MOVES_DATA | HLO_GENERATES,
+} hlo_trait;
+
+typedef struct {
+  const char *name;
+  int num_operands;
+  unsigned traits;
+  unsigned operand_classes; /* The dtype classes that its first operand may have. */
+} hlo_op_info;
+
+extern const hlo_op_info hlo_ops[HLO_NUM_OPS];
+
+/* Whether `op` has any of the `traits`. */
+static inline bool hlo_op_is(hlo_op op, unsigned traits) { return hlo_ops[op].traits & traits; }
+
+/* Whether the op is written as a custom call, with its name as the target. */
+bool hlo_op_is_custom_call(hlo_op op);
+
+/* HLO_NUM_OPS if there is none. */
+hlo_op hlo_op_named(const char *name, bool custom_call);
+
+/* For an op that HLO_FOLDS: the value that changes no other, signed zeros included. */
+scalar hlo_op_identity(hlo_op op, dtype type);
+
+typedef struct hlo_computation hlo_computation;
+
+typedef enum { HLO_EQ, HLO_NE, HLO_LT, HLO_LE, HLO_GT, HLO_GE } hlo_direction;
+typedef enum { HLO_NATURAL_ORDER, HLO_TOTAL_ORDER } hlo_order;
+typedef enum { HLO_RNG_DEFAULT, HLO_RNG_THREE_FRY, HLO_RNG_PHILOX } hlo_rng_algorithm;
+typedef enum { HLO_PRECISION_DEFAULT, HLO_PRECISION_HIGH, HLO_PRECISION_HIGHEST } hlo_precision;
+
+typedef struct {
+  hlo_ints batch, summed;
+} hlo_dot_side;
+
+typedef struct {
+  hlo_ints low, high, interior;
+} hlo_padding;
+
+/* How a gather's result or a scatter's updates, "the slices", lie in the operand. */
+typedef struct {
+  hlo_ints window_dims; /* Dimensions of the slices that run along the operand. */
+  hlo_ints
+      collapsed_dims; /* Operand dimensions along which a slice has one element and no dimension. */
+  hlo_ints start_dims; /* The operand dimension that each entry of an index vector gives. */
+  hlo_ints operand_batch_dims, indices_batch_dims;
+  int64_t index_vector_dim; /* May be the rank of the indices, each of which is then one number. */
+  hlo_ints slice_sizes;     /* Gather only. */
+} hlo_indexing;
+
+/* attrs.def says which op has which. Enums are held as int64_t, so that one reader serves all. */
+typedef struct {
+  hlo_computation *callee; /* What to apply, or a loop's body. */
+  hlo_computation *condition;
+  hlo_ints dims;
+  union {
+    int64_t index;       /* Of a parameter, a tuple element or an iota's dimension. */
+    const void *literal; /* A constant's elements. */
+    hlo_ints sizes;      /* Of a dynamic slice. */
+    hlo_padding padding;
+    hlo_indexing indexing;
+    hlo_digits group; /* A collective's peers differ in these, and are ranked by their position. */
+    hlo_ints pairs;   /* A permutation: source, target, source, target, ... */
+    struct {
+      bool counted;
+      int64_t trip_count;
+    } loop;
+    struct {
+      int64_t direction, order;
+    } compare;
+    struct {
+      int64_t exponent_bits, mantissa_bits;
+    } precision;
+    struct {
+      hlo_ints starts, limits, strides;
+    } slice;
+    struct {
+      hlo_dot_side lhs, rhs;
+      int64_t precision;
+    } dot;
+    struct {
+      hlo_ints sizes, strides, low, high, base_dilations, dilations;
+    } window;
+    struct {
+      int64_t k, largest;
+    } topk;
+    struct {
+      int64_t algorithm;
+      hlo_ints whole_dims; /* Of the array of which the result is a part. */
+    } random;
+  };
+} hlo_attrs;

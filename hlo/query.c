@@ -1,0 +1,86 @@
+/* Facts derived from an instruction's attributes and operands. */
+#include "hlo/query.h"
+
+#include "base/integers.h"
+
+hlo_op hlo_folding_op(const hlo_computation *computation) {
+  const hlo_instr *root = computation->root;
+  bool folds = hlo_op_is(root->op, HLO_FOLDS) && computation->parameters.count == 2 &&
+               root->operands[0]->op == HLO_PARAMETER && root->operands[1]->op == HLO_PARAMETER &&
+               root->operands[0] != root->operands[1];
+  return folds ? root->op : HLO_NUM_OPS;
+}
+
+bool hlo_is_splat(const hlo_instr *instr, scalar *value) {
+  if (instr->op == HLO_BROADCAST) instr = instr->operands[0];
+  if (instr->op != HLO_CONSTANT || instr->shape->count != 1) return false;
+  *value = scalar_load(instr->shape->type, instr->attr.literal, 0);
+  return true;
+}
+
+bool hlo_is_identity_of(const hlo_instr *instr, hlo_op op) {
+  scalar value, identity = hlo_op_identity(op, instr->shape->type);
+  if (!hlo_is_splat(instr, &value)) return false;
+  return dtype_is(instr->shape->type, DTYPE_FLOAT) ? value.f == identity.f : value.u == identity.u;
+}
+
+hlo_dims hlo_dot_free_dims(const hlo_instr *dot, int operand) {
+  const hlo_dot_side *side = operand ? &dot->attr.dot.rhs : &dot->attr.dot.lhs;
+  return hlo_dims_except(dot->operands[operand]->shape->rank, side->batch, side->summed);
+}
+
+int64_t hlo_dot_flops(const hlo_instr *dot) {
+  hlo_dims summed =
+      hlo_dims_pick(hlo_shape_dims(dot->operands[0]->shape), dot->attr.dot.lhs.summed);
+  return saturating_multiply(2 * dot->shape->count, hlo_ints_product(hlo_ints_of(&summed)));
+}
+
+hlo_slices_map hlo_map_slices(const hlo_instr *gather_or_scatter) {
+  const hlo_indexing *indexing = &gather_or_scatter->attr.indexing;
+  hlo_dims windowed = hlo_dims_except(gather_or_scatter->operands[0]->shape->rank,
+                                      indexing->collapsed_dims, indexing->operand_batch_dims);
+  hlo_dims batch = hlo_dims_except(gather_or_scatter->operands[1]->shape->rank,
+                                   HLO_INTS(indexing->index_vector_dim), (hlo_ints){0});
+  hlo_slices_map result = {.rank = windowed.count + batch.count};
+  for (int d = 0, next_batch = 0; d < result.rank; d++) {
+    int window = hlo_ints_find(indexing->window_dims, d);
+    if (window >= 0) {
+      result.operand_dim[d] = (int)windowed.at[window];
+      result.indices_dim[d] = -1;
+    } else {
+      result.indices_dim[d] = (int)batch.at[next_batch++];
+      int pair = hlo_ints_find(indexing->indices_batch_dims, result.indices_dim[d]);
+      result.operand_dim[d] = pair >= 0 ? (int)indexing->operand_batch_dims.at[pair] : -1;
+    }
+  }
+  return result;
+}
+
+hlo_dims hlo_slice_sizes(const hlo_instr *gather_or_scatter) {
+  const hlo_instr *instr = gather_or_scatter;
+  if (instr->op == HLO_GATHER) return hlo_dims_copy(instr->attr.indexing.slice_sizes);
+  hlo_slices_map slices = hlo_map_slices(instr);
+  hlo_dims sizes = hlo_dims_filled(instr->operands[0]->shape->rank, 1);
+  for (int d = 0; d < slices.rank; d++)
+    if (slices.indices_dim[d] < 0)
+      sizes.at[slices.operand_dim[d]] = instr->operands[2]->shape->dims[d];
+  return sizes;
+}
+
+int hlo_threefry_paired_dim(hlo_ints dims) {
+  int largest = 0;
+  for (int d = 0; d < dims.count; d++) {
+    if (dims.at[d] % 2 == 0) return d;
+    if (dims.at[d] > dims.at[largest]) largest = d;
+  }
+  return largest;
+}
+
+int64_t hlo_bytes_sent(const hlo_mesh *mesh, const hlo_instr *collective) {
+  int64_t bytes = hlo_shape_bytes(collective->shape);
+  if (collective->op == HLO_PERMUTE) return bytes;
+  int64_t group = hlo_digits_size(mesh, &collective->attr.group);
+  if (collective->op == HLO_REDUCE_SCATTER) return bytes * (group - 1);
+  if (collective->op == HLO_ALL_REDUCE) bytes *= 2;
+  return bytes - ceil_div(bytes, group);
+}

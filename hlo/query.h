@@ -1,0 +1,42 @@
+/* Questions about instructions that several stages ask. */
+#pragma once
+
+#include "hlo/ir.h"
+
+/* The op if `computation` only applies one that HLO_FOLDS to its two parameters; else HLO_NUM_OPS.
+ */
+hlo_op hlo_folding_op(const hlo_computation *computation);
+
+/* Whether every element is the same constant, which goes to `*value`. */
+bool hlo_is_splat(const hlo_instr *instr, scalar *value);
+
+/* Whether `instr` is all the identity of `op`, which HLO_FOLDS. Either zero counts for a sum. */
+bool hlo_is_identity_of(const hlo_instr *instr, hlo_op op);
+
+/* The dimensions of a dot's operand (0 or 1) that are neither batch nor summed. The result's
+ * dimensions are the batch, the free ones of operand 0, then those of operand 1. */
+hlo_dims hlo_dot_free_dims(const hlo_instr *dot, int operand);
+
+/* Twice the multiply-adds. */
+int64_t hlo_dot_flops(const hlo_instr *dot);
+
+/* What each dimension of a gather's result or a scatter's updates runs along; -1 for nothing.
+ * A window dimension has only an operand dimension. The others have a dimension of the indices,
+ * and a batching one has an operand dimension too. */
+typedef struct {
+  int rank;
+  int operand_dim[HLO_MAX_RANK];
+  int indices_dim[HLO_MAX_RANK];
+} hlo_slices_map;
+
+hlo_slices_map hlo_map_slices(const hlo_instr *gather_or_scatter);
+
+/* A slice's extent along each operand dimension. */
+hlo_dims hlo_slice_sizes(const hlo_instr *gather_or_scatter);
+
+/* 32-bit Threefry makes the elements of an array in pairs, neighbours along this dimension: the
+ * first of even size, or else the first largest. `dims` is not empty. */
+int hlo_threefry_paired_dim(hlo_ints dims);
+
+/* The bytes that one device sends for a collective, by the ring algorithm. */
+int64_t hlo_bytes_sent(const hlo_mesh *mesh, const hlo_instr *collective);

@@ -1,0 +1,15 @@
+/* Reads a module from HLO text, an HloModuleProto or an HloProto, told apart by content. */
+#pragma once
+
+#include "hlo/ir.h"
+
+typedef struct {
+  const char *name; /* Of the input, for messages. Must outlive the module. */
+  const char *data; /* A NUL follows it. */
+  size_t size;
+  /* If there are any: names the axes of a GSPMD module, or gives an unannotated one its devices. */
+  hlo_axes mesh_axes;
+} hlo_input;
+
+/* The module, which has been verified, goes in `a`. */
+meshc_error *hlo_read(arena *a, arena *scratch, const hlo_input *input, hlo_module **out);

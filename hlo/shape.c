@@ -1,0 +1,146 @@
+/* Lists of dimensions, and interned shapes. */
+#include "hlo/shape.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+void hlo_dims_add(hlo_dims *dims, int64_t value) {
+  assert(dims->count < HLO_MAX_RANK);
+  dims->at[dims->count++] = value;
+}
+
+void hlo_dims_append(hlo_dims *dims, hlo_ints values) {
+  for (int i = 0; i < values.count; i++) hlo_dims_add(dims, values.at[i]);
+}
+
+hlo_dims hlo_dims_copy(hlo_ints values) {
+  hlo_dims dims = {0};
+  hlo_dims_append(&dims, values);
+  return dims;
+}
+
+hlo_dims hlo_dims_filled(int count, int64_t value) {
+  hlo_dims dims = {0};
+  while (dims.count < count) hlo_dims_add(&dims, value);
+  return dims;
+}
+
+hlo_dims hlo_dims_range(int64_t first, int count) {
+  hlo_dims dims = {0};
+  while (dims.count < count) hlo_dims_add(&dims, first + dims.count);
+  return dims;
+}
+
+hlo_dims hlo_dims_except(int rank, hlo_ints some, hlo_ints others) {
+  hlo_dims dims = {0};
+  for (int d = 0; d < rank; d++)
+    if (hlo_ints_find(some, d) < 0 && hlo_ints_find(others, d) < 0) hlo_dims_add(&dims, d);
+  return dims;
+}
+
+hlo_dims hlo_dims_pick(hlo_ints values, hlo_ints positions) {
+  hlo_dims dims = {0};
+  for (int i = 0; i < positions.count; i++) hlo_dims_add(&dims, values.at[positions.at[i]]);
+  return dims;
+}
+
+int hlo_ints_find(hlo_ints list, int64_t value) {
+  for (int i = 0; i < list.count; i++)
+    if (list.at[i] == value) return i;
+  return -1;
+}
+
+bool hlo_ints_equal(hlo_ints a, hlo_ints b) {
+  return a.count == b.count && (a.count == 0 || !memcmp(a.at, b.at, a.count * sizeof *a.at));
+}
+
+bool hlo_ints_ascend(hlo_ints list) {
+  for (int i = 1; i < list.count; i++)
+    if (list.at[i - 1] >= list.at[i]) return false;
+  return true;
+}
+
+int64_t hlo_ints_product(hlo_ints list) {
+  int64_t product = 1;
+  for (int i = 0; i < list.count; i++) product *= list.at[i];
+  return product;
+}
+
+bool hlo_dims_are_valid(hlo_ints dims) {
+  const int64_t max_elements = INT64_C(1) << 48;
+  int64_t count = 1;
+  for (int i = 0; i < dims.count; i++) {
+    if (dims.at[i] < 0 || dims.at[i] > max_elements / count) return false;
+    count *= dims.at[i] ? dims.at[i] : 1;
+  }
+  return dims.count <= HLO_MAX_RANK;
+}
+
+const hlo_shape *hlo_array_shape(hlo_shapes *shapes, dtype type, hlo_ints dims) {
+  assert(dims.count <= HLO_MAX_RANK);
+  int64_t key[HLO_MAX_RANK + 1] = {type};
+  for (int d = 0; d < dims.count; d++) key[d + 1] = dims.at[d];
+  void **slot = map_slot(shapes->arena, &shapes->interned, key, (dims.count + 1) * sizeof *key);
+  if (!*slot) {
+    hlo_shape *shape = *slot = ARENA_NEW(shapes->arena, hlo_shape);
+    *shape = (hlo_shape){type, dims.count, ARENA_COPY(shapes->arena, int64_t, dims.at, dims.count),
+                         hlo_ints_product(dims), .num_leaves = 1};
+  }
+  return *slot;
+}
+
+const hlo_shape *hlo_tuple_shape(hlo_shapes *shapes, const hlo_shape *const *elements, int count) {
+  /* No address is as small as the type with which an array's key starts. */
+  const void *key = count ? (const void *)elements : "";
+  void **slot = map_slot(shapes->arena, &shapes->interned, key, count * sizeof(hlo_shape *));
+  if (!*slot) {
+    hlo_shape *shape = *slot = ARENA_NEW(shapes->arena, hlo_shape);
+    shape->num_elements = count;
+    shape->elements = ARENA_COPY(shapes->arena, const hlo_shape *, key, count);
+    for (int i = 0; i < count; i++) shape->num_leaves += elements[i]->num_leaves;
+  }
+  return *slot;
+}
+
+int64_t hlo_shape_bytes(const hlo_shape *shape) {
+  if (!hlo_is_tuple(shape)) return shape->count * dtype_bytes(shape->type);
+  int64_t bytes = 0;
+  for (int i = 0; i < shape->num_elements; i++) bytes += hlo_shape_bytes(shape->elements[i]);
+  return bytes;
+}
+
+hlo_dims hlo_shape_strides(const hlo_shape *shape) {
+  hlo_dims strides = hlo_dims_filled(shape->rank, 1);
+  for (int d = shape->rank - 1; d > 0; d--) strides.at[d - 1] = strides.at[d] * shape->dims[d];
+  return strides;
+}
+
+void hlo_shape_leaves(const hlo_shape *shape, const hlo_shape **leaves) {
+  if (!hlo_is_tuple(shape)) *leaves = shape;
+  for (int i = 0; i < shape->num_elements; i++) {
+    hlo_shape_leaves(shape->elements[i], leaves);
+    leaves += shape->elements[i]->num_leaves;
+  }
+}
+
+void hlo_print_shape(text *out, const hlo_shape *shape) {
+  if (hlo_is_tuple(shape)) {
+    text_add(out, "(");
+    for (int i = 0; i < shape->num_elements; i++) {
+      if (i) text_add(out, ", ");
+      hlo_print_shape(out, shape->elements[i]);
+    }
+    text_add(out, ")");
+    return;
+  }
+  text_printf(out, "%s[", dtype_name(shape->type));
+  for (int d = 0; d < shape->rank; d++)
+    text_printf(out, "%s%" PRId64, d ? "," : "", shape->dims[d]);
+  text_add(out, "]");
+}
+
+const char *hlo_shape_string(arena *a, const hlo_shape *shape) {
+  text out = {a};
+  hlo_print_shape(&out, shape);
+  return out.chars;
+}

@@ -1,0 +1,103 @@
+/* The compiler's C API: read a program, plan it for a target, then report on the plan or turn it
+ * into an executable.
+ *
+ *   meshc_program --meshc_plan_create--> meshc_plan --+--> report
+ *                                                     +--> per-device HLO text
+ *                                                     +--> executable (.mexe)
+ *
+ * On success the caller owns `*out`; on failure `*out` is NULL and the caller frees the error.
+ * Every destroy function accepts NULL. Different objects may be used from different threads at
+ * once, and so may one object that is passed as const. */
+#ifndef MESHC_COMPILER_H
+#define MESHC_COMPILER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "meshc/error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The release, as "major.minor.patch". */
+MESHC_API const char *meshc_version(void);
+
+/* Bytes that the compiler made: a report, HLO text or an executable. */
+typedef struct meshc_bytes meshc_bytes;
+
+/* Borrowed. A NUL, which the size does not count, follows the data. */
+MESHC_API const char *meshc_bytes_data(const meshc_bytes *bytes);
+MESHC_API size_t meshc_bytes_size(const meshc_bytes *bytes);
+
+/* Writes the file whole or not at all. The path "-" is standard output. */
+MESHC_API meshc_error *meshc_bytes_save(const meshc_bytes *bytes, const char *path);
+MESHC_API void meshc_bytes_destroy(meshc_bytes *bytes);
+
+/* Compile options. Wherever they are taken, NULL stands for the defaults. */
+typedef struct meshc_options meshc_options;
+
+MESHC_API meshc_error *meshc_options_create(meshc_options **out);
+
+/* Names and values are those of the command line, without the dashes: "target", "hbm-limit",
+ * "reserve", "mesh" and "dump". Both strings are copied. An unknown name or a malformed value is
+ * MESHC_INVALID_OPTION, and changes nothing. */
+MESHC_API meshc_error *meshc_options_set(meshc_options *options, const char *name,
+                                         const char *value);
+
+/* `report` is called on the compiling thread as each stage begins. */
+typedef void meshc_progress_fn(void *context, const char *stage);
+MESHC_API void meshc_options_set_progress(meshc_options *options, meshc_progress_fn *report,
+                                          void *context);
+MESHC_API void meshc_options_destroy(meshc_options *options);
+
+/* The contents of an input: HLO text, an HloModuleProto or HloProto, or an executable. They are
+ * told apart by content, and parsed when they are used. */
+typedef struct meshc_program meshc_program;
+
+/* Copies `data`. `name` stands for the input in messages. */
+MESHC_API meshc_error *meshc_program_create(const char *name, const void *data, size_t size,
+                                            meshc_program **out);
+
+/* The path "-" is standard input. */
+MESHC_API meshc_error *meshc_program_read_file(const char *path, meshc_program **out);
+
+/* True if the program is already compiled, so that its data can go straight to the runtime. */
+MESHC_API bool meshc_program_is_executable(const meshc_program *program);
+
+/* Borrowed: valid until `program` is destroyed. */
+MESHC_API const meshc_bytes *meshc_program_bytes(const meshc_program *program);
+
+/* Runs the passes named in the comma-separated list `passes`, and gives the result as HLO text. */
+MESHC_API meshc_error *meshc_program_run_passes(const meshc_program *program,
+                                                const meshc_options *options, const char *passes,
+                                                meshc_bytes **out);
+MESHC_API void meshc_program_destroy(meshc_program *program);
+
+/* A partitioned and scheduled program in which every byte has its place. It has no code yet. */
+typedef struct meshc_plan meshc_plan;
+
+/* Succeeds for a plan over the memory limit too, so that it can be reported on. An executable
+ * gives the plan that it was compiled from, whatever the options; such a plan can only be checked
+ * and reported on. The plan keeps no reference to `program` or `options`. */
+MESHC_API meshc_error *meshc_plan_create(const meshc_program *program, const meshc_options *options,
+                                         meshc_plan **out);
+
+/* MESHC_DOES_NOT_FIT, saying by how much, if the plan is over its memory limit. */
+MESHC_API meshc_error *meshc_plan_check_fit(const meshc_plan *plan);
+
+/* `format` is "text" or "json". */
+MESHC_API meshc_error *meshc_plan_report(const meshc_plan *plan, const char *format,
+                                         meshc_bytes **out);
+
+/* The program that each device runs, as HLO text. */
+MESHC_API meshc_error *meshc_plan_partitioned_hlo(const meshc_plan *plan, meshc_bytes **out);
+
+/* Generates code, and gives the contents of a .mexe file. Refuses a plan that does not fit. */
+MESHC_API meshc_error *meshc_plan_compile(const meshc_plan *plan, meshc_bytes **out);
+MESHC_API void meshc_plan_destroy(meshc_plan *plan);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

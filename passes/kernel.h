@@ -1,0 +1,52 @@
+/* A kernel: the instructions that one launch computes. Fusion only labels the graph, so an
+ * instruction may be a member of several kernels, each of which computes it again.
+ *
+ * Members are index functions (HLO_INDEX_FUNCTION, less those that `expand` rewrites: logistic,
+ * clamp, a select with a scalar predicate, a bitcast between widths), constants of one element,
+ * and what each kind says below. No input, member or output is empty, and no output is a tuple.
+ *
+ * A reduce's operands, its initial values and so its results may be several; it is then read
+ * through tuple elements. Its initial values may be applied any number of times, and its elements
+ * taken in any fixed order. Reducers and scatter combiners hold only parameters, constants,
+ * elementwise ops and a root tuple, all on scalars. */
+#pragma once
+
+#include "hlo/ir.h"
+
+typedef enum {
+  /* The outputs all have rows * columns elements, with rows == 1. Their dimensions may differ:
+   * element i of one goes with element i of the others. */
+  KERNEL_LOOP,
+  /* A loop whose hero is a large transpose that changes the minor dimension. Element i of the hero
+   * is needed for element i of the outputs, and for no other. */
+  KERNEL_TRANSPOSE,
+  /* Works through `rows` rows of `columns` elements. Members may be reduces, each of the trailing
+   * dimensions of rows * columns elements down to `rows`; later members, other reduces included,
+   * use a reduce's result only in the same row. An output has either rows * columns elements or
+   * `rows`. Softmax and norms are single kernels of this kind. */
+  KERNEL_ROW,
+  /* The hero is a reduce that keeps its operand's minor dimension. The outputs are the hero or its
+   * tuple elements. */
+  KERNEL_COLUMN,
+  /* The hero, which is the one output, is a dynamic-update-slice or a scatter. The output's memory
+   * already holds operand 0, which is not an input. */
+  KERNEL_UPDATE,
+  KERNEL_SCATTER,
+  /* The hero is a dot, and the inputs are its two operands, which may be one value twice. Each has
+   * its batch dimensions (at most one on CUDA), one free and one summed dimension. They come in any
+   * order, except that the last is not a batch dimension. target_has_matmul holds for the types. */
+  KERNEL_MATMUL,
+} kernel_kind;
+
+typedef struct {
+  kernel_kind kind;
+  hlo_instr *hero; /* NULL for loops and rows. */
+  int64_t rows, columns;
+  hlo_instr_vec inputs;  /* Values in memory. */
+  hlo_instr_vec members; /* Definitions before uses; their operands are members or inputs. */
+  hlo_instr_vec outputs; /* The members that go to memory. */
+  /* By input, in loops, transposes and rows: it has rows * columns elements, and element i is used
+   * only for element i of the iteration. An output of the same size in elements and bytes may then
+   * share its memory, so the kernel must be done reading element i before writing it. */
+  bool *is_streamed;
+} kernel;

@@ -1,0 +1,55 @@
+/* The plan: the steps that each device takes, and the place of every byte that they touch. Code
+ * generation and the report both read it, and neither estimates anything. */
+#pragma once
+
+#include "passes/kernel.h"
+
+typedef enum { PLAN_ARGUMENT, PLAN_OUTPUT, PLAN_CONSTANT, PLAN_TEMP } plan_space;
+
+/* Values that share storage in place are one buffer. */
+typedef struct {
+  plan_space space;
+  int index;      /* Which argument or result. */
+  int64_t offset; /* In the constants or the arena. */
+  int64_t bytes;
+  int first_step, last_step; /* Inclusive. Each loop's steps are numbered once. */
+  /* The first value that it holds. In PLAN_CONSTANT that is a constant or the one partition-id. */
+  const hlo_instr *value;
+  bool is_workspace; /* Scratch for the step that computes `value`. */
+} plan_buffer;
+
+typedef VEC(plan_buffer *) plan_buffer_vec;
+
+typedef enum {
+  PLAN_KERNEL,
+  PLAN_COPY,
+  /* Starts the collective `instr`. Gathers, scatters and all-to-alls work along dimension 0. A
+   * reducer is an add, multiply, minimum or maximum, of a type that the runtime reduces. */
+  PLAN_START,
+  PLAN_WAIT, /* For the latest start with the same `instr`. */
+  PLAN_LOOP,
+} plan_step_kind;
+
+typedef struct plan_step plan_step;
+typedef VEC(plan_step) plan_sequence;
+
+/* No step has an empty output. */
+struct plan_step {
+  plan_step_kind kind;
+  int number;
+  const hlo_instr *instr; /* What it computes or copies; for a kernel, the hero or last output. */
+  const kernel *kernel;
+  plan_buffer_vec inputs, outputs; /* A kernel's are in the order of its own. */
+  plan_buffer *workspace;          /* Matmuls on CUDA. */
+  /* A loop that is not counted runs `condition`, and finds the predicate in inputs[0]. */
+  plan_sequence condition, body;
+};
+
+typedef struct {
+  const hlo_module *module;
+  plan_sequence steps;
+  int num_steps;
+  plan_buffer_vec buffers;
+  plan_buffer_vec results; /* A donated argument's buffer, or the result's own. */
+  int64_t arena_bytes, constant_bytes;
+} plan;

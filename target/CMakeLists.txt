@@ -1,0 +1,1 @@
+meshc_library(target meshc_base ${CMAKE_DL_LIBS})

@@ -1,0 +1,112 @@
+/* Finds a target by name, and answers questions about it. GPUs are described in JSON. */
+#include "target/target.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/integers.h"
+#include "target/host.h"
+
+#define MIB (INT64_C(1) << 20)
+
+/* Memory is what the driver reports, which is less than the figure on the box. */
+static const struct {
+  const char *name;
+  int64_t memory_mib;
+  int compute_capability, multiprocessors;
+} built_in_gpus[] = {
+    {"a100", 81050, 80, 108},
+    {"h100", 80994, 90, 132},
+    {"h200", 143156, 90, 132},
+    {"b200", 182631, 100, 148},
+};
+
+static target gpu_target(const char *name, int64_t memory, int capability, int multiprocessors) {
+  return (target){
+      .name = name,
+      .platform = TARGET_CUDA,
+      .memory_bytes = memory,
+      .compute_capability = capability,
+      .multiprocessors = multiprocessors,
+      .matmul_workspace_bytes = (capability >= 90 ? 32 : 4) * MIB, /* As cuBLAS advises. */
+      .reserve_bytes = {.context = 1024 * MIB, .per_communicator = 700 * MIB, .per_peer = 64 * MIB},
+  };
+}
+
+static meshc_error *gpu_from_json(arena *a, const char *path, json_t *json, target *out) {
+  const char *name = "";
+  json_int_t memory = 0, workspace = 0, context = 0, per_communicator = 0, per_peer = 0;
+  int capability = 0, multiprocessors = 0;
+  json_error_t problem;
+  if (json_unpack_ex(json, &problem, JSON_STRICT, "{s:s, s:I, s:i, s:i, s?I, s?{s:I, s:I, s:I}}",
+                     "name", &name, "memory_bytes", &memory, "compute_capability", &capability,
+                     "multiprocessors", &multiprocessors, "matmul_workspace_bytes", &workspace,
+                     "reserve_bytes", "context", &context, "per_communicator", &per_communicator,
+                     "per_peer", &per_peer))
+    return error_at(MESHC_INVALID_INPUT, (file_place){path}, "%s", problem.text);
+  json_int_t sizes = memory | workspace | context | per_communicator | per_peer;
+  if (sizes < 0 || sizes >> 50 || memory == 0 || multiprocessors <= 0)
+    return error_at(MESHC_INVALID_INPUT, (file_place){path}, "a size or a count is out of range");
+  if (capability < 80)
+    return error_at(MESHC_UNSUPPORTED, (file_place){path},
+                    "compute_capability is %d, but meshc needs 80 or more", capability);
+  *out = gpu_target(arena_strdup(a, name), memory, capability, multiprocessors);
+  if (json_object_get(json, "matmul_workspace_bytes")) out->matmul_workspace_bytes = workspace;
+  if (json_object_get(json, "reserve_bytes"))
+    out->reserve_bytes = (__typeof__(out->reserve_bytes)){context, per_communicator, per_peer};
+  return NULL;
+}
+
+static meshc_error *read_target_file(arena *a, const char *path, target *out) {
+  char *data;
+  size_t size;
+  TRY(file_read(path, &data, &size));
+  size_t mark = byte_order_mark_length(data);
+  json_error_t problem;
+  json_t *json = json_loadb(data + mark, size - mark, JSON_REJECT_DUPLICATES, &problem);
+  free(data);
+  if (!json)
+    return error_at(MESHC_INVALID_INPUT, (file_place){path, problem.line, problem.column}, "%s",
+                    problem.text);
+  meshc_error *error = gpu_from_json(a, path, json, out);
+  json_decref(json);
+  return error;
+}
+
+meshc_error *target_find(arena *a, const char *name, target *out) {
+  for (int i = 0; i < COUNT_OF(built_in_gpus); i++) {
+    __auto_type gpu = &built_in_gpus[i];
+    if (strcasecmp(name, gpu->name) != 0) continue;
+    *out =
+        gpu_target(gpu->name, gpu->memory_mib * MIB, gpu->compute_capability, gpu->multiprocessors);
+    return NULL;
+  }
+  if (strcasecmp(name, "native") == 0) {
+    target_gpu gpu = {0};
+    TRY_WITH(target_host_gpu(&gpu), "while looking for the GPU of the target \"native\"");
+    *out = gpu_target(arena_strdup(a, gpu.name), (int64_t)gpu.memory_bytes,
+                      10 * gpu.major + gpu.minor, gpu.multiprocessors);
+    return NULL;
+  }
+  if (target_host_cpu(a, name, out)) return NULL;
+  if (access(name, F_OK) == 0) return read_target_file(a, name, out);
+  return error_new(MESHC_INVALID_OPTION,
+                   "the target \"%s\" is neither a JSON file nor one of cpu, a100, h100, h200, "
+                   "b200 and native",
+                   name);
+}
+
+int64_t target_alignment(const target *t) { return t->platform == TARGET_CUDA ? 256 : 64; }
+
+bool target_has_matmul(dtype operands, dtype result) {
+  if (!dtype_is(operands, DTYPE_FLOAT)) return false;
+  return result == operands || (result == DTYPE_F32 && operands != DTYPE_F64);
+}
+
+int64_t target_reserve_bytes(const target *t, int communicators, int64_t peers) {
+  return t->reserve_bytes.context + communicators * t->reserve_bytes.per_communicator +
+         saturating_multiply(peers, t->reserve_bytes.per_peer);
+}

@@ -1,0 +1,40 @@
+/* Descriptions of the devices that programs are compiled for. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/vec.h"
+
+typedef enum { TARGET_CPU, TARGET_CUDA } target_platform;
+
+typedef struct {
+  const char *name;
+  target_platform platform;
+  int64_t memory_bytes; /* 0 if there is no ceiling. */
+
+  /* CUDA */
+  int compute_capability; /* 90 is sm_90. */
+  int multiprocessors;
+  int64_t matmul_workspace_bytes;
+  struct {
+    int64_t context, per_communicator, per_peer;
+  } reserve_bytes;
+
+  /* CPU. Without features, the code runs on any processor of the architecture. */
+  const char *architecture;       /* As uname gives it. */
+  VEC(const char *) cpu_features; /* As LLVM and __builtin_cpu_supports name them. */
+  int vector_bytes;               /* 16, 32 or 64. */
+} target;
+
+/* `name` is a built-in target, "native" or the path of a JSON file. The built-in ones are the GPUs,
+ * "cpu" for this machine's, and "cpu-portable", "cpu-avx2" and "cpu-avx512". */
+meshc_error *target_find(arena *a, const char *name, target *out);
+
+/* Of every buffer in device memory. */
+int64_t target_alignment(const target *t);
+
+/* Whether the targets' matmuls take two operands of one type and give the other. */
+bool target_has_matmul(dtype operands, dtype result);
+
+/* An estimate of the device memory that lies outside the plan. `communicators` counts distinct
+ * groupings of devices, and `peers` the devices that one sends to directly. */
+int64_t target_reserve_bytes(const target *t, int communicators, int64_t peers);

@@ -1,0 +1,30 @@
+# Stand-ins for the GPU libraries: LD_LIBRARY_PATH=<build>/tests/gpusim selects them. They are test
+# equipment, and are never installed.
+file(GLOB ptx_sources CONFIGURE_DEPENDS ptx/*.c)
+add_library(gpusim_ptx STATIC ${ptx_sources})
+target_compile_options(gpusim_ptx PRIVATE -O3)
+target_link_libraries(gpusim_ptx PUBLIC m)
+
+function(gpusim_library name version)
+  add_library(gpusim_${name}${version} SHARED ${ARGN})
+  set_target_properties(gpusim_${name}${version} PROPERTIES
+    OUTPUT_NAME ${name} SUFFIX .so.${version} BUILD_RPATH $ORIGIN BUILD_RPATH_USE_ORIGIN ON)
+  target_link_libraries(gpusim_${name}${version} PRIVATE gpusim_ptx Threads::Threads)
+  if(NOT name STREQUAL cuda)
+    target_link_libraries(gpusim_${name}${version} PRIVATE gpusim_cuda1)
+  endif()
+endfunction()
+
+gpusim_library(cuda 1 devices.c memory.c streams.c kernels.c)
+gpusim_library(cublasLt 12 cublaslt.c)
+gpusim_library(cublasLt 13 cublaslt.c)
+gpusim_library(nccl 2 nccl_comm.c nccl_calls.c)
+
+meshc_test(ptx_test.c gpusim_ptx)
+
+find_path(CUDA_HEADERS cublasLt.h PATHS /usr/local/cuda/include)
+find_path(NCCL_HEADERS nccl.h PATHS /usr/local/cuda/include)
+if(CUDA_HEADERS AND NCCL_HEADERS)
+  meshc_test(abi_test.c)
+  target_include_directories(abi_test SYSTEM PRIVATE ${CUDA_HEADERS} ${NCCL_HEADERS})
+endif()

@@ -1,0 +1,80 @@
+/* The simulated machine: devices, their memory and their streams. It lives in the stand-in for
+ * libcuda, which exports it to the other two. One lock covers all of it. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "runtime/cuda/abi.h"
+#include "tests/gpusim/ptx/ptx.h"
+
+#define SIM_EXPORT __attribute__((visibility("default")))
+
+#define DRIVER_FUNCTION(name, version, parameters) CUresult name parameters;
+#define BLAS_FUNCTION(result, name, parameters) SIM_EXPORT result name parameters;
+#define NCCL_FUNCTION(result, name, parameters) SIM_EXPORT result name parameters;
+#include "runtime/cuda/abi.def"
+
+enum { SIM_MAX_DEVICES = 128, SIM_MIB = 1 << 20, SIM_COMPUTE_CAPABILITY = 90 };
+
+/* A device and its primary context are one thing here. */
+typedef struct cuda_context {
+  int retains;
+  uint64_t used_bytes;
+  ptx_region *allocations; /* Sorted by address. */
+  int num_allocations;
+} sim_device;
+
+/* Queued work, at the start of a block from sim_new. The stream frees it. */
+typedef struct sim_work {
+  bool (*try_run)(struct sim_work *); /* False while it has to wait for other work. */
+  sim_device *device;
+  struct sim_work *next;
+} sim_work;
+
+/* Holds the lock until the end of the enclosing block. */
+#define SIM_LOCKED \
+  __attribute__((cleanup(sim_unlock), unused)) pthread_mutex_t *sim_mutex = sim_lock()
+SIM_EXPORT pthread_mutex_t *sim_lock(void);
+SIM_EXPORT void sim_unlock(pthread_mutex_t **mutex);
+
+/* An integer from the environment. */
+SIM_EXPORT long sim_setting(const char *name, long fallback);
+SIM_EXPORT void *sim_new(size_t bytes); /* Zeroed, and never NULL. */
+unsigned sim_random(void);
+
+/* Prints what is wrong and fails the machine: no more work runs, and streams report an error until
+ * every context has been released. Returns false. */
+SIM_EXPORT bool sim_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+SIM_EXPORT bool sim_has_failed(void);
+
+/* Leaves the calling function with `status` unless `condition` holds. */
+#define SIM_REQUIRE(condition, status)                  \
+  do {                                                  \
+    if (!(condition)) {                                 \
+      sim_fail("%s requires %s", __func__, #condition); \
+      return status;                                    \
+    }                                                   \
+  } while (0)
+
+/* The calling thread's device, or NULL. */
+SIM_EXPORT sim_device *sim_current_device(void);
+
+/* Takes device memory that has no address, as contexts and libraries do; negative gives it back. */
+SIM_EXPORT bool sim_charge(sim_device *device, int64_t bytes);
+ptx_region sim_find_allocation(const void *device, uint64_t address);
+
+/* These fail the machine unless the range lies within one of `device`'s allocations. */
+SIM_EXPORT bool sim_check_range(const sim_device *device, uint64_t address, size_t bytes);
+SIM_EXPORT bool sim_read(const sim_device *device, uint64_t address, void *to, size_t bytes);
+SIM_EXPORT bool sim_write(const sim_device *device, uint64_t address, const void *from,
+                          size_t bytes);
+
+/* False, having freed `work`, unless `stream` belongs to the calling thread's device. */
+SIM_EXPORT bool sim_enqueue(CUstream stream, sim_work *work);
+/* Runs queued work until `stream` is empty or nothing can go on. */
+CUresult sim_drain(CUstream stream);
+
+static inline bool sim_overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes) {
+  return a < b + b_bytes && b < a + a_bytes;
+}

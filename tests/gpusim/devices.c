@@ -55,8 +55,6 @@ sim_device *sim_current_device(void) {
   return context_depth ? context_stack[context_depth - 1] : NULL;
 }
 
-/* The only driver function exported by name: to look any other up that way is to get its oldest
- * prototype, which is a mistake. */
 SIM_EXPORT __typeof__(cuGetProcAddress) cuGetProcAddress_v2
     __attribute__((alias("cuGetProcAddress")));
 

@@ -68,6 +68,9 @@ bool sim_write(const sim_device *device, uint64_t address, const void *from, siz
   return copy_flipped(host_bytes(device, address, bytes), from, bytes);
 }
 
+SIM_EXPORT __typeof__(cuDeviceTotalMem) cuDeviceTotalMem_v2
+    __attribute__((alias("cuDeviceTotalMem")));
+
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
   *bytes = total_memory();
   return cuDeviceGet(&device, device);

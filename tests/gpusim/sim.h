@@ -15,6 +15,13 @@
 #define NCCL_FUNCTION(result, name, parameters) SIM_EXPORT result name parameters;
 #include "runtime/cuda/abi.def"
 
+/* In the real driver a plain name stands for a function's oldest prototype, so only those that
+ * never had another are exported under it. The rest come from cuGetProcAddress_v2. */
+SIM_EXPORT __typeof__(cuInit) cuInit;
+SIM_EXPORT __typeof__(cuDeviceGet) cuDeviceGet;
+SIM_EXPORT __typeof__(cuDeviceGetName) cuDeviceGetName;
+SIM_EXPORT __typeof__(cuDeviceGetAttribute) cuDeviceGetAttribute;
+
 enum { SIM_MAX_DEVICES = 128, SIM_MIB = 1 << 20, SIM_COMPUTE_CAPABILITY = 90 };
 
 /* A device and its primary context are one thing here. */

@@ -1,0 +1,184 @@
+/* CPU devices: each has memory of its own and a thread to drive it, and all share the cores. Every
+ * command is complete when its function returns. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/integers.h"
+#include "runtime/cpu/cpu.h"
+
+enum { HUGE_PAGE = 2 << 20 };
+
+typedef void kernel_fn(void *const *buffers, int64_t task, void *core_scratch);
+
+typedef struct {
+  char *scratch; /* For each worker in turn. */
+  size_t scratch_per_worker;
+} cpu_client;
+
+typedef struct {
+  VEC(cpu_library) libraries;
+  kernel_fn **kernels;
+  cpu_arrivals *arrivals;
+} cpu_program;
+
+static meshc_error *open_client(meshc_client *client) {
+  client->state = calloc(1, sizeof(cpu_client));
+  if (!client->state) return error_out_of_memory();
+  int cores = client->config.num_cores ? client->config.num_cores : workers_available_cores();
+  return workers_create(client->config.num_devices, cores, &client->workers);
+}
+
+static void close_client(meshc_client *client) {
+  free(((cpu_client *)client->state)->scratch);
+  free(client->state);
+}
+
+static meshc_error *allocate(meshc_client *client, int device, size_t size, void **address) {
+  (void)client, (void)device;
+  bool is_large = size >= HUGE_PAGE;
+  if (posix_memalign(address, is_large ? HUGE_PAGE : CACHE_LINE, size))
+    return error_new(MESHC_OUT_OF_MEMORY, "cannot get %s of memory",
+                     format_bytes((int64_t)size).chars);
+  if (is_large) madvise(*address, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE); /* Only a hint. */
+  return NULL;
+}
+
+static void release(meshc_client *client, int device, void *address) {
+  (void)client, (void)device;
+  free(address);
+}
+
+static meshc_error *transfer(meshc_client *client, int device, void *to, const void *from,
+                             size_t size) {
+  (void)client, (void)device;
+  memcpy(to, from, size);
+  return NULL;
+}
+
+/* The kernel hands out pages lazily, so without this a plan that is too large would be killed in
+ * the middle of a step. */
+static meshc_error *check_memory(const meshc_executable *exe) {
+  int64_t each = (int64_t)executable_peak_bytes(exe);
+  int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (each <= installed / exe->num_devices) return NULL;
+  return error_new(MESHC_OUT_OF_MEMORY,
+                   "%d CPU devices need %s each, but this machine has %s in all", exe->num_devices,
+                   format_bytes(each).chars, format_bytes(installed).chars);
+}
+
+static meshc_error *grow_scratch(meshc_client *client, uint64_t per_worker) {
+  cpu_client *cpu = client->state;
+  if (per_worker <= cpu->scratch_per_worker) return NULL;
+  size_t rounded = round_up((int64_t)per_worker, sysconf(_SC_PAGESIZE));
+  void *scratch;
+  TRY(allocate(client, 0, rounded * workers_count(client->workers), &scratch));
+  free(cpu->scratch);
+  *cpu = (cpu_client){scratch, rounded};
+  return NULL;
+}
+
+static meshc_error *load_kernels(meshc_executable *exe, cpu_program *loaded) {
+  const Mexe__Executable *program = exe->program;
+  for (size_t i = 0; i < program->n_code_blobs; i++) {
+    VEC_PUSH(&exe->arena, &loaded->libraries, (cpu_library){.descriptor = -1});
+    TRY(cpu_library_open(&VEC_LAST(&loaded->libraries), exe->blobs[program->code_blobs[i]]));
+  }
+  loaded->kernels = ARENA_ARRAY(&exe->arena, kernel_fn *, program->n_kernels);
+  for (size_t i = 0; i < program->n_kernels; i++) {
+    const Mexe__Kernel *kernel = program->kernels[i];
+    loaded->kernels[i] =
+        (kernel_fn *)dlsym(loaded->libraries.at[kernel->code].handle, kernel->symbol);
+    if (!loaded->kernels[i])
+      return error_new(MESHC_INVALID_INPUT, "the executable lacks its kernel %s", kernel->symbol);
+  }
+  return NULL;
+}
+
+static meshc_error *load(meshc_executable *exe) {
+  TRY(cpu_check_target(exe->program->target));
+  TRY(check_memory(exe));
+  TRY(grow_scratch(exe->client, exe->program->target->core_scratch_bytes));
+  cpu_program *loaded = exe->state = ARENA_NEW(&exe->arena, cpu_program);
+  size_t size = exe->num_devices * sizeof(cpu_arrivals);
+  loaded->arrivals = aligned_alloc(alignof(cpu_arrivals), size);
+  if (!loaded->arrivals) return error_out_of_memory();
+  memset(loaded->arrivals, 0, size);
+  return load_kernels(exe, loaded);
+}
+
+static void unload(meshc_executable *exe) {
+  cpu_program *loaded = exe->state;
+  VEC_FOR_EACH(library, &loaded->libraries) cpu_library_close(library);
+  free(loaded->arrivals);
+}
+
+/* Kernels treat subnormal numbers as zero, as XLA's do: they are a hundred times slower on some
+ * CPUs. The mode belongs to the thread, which may be the caller's, so it is put back. */
+#if defined(__x86_64__)
+enum { FLUSH_SUBNORMALS = 0x8040 };
+static uint64_t get_float_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+enum { FLUSH_SUBNORMALS = 1 << 24 };
+static uint64_t get_float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#endif
+
+typedef struct {
+  kernel_fn *kernel;
+  void *const *buffers;
+  cpu_client cpu;
+} kernel_launch;
+
+static void run_task(const void *context, uint32_t task, int worker) {
+  const kernel_launch *l = context;
+  char *scratch = l->cpu.scratch ? l->cpu.scratch + worker * l->cpu.scratch_per_worker : NULL;
+  uint64_t mode = get_float_mode();
+  set_float_mode(mode | FLUSH_SUBNORMALS);
+  l->kernel(l->buffers, task, scratch);
+  set_float_mode(mode);
+}
+
+static meshc_error *launch(const device_run *run, uint32_t kernel, size_t num_buffers) {
+  (void)num_buffers;
+  const meshc_executable *exe = run->executable;
+  const cpu_program *loaded = exe->state;
+  kernel_launch l = {loaded->kernels[kernel], run->launch_buffers,
+                     *(const cpu_client *)exe->client->state};
+  workers_share(exe->client->workers, run->device, run_task, &l,
+                (uint32_t)exe->program->kernels[kernel]->tasks);
+  return NULL;
+}
+
+static meshc_error *copy(const device_run *run, void *to, const void *from, size_t size) {
+  cpu_copy(run, to, from, size);
+  return NULL;
+}
+
+/* Overlap would gain nothing: a device that waits for its peers is running their tasks. */
+static meshc_error *start_collective(const device_run *run, const Mexe__Collective *collective) {
+  cpu_run_collective(run, collective, ((cpu_program *)run->executable->state)->arrivals);
+  return NULL;
+}
+
+const backend cpu_backend = {
+    .name = "CPU",
+    .open = open_client,
+    .close = close_client,
+    .allocate = allocate,
+    .release = release,
+    .write = transfer,
+    .read = transfer,
+    .load = load,
+    .unload = unload,
+    .execute = run_commands,
+    .launch = launch,
+    .copy = copy,
+    .start_collective = start_collective,
+};

@@ -1,0 +1,255 @@
+/* Turns an executable's message into the tables that the runtime works from, checking every index
+ * and range on the way, so that running it needs no checks. */
+#include <inttypes.h>
+
+#include "base/integers.h"
+#include "runtime/executable.h"
+
+#define REQUIRE(condition, what)                                                 \
+  do {                                                                           \
+    if (!(condition)) return error_new(MESHC_INVALID_INPUT, "invalid %s", what); \
+  } while (0)
+
+int executable_count_devices(const Mexe__Executable *program) {
+  uint64_t count = 1;
+  for (size_t i = 0; program->mesh && i < program->mesh->n_axes; i++) {
+    count *= program->mesh->axes[i]->size;
+    if (count > CLIENT_MAX_DEVICES) return 0;
+  }
+  return (int)count;
+}
+
+static meshc_error *describe_axes(meshc_executable *exe, const Mexe__AxisList *list,
+                                  shard_axes *out) {
+  int count = list ? (int)list->n_axes : 0;
+  shard_axis *axes = ARENA_ARRAY(&exe->arena, shard_axis, count);
+  uint64_t size = 1;
+  for (int i = 0; i < count; i++) {
+    const Mexe__SubAxis *axis = list->axes[i];
+    uint64_t span = (uint64_t)axis->stride * axis->size;
+    size *= axis->size;
+    REQUIRE(span && exe->num_devices % span == 0 && exe->num_devices % size == 0, "mesh axis");
+    axes[i] = (shard_axis){(int)axis->stride, (int)axis->size};
+  }
+  *out = (shard_axes){axes, count};
+  return NULL;
+}
+
+static meshc_error *describe_layout(meshc_executable *exe, const Mexe__Tensor *message,
+                                    meshc_tensor *tensor) {
+  int rank = (int)message->n_dims;
+  REQUIRE(message->n_sharding == message->n_dims || !message->n_sharding, "sharding");
+  int64_t *shard_dims = ARENA_ARRAY(&exe->arena, int64_t, rank), size = dtype_bytes(tensor->type);
+  shard_axes *split = ARENA_ARRAY(&exe->arena, shard_axes, rank);
+  for (int d = 0; d < rank; d++) {
+    REQUIRE(message->dims[d] >= 0 && !__builtin_mul_overflow(size, message->dims[d], &size),
+            "shape");
+    if (message->n_sharding) TRY(describe_axes(exe, message->sharding[d], &split[d]));
+    shard_dims[d] = ceil_div(message->dims[d], shard_axes_size(split[d]));
+  }
+  tensor->layout = (shard_layout){rank, ARENA_COPY(&exe->arena, int64_t, message->dims, rank),
+                                  shard_dims, split};
+  tensor->shard_size = shard_count_elements(shard_dims, rank) * dtype_bytes(tensor->type);
+  return NULL;
+}
+
+static meshc_error *describe_tensors(meshc_executable *exe, const char *prefix,
+                                     Mexe__Tensor *const *messages, int count, meshc_tensor **out) {
+  arena *a = &exe->arena;
+  *out = ARENA_ARRAY(a, meshc_tensor, count);
+  for (int i = 0; i < count; i++) {
+    meshc_tensor *tensor = &(*out)[i];
+    const char *name = messages[i]->name, *key = arena_printf(a, "%s%d", prefix, i);
+    *tensor = (meshc_tensor){exe, key, *name ? name : key,
+                             .type = dtype_from_number(messages[i]->type), .alias = -1};
+    REQUIRE(tensor->type != DTYPE_NONE, "element type");
+    TRY(describe_layout(exe, messages[i], tensor));
+    tensor->description = arena_printf(
+        a, "%s (%s%s%s)", key, name, *name ? ", " : "",
+        tensor_shape_text(tensor->type, tensor->layout.dims, tensor->layout.rank).chars);
+  }
+  return NULL;
+}
+
+static meshc_error *describe_aliases(meshc_executable *exe) {
+  for (int i = 0; i < exe->num_results; i++) {
+    const Mexe__Tensor *result = exe->program->results[i];
+    if (!result->is_aliased) continue;
+    REQUIRE(result->aliased_argument < exe->program->n_arguments, "alias");
+    meshc_tensor *argument = &exe->arguments[result->aliased_argument];
+    REQUIRE(argument->alias < 0 && argument->shard_size == exe->results[i].shard_size, "alias");
+    argument->alias = i;
+    exe->results[i].alias = (int)result->aliased_argument;
+  }
+  return NULL;
+}
+
+static meshc_error *describe_permutation(meshc_executable *exe, const Mexe__Permutation *pairs,
+                                         permutation_table *table) {
+  uint32_t count = exe->num_devices;
+  table->source = memset(ARENA_ARRAY(&exe->arena, int, count), -1, count * sizeof(int));
+  table->target = ARENA_COPY(&exe->arena, int, table->source, count);
+  REQUIRE(pairs->n_sources == pairs->n_targets, "permutation");
+  for (size_t i = 0; i < pairs->n_sources; i++) {
+    uint32_t from = pairs->sources[i], to = pairs->targets[i];
+    REQUIRE(from < count && to < count && table->target[from] < 0 && table->source[to] < 0,
+            "permutation");
+    table->source[to] = (int)from;
+    table->target[from] = (int)to;
+  }
+  return NULL;
+}
+
+static meshc_error *describe_peers(meshc_executable *exe) {
+  const Mexe__Executable *program = exe->program;
+  exe->groups = ARENA_ARRAY(&exe->arena, shard_axes, program->n_groups);
+  exe->permutations = ARENA_ARRAY(&exe->arena, permutation_table, program->n_permutations);
+  for (size_t i = 0; i < program->n_groups; i++)
+    TRY(describe_axes(exe, program->groups[i]->along, &exe->groups[i]));
+  for (size_t i = 0; i < program->n_permutations; i++)
+    TRY(describe_permutation(exe, program->permutations[i], &exe->permutations[i]));
+  return NULL;
+}
+
+static uint64_t constants_size(const meshc_executable *exe) {
+  return exe->program->constants ? exe->blobs[exe->program->constants->blob].size : 0;
+}
+
+static meshc_error *check_code(const meshc_executable *exe) {
+  const Mexe__Executable *program = exe->program;
+  const Mexe__Constants *constants = program->constants;
+  REQUIRE(!constants || constants->blob < (uint32_t)exe->num_blobs, "constants");
+  for (size_t i = 0; i < program->n_code_blobs; i++)
+    REQUIRE(program->code_blobs[i] < (uint32_t)exe->num_blobs, "code");
+  for (size_t i = 0; i < program->n_kernels; i++)
+    REQUIRE(program->kernels[i]->code < program->n_code_blobs &&
+                program->kernels[i]->tasks <= INT32_MAX,
+            "kernel");
+  return NULL;
+}
+
+/* 0 if there is no such segment. */
+static uint64_t segment_size(const meshc_executable *exe, const Mexe__Slice *slice) {
+  uint32_t i = slice->index;
+  switch (slice->segment) {
+    case MEXE__SLICE__SEGMENT__ARENA: return exe->program->arena_bytes;
+    case MEXE__SLICE__SEGMENT__CONSTANTS: return constants_size(exe);
+    case MEXE__SLICE__SEGMENT__ARGUMENT:
+      return i < exe->program->n_arguments ? exe->arguments[i].shard_size : 0;
+    case MEXE__SLICE__SEGMENT__RESULT:
+      return i < exe->program->n_results && exe->results[i].alias < 0 ? exe->results[i].shard_size
+                                                                      : 0;
+    default: return 0;
+  }
+}
+
+static meshc_error *check_slice(const meshc_executable *exe, const Mexe__Slice *slice) {
+  REQUIRE(slice, "slice");
+  uint64_t size = segment_size(exe, slice);
+  if (!slice->bytes || (slice->offset <= size && slice->bytes <= size - slice->offset)) return NULL;
+  return error_new(MESHC_INVALID_INPUT,
+                   "%" PRIu64 " bytes at offset %" PRIu64 " do not lie in a segment of %" PRIu64,
+                   slice->bytes, slice->offset, size);
+}
+
+static meshc_error *check_launch(meshc_executable *exe, const Mexe__Launch *launch) {
+  REQUIRE(launch->kernel < exe->program->n_kernels, "kernel");
+  if (launch->n_buffers > exe->max_launch_buffers) exe->max_launch_buffers = launch->n_buffers;
+  for (size_t i = 0; i < launch->n_buffers; i++) TRY(check_slice(exe, launch->buffers[i]));
+  return NULL;
+}
+
+static meshc_error *check_matmul(meshc_executable *exe, const Mexe__Matmul *matmul) {
+  REQUIRE(exe->client->backend->matmul && matmul->lhs && matmul->rhs && matmul->out, "matmul");
+  TRY(check_slice(exe, matmul->lhs->slice));
+  TRY(check_slice(exe, matmul->rhs->slice));
+  if (matmul->workspace) TRY(check_slice(exe, matmul->workspace));
+  VEC_PUSH(&exe->arena, &exe->matmuls, matmul);
+  return check_slice(exe, matmul->out->slice);
+}
+
+static meshc_error *check_collective(meshc_executable *exe, const Mexe__Collective *collective) {
+  TRY(check_slice(exe, collective->input));
+  TRY(check_slice(exe, collective->output));
+  Mexe__Collective__Kind kind = collective->kind;
+  bool permutes = kind == MEXE__COLLECTIVE__KIND__PERMUTE;
+  REQUIRE(
+      (unsigned)kind <= MEXE__COLLECTIVE__KIND__PERMUTE &&
+          (unsigned)collective->reduction <= MEXE__COLLECTIVE__REDUCTION__MAX &&
+          dtype_from_number(collective->type) != DTYPE_NONE &&
+          collective->peers < (permutes ? exe->program->n_permutations : exe->program->n_groups),
+      "collective");
+  uint64_t ranks = permutes ? 1 : shard_axes_size(exe->groups[collective->peers]);
+  uint64_t input = collective->input->bytes, output = collective->output->bytes;
+  REQUIRE(input * (kind == MEXE__COLLECTIVE__KIND__ALL_GATHER ? ranks : 1) ==
+              output * (kind == MEXE__COLLECTIVE__KIND__REDUCE_SCATTER ? ranks : 1),
+          "size of a collective");
+  VEC_PUSH(&exe->arena, &exe->collectives, collective);
+  return NULL;
+}
+
+static meshc_error *check_wait(const meshc_executable *exe, const Mexe__Wait *wait) {
+  int i = exe->collectives.count - 1;
+  while (i >= 0 && exe->collectives.at[i]->id != wait->collective) i--;
+  REQUIRE(i >= 0, "wait");
+  return NULL;
+}
+
+static meshc_error *check_commands(meshc_executable *exe, Mexe__Command *const *commands,
+                                   size_t count);
+
+static meshc_error *check_loop(meshc_executable *exe, const Mexe__Loop *loop) {
+  if (!loop->counted) {
+    TRY(check_slice(exe, loop->predicate));
+    REQUIRE(loop->predicate->bytes, "predicate");
+    TRY(check_commands(exe, loop->condition, loop->n_condition));
+  }
+  return check_commands(exe, loop->body, loop->n_body);
+}
+
+static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *command) {
+  switch (command->kind_case) {
+    case MEXE__COMMAND__KIND_LAUNCH: return check_launch(exe, command->launch);
+    case MEXE__COMMAND__KIND_COPY:
+      TRY(check_slice(exe, command->copy->source));
+      TRY(check_slice(exe, command->copy->destination));
+      REQUIRE(command->copy->source->bytes == command->copy->destination->bytes, "copy");
+      return NULL;
+    case MEXE__COMMAND__KIND_MATMUL: return check_matmul(exe, command->matmul);
+    case MEXE__COMMAND__KIND_COLLECTIVE: return check_collective(exe, command->collective);
+    case MEXE__COMMAND__KIND_WAIT: return check_wait(exe, command->wait);
+    case MEXE__COMMAND__KIND_LOOP: return check_loop(exe, command->loop);
+    default: return error_new(MESHC_UNSUPPORTED, "this runtime does not know the command");
+  }
+}
+
+static meshc_error *check_commands(meshc_executable *exe, Mexe__Command *const *commands,
+                                   size_t count) {
+  for (size_t i = 0; i < count; i++)
+    TRY_WITH(check_command(exe, commands[i]), "in command %s", commands[i]->label);
+  return NULL;
+}
+
+meshc_error *executable_describe(meshc_executable *exe) {
+  const Mexe__Executable *program = exe->program;
+  exe->num_arguments = (int)program->n_arguments;
+  exe->num_results = (int)program->n_results;
+  TRY(describe_tensors(exe, "arg", program->arguments, exe->num_arguments, &exe->arguments));
+  TRY(describe_tensors(exe, "out", program->results, exe->num_results, &exe->results));
+  TRY(describe_aliases(exe));
+  TRY(describe_peers(exe));
+  TRY(check_code(exe));
+  TRY(check_commands(exe, program->commands, program->n_commands));
+  for (int i = 0; i < exe->collectives.count; i++)
+    REQUIRE(exe->collectives.at[i]->id < (uint32_t)exe->collectives.count,
+            "number of a collective");
+  return NULL;
+}
+
+uint64_t executable_peak_bytes(const meshc_executable *exe) {
+  uint64_t bytes = exe->program->arena_bytes + constants_size(exe);
+  for (int i = 0; i < exe->num_arguments; i++) bytes += exe->arguments[i].shard_size;
+  for (int i = 0; i < exe->num_results; i++)
+    if (exe->results[i].alias < 0) bytes += exe->results[i].shard_size;
+  return bytes;
+}

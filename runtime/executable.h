@@ -1,0 +1,77 @@
+/* A loaded executable, as the rest of the runtime sees it. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/shard.h"
+#include "proto/container.h"
+#include "runtime/client.h"
+
+struct meshc_tensor {
+  const meshc_executable *executable;
+  const char *key;         /* "arg3" or "out0". */
+  const char *name;        /* Its own, or else the key. */
+  const char *description; /* For messages: "arg3 (params['w'], f32[4,8])". */
+  dtype type;
+  shard_layout layout;
+  size_t shard_size;
+  int alias;
+};
+
+/* Which device each one receives from and sends to in a permutation, or -1. */
+typedef struct {
+  int *source, *target;
+} permutation_table;
+
+struct meshc_executable {
+  meshc_client *client;
+  arena arena; /* Holds all that is below. It can grow only while loading. */
+  const Mexe__Executable *program;
+  const mexe_blob *blobs; /* Valid only while loading. */
+  int num_blobs;
+
+  int num_devices, num_arguments, num_results;
+  meshc_tensor *arguments, *results;
+  shard_axes *groups;
+  permutation_table *permutations;
+
+  /* The commands of these kinds, wherever they are in loops. */
+  VEC(const Mexe__Collective *) collectives;
+  VEC(const Mexe__Matmul *) matmuls;
+  size_t max_launch_buffers;
+
+  meshc_buffer **constants; /* One a device. */
+  void ***launch_buffers;   /* Likewise. */
+  void *state;              /* The backend's. */
+};
+
+/* The size of the mesh, or 0 if it is not a valid one. */
+int executable_count_devices(const Mexe__Executable *program);
+
+/* Checks `program` and `blobs`, and fills in what describes them. */
+meshc_error *executable_describe(meshc_executable *executable);
+
+/* Arguments, results, constants and the arena, on each device. */
+uint64_t executable_peak_bytes(const meshc_executable *executable);
+
+/* The shape as HLO writes it, cut to fit. Use it in place: `tensor_shape_text(...).chars`. */
+typedef struct {
+  char chars[128];
+} shape_text;
+
+shape_text tensor_shape_text(dtype type, const int64_t *dims, int rank);
+
+/* Fails unless `shard` suits the tensor on `device`. The second first fills a NULL slot. */
+meshc_error *tensor_check_shard(const meshc_tensor *tensor, int device, const meshc_buffer *shard);
+meshc_error *tensor_provide_shard(const meshc_tensor *tensor, int device, meshc_buffer **shard);
+
+/* A tensor passes through the host in pieces. A source gives `count` elements from global index
+ * `first` on, and a sink takes the bytes of the whole tensor in order. */
+typedef void tensor_source(const void *context, const meshc_tensor *tensor, int64_t first,
+                           int64_t count, void *elements);
+typedef void tensor_sink(void *context, const void *bytes, size_t size);
+
+meshc_error *tensor_scatter(const meshc_tensor *tensor, tensor_source *source, const void *context,
+                            meshc_buffer **shards);
+meshc_error *tensor_gather(const meshc_tensor *tensor, meshc_buffer *const *shards,
+                           tensor_sink *sink, void *context);
+size_t tensor_size(const meshc_tensor *tensor);

@@ -1,0 +1,56 @@
+/* The subcommands that need only the compiler: compile, report, partition and opt. */
+#include "cli/cli.h"
+
+/* Unless there is an `error` already, writes `bytes` where -o says. Destroys them either way. */
+static meshc_error *deliver(const request *r, meshc_error *error, meshc_bytes *bytes) {
+  const char *path = r->values[OPTION_OUTPUT];
+  cli_clear_progress();
+  if (!error) error = meshc_bytes_save(bytes, path ? path : "-");
+  meshc_bytes_destroy(bytes);
+  return error;
+}
+
+meshc_error *cli_build_executable(const request *r, const meshc_program *program,
+                                  meshc_bytes **out) {
+  *out = NULL;
+  meshc_plan *plan;
+  meshc_error *error = meshc_plan_create(program, r->compile_options, &plan);
+  if (!error) error = meshc_plan_compile(plan, out);
+  meshc_plan_destroy(plan);
+  return error;
+}
+
+meshc_error *cli_compile(const request *r, const meshc_program *program) {
+  meshc_bytes *executable;
+  meshc_error *error = cli_build_executable(r, program, &executable);
+  return deliver(r, error, executable);
+}
+
+/* A plan that does not fit is shown all the same, since it says what is in the way. */
+static meshc_error *show_plan(const request *r, const meshc_program *program, const char *format) {
+  meshc_plan *plan;
+  meshc_bytes *text = NULL;
+  meshc_error *error = meshc_plan_create(program, r->compile_options, &plan);
+  if (!error)
+    error =
+        format ? meshc_plan_report(plan, format, &text) : meshc_plan_partitioned_hlo(plan, &text);
+  error = deliver(r, error, text);
+  if (!error) error = meshc_plan_check_fit(plan);
+  meshc_plan_destroy(plan);
+  return error;
+}
+
+meshc_error *cli_report(const request *r, const meshc_program *program) {
+  return show_plan(r, program, r->values[OPTION_FORMAT] ? r->values[OPTION_FORMAT] : "text");
+}
+
+meshc_error *cli_partition(const request *r, const meshc_program *program) {
+  return show_plan(r, program, NULL);
+}
+
+meshc_error *cli_opt(const request *r, const meshc_program *program) {
+  meshc_bytes *text;
+  meshc_error *error =
+      meshc_program_run_passes(program, r->compile_options, r->values[OPTION_PASSES], &text);
+  return deliver(r, error, text);
+}

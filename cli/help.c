@@ -1,0 +1,37 @@
+/* The help texts, made from the tables of subcommands and options. */
+#include "cli/cli.h"
+
+enum { HELP_COLUMN = 28 };
+
+static const char module_help[] =
+    "A MODULE is HLO text, an HloModuleProto or an HloProto; - is standard input.\n";
+
+void cli_print_overview(FILE *stream) {
+  fputs(
+      "meshc compiles one tensor program for a mesh of devices, and says what memory it needs.\n\n"
+      "Usage: meshc SUBCOMMAND MODULE [OPTION...]\n\n",
+      stream);
+  for (const command_spec *command = cli_commands; command->name; command++)
+    fprintf(stream, "  %-11s%s\n", command->name, command->summary);
+  fprintf(stream,
+          "\n%sExit status: 0 done, 1 bad input or a failure, 2 bad usage, 3 does not fit.\n"
+          "See 'meshc SUBCOMMAND --help' for the options, and 'meshc --version'.\n",
+          module_help);
+}
+
+static void print_option(const option_spec *option) {
+  int column = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
+  column += printf("--%s %s", option->name, option->value_name ? option->value_name : "");
+  printf("%*s", HELP_COLUMN - column, "");
+  for (const char *c = option->help; *c; c++) printf("%c%*s", *c, *c == '\n' ? HELP_COLUMN : 0, "");
+  putchar('\n');
+}
+
+void cli_print_help(const command_spec *command) {
+  printf("meshc %s: %s\n\nUsage: meshc %s %s [OPTION...]\n\n%s\n%s\nOptions:\n", command->name,
+         command->summary, command->name, command->operands, command->details, module_help);
+  for (int i = 0; i < NUM_OPTIONS; i++) {
+    if (i == FIRST_COMPILE_OPTION) puts("\nCompile options:");
+    if (cli_options[i].commands & command->bit) print_option(&cli_options[i]);
+  }
+}

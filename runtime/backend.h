@@ -51,7 +51,7 @@ typedef struct {
   meshc_error *(*matmul)(const device_run *run, const Mexe__Matmul *matmul);
 } backend;
 
-extern const backend cpu_backend;
+extern const backend cpu_backend, cuda_backend;
 
 /* Where a slice lies on any of the run's devices. */
 char *run_address_on(const device_run *run, int device, const Mexe__Slice *slice);

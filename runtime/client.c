@@ -9,7 +9,8 @@
 enum { DEFAULT_TIMEOUT_SECONDS = 600 };
 
 const backend *client_backend_for(int platform) {
-  return platform == MESHC_PLATFORM_CPU ? &cpu_backend : NULL;
+  if (platform == MESHC_PLATFORM_CPU) return &cpu_backend;
+  return platform == MESHC_PLATFORM_CUDA ? &cuda_backend : NULL;
 }
 
 static meshc_error *complete_config(const meshc_client_config *given, meshc_client_config *config) {

@@ -29,6 +29,7 @@ struct meshc_client {
   workers *workers;
   pthread_mutex_t turn; /* Held to load, run or unload. It guards the workers and the arenas. */
   uint64_t num_runs;
+  bool has_failed; /* A run went wrong, and left the devices in an unknown state. */
   client_device devices[];
 };
 

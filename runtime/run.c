@@ -119,6 +119,9 @@ static meshc_error *claim_results(const meshc_executable *exe, int device, meshc
 
 static meshc_error *run_in_turn(device_run *run, meshc_buffer **results) {
   const meshc_executable *exe = run->executable;
+  if (exe->client->has_failed)
+    return error_new(MESHC_DEVICE_FAILURE,
+                     "an earlier run on this client failed: make a new client");
   exe->client->num_runs++;
   for (int d = 0; d < exe->num_devices; d++) {
     TRY(claim_arguments(run, d, true));
@@ -127,7 +130,9 @@ static meshc_error *run_in_turn(device_run *run, meshc_buffer **results) {
     /* The arena is there already, unless a failed load lost it. */
     TRY(client_grow_arena(exe->client, d, exe->program->arena_bytes));
   }
-  return workers_drive(exe->client->workers, exe->num_devices, drive, run);
+  meshc_error *error = workers_drive(exe->client->workers, exe->num_devices, drive, run);
+  exe->client->has_failed = error != NULL;
+  return error;
 }
 
 meshc_error *meshc_executable_run(meshc_executable *executable, meshc_buffer **arguments,

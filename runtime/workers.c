@@ -198,6 +198,8 @@ static void drive_device(workers *pool, int device) {
   if (--pool->num_driving == 0 && device != 0) workers_notify(pool);
 }
 
+bool workers_have_failed(const workers *pool) { return pool->error != NULL; }
+
 static bool is_called(const void *self) { return ((const worker *)self)->is_called; }
 static bool all_have_finished(const void *pool) { return !((const workers *)pool)->num_driving; }
 

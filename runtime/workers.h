@@ -27,6 +27,9 @@ meshc_error *workers_drive(workers *pool, int num_devices, workers_drive_fn *dri
 
 /* The rest is for a `drive` function to call. */
 
+/* Whether another device's `drive` has returned an error. */
+bool workers_have_failed(const workers *pool);
+
 /* Runs tasks 0 to count - 1, and returns when all are done. */
 typedef void workers_task_fn(const void *context, uint32_t task, int worker);
 void workers_share(workers *pool, int device, workers_task_fn *run, const void *context,

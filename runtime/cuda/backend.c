@@ -1,0 +1,134 @@
+/* NVIDIA GPUs, through the driver API. Kernels, copies and matmuls go in order on one stream, and
+ * the host waits only at the end of a run and for a loop's predicate. */
+#include "runtime/cuda/gpu.h"
+
+enum { JIT_LOG_BYTES = 2048 };
+
+static meshc_error *load_module(const cuda_libraries *api, mexe_blob ptx, CUmodule *module) {
+  if (!ptx.size || ((const char *)ptx.data)[ptx.size - 1])
+    return error_new(MESHC_INVALID_INPUT, "the executable's PTX does not end in a NUL");
+  char log[JIT_LOG_BYTES] = "";
+  CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void *values[] = {log, (void *)(sizeof log - 1)};
+  meshc_error *error = DRIVER(api, cuModuleLoadDataEx, module, ptx.data, 2, options, values);
+  return error && *log ? error_add_context(error, "%s", log) : error;
+}
+
+static meshc_error *load_kernel(const cuda_libraries *api, const Mexe__Kernel *kernel,
+                                CUmodule module, CUfunction *function) {
+  TRY(DRIVER(api, cuModuleGetFunction, function, module, kernel->symbol));
+  if (!kernel->dynamic_shared_bytes) return NULL;
+  return DRIVER(api, cuFuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                (int)kernel->dynamic_shared_bytes);
+}
+
+static meshc_error *load_code(meshc_executable *exe, int device) {
+  const cuda_libraries *api = gpu_api(exe->client);
+  const Mexe__Executable *program = exe->program;
+  const gpu_device *gpu = gpu_device_of(exe->client, device);
+  gpu_instance *instance = gpu_instance_of(exe, device);
+  if ((uint32_t)gpu->compute_capability < program->target->compute_capability)
+    return error_new(MESHC_UNSUPPORTED,
+                     "the executable is for %s (sm_%u), but GPU %d is %s (sm_%d)",
+                     program->target->name, program->target->compute_capability, device, gpu->name,
+                     gpu->compute_capability);
+  TRY(gpu_account(exe->client, device, OUTSIDE_CONTEXT));
+  for (size_t i = 0; i < program->n_code_blobs; i++)
+    TRY(load_module(api, exe->blobs[program->code_blobs[i]], &instance->modules[i]));
+  for (size_t i = 0; i < program->n_kernels; i++) {
+    const Mexe__Kernel *kernel = program->kernels[i];
+    TRY_WITH(load_kernel(api, kernel, instance->modules[kernel->code], &instance->kernels[i]),
+             "while loading kernel %s", kernel->symbol);
+  }
+  return gpu_account(exe->client, device, OUTSIDE_CODE);
+}
+
+static gpu_program *new_program(meshc_executable *exe) {
+  arena *a = &exe->arena;
+  gpu_program *program = ARENA_NEW(a, gpu_program);
+  program->instances = ARENA_ARRAY(a, gpu_instance, exe->num_devices);
+  for (int d = 0; d < exe->num_devices; d++)
+    program->instances[d] =
+        (gpu_instance){.modules = ARENA_ARRAY(a, CUmodule, exe->program->n_code_blobs),
+                       .kernels = ARENA_ARRAY(a, CUfunction, exe->program->n_kernels),
+                       .comms = ARENA_ARRAY(a, ncclComm_t, exe->program->n_groups),
+                       .collective_done = ARENA_ARRAY(a, CUevent, exe->collectives.count)};
+  return program;
+}
+
+static meshc_error *load(meshc_executable *exe) {
+  exe->state = new_program(exe);
+  TRY(gpu_on_each_device(exe, load_code));
+  TRY(gpu_describe_matmuls(exe));
+  TRY(gpu_on_each_device(exe, gpu_choose_algorithms));
+  TRY_WITH(gpu_connect(exe), "while connecting the GPUs");
+  return gpu_on_each_device(exe, gpu_check_room);
+}
+
+static meshc_error *unload_device(meshc_executable *exe, int device) {
+  gpu_instance *instance = gpu_instance_of(exe, device);
+  gpu_disconnect(exe, device);
+  meshc_buffer_destroy(instance->warm_up_scratch);
+  meshc_error_free(gpu_account(exe->client, device, OUTSIDE_NCCL));
+  for (size_t i = 0; i < exe->program->n_code_blobs; i++)
+    if (instance->modules[i]) gpu_api(exe->client)->cuModuleUnload(instance->modules[i]);
+  return gpu_account(exe->client, device, OUTSIDE_CODE);
+}
+
+static void unload(meshc_executable *exe) {
+  meshc_error_free(gpu_on_each_device(exe, unload_device));
+  gpu_forget_matmuls(exe);
+}
+
+/* After a failure the collectives are aborted at once, or freeing any buffer would wait for them.
+ */
+static meshc_error *execute(const device_run *run) {
+  meshc_client *client = run->executable->client;
+  TRY(gpu_enter(client, run->device));
+  meshc_error *error = run_commands(run);
+  if (error) gpu_disconnect(run->executable, run->device);
+  return gpu_leave(client, error);
+}
+
+static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buffers) {
+  const meshc_executable *exe = run->executable;
+  const Mexe__Kernel *kernel = exe->program->kernels[index];
+  void *params[num_buffers + 1];
+  for (size_t i = 0; i < num_buffers; i++) params[i] = (void *)&run->launch_buffers[i];
+  return DRIVER(gpu_api(exe->client), cuLaunchKernel,
+                gpu_instance_of(exe, run->device)->kernels[index], (unsigned)kernel->tasks, 1, 1,
+                kernel->threads_per_block, 1, 1, kernel->dynamic_shared_bytes,
+                gpu_device_of(exe->client, run->device)->compute, params, NULL);
+}
+
+static meshc_error *copy(const device_run *run, void *to, const void *from, size_t size) {
+  const meshc_client *client = run->executable->client;
+  return DRIVER(gpu_api(client), cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, size,
+                gpu_device_of(client, run->device)->compute);
+}
+
+static meshc_error *synchronize(const device_run *run) {
+  const meshc_client *client = run->executable->client;
+  return gpu_wait(client, run->device, gpu_device_of(client, run->device)->compute,
+                  run->executable);
+}
+
+const backend cuda_backend = {
+    .name = "CUDA",
+    .open = gpu_open,
+    .close = gpu_close,
+    .allocate = gpu_allocate,
+    .release = gpu_release,
+    .write = gpu_write,
+    .read = gpu_read,
+    .measure_reserve = gpu_measure_reserve,
+    .load = load,
+    .unload = unload,
+    .execute = execute,
+    .launch = launch,
+    .copy = copy,
+    .start_collective = gpu_start_collective,
+    .wait_for_collective = gpu_wait_for_collective,
+    .synchronize = synchronize,
+    .matmul = gpu_run_matmul,
+};

@@ -1,0 +1,119 @@
+/* A GPU's memory: allocating and copying it, and knowing where the rest of it went. What the driver
+ * and the libraries take can only be measured, as the change in free memory at each stage of a
+ * load. */
+#include "base/integers.h"
+#include "runtime/cuda/gpu.h"
+
+typedef struct {
+  int64_t total, free;
+  int64_t held;    /* By the client's buffers and arena. */
+  int64_t outside; /* All the rest. */
+} memory_use;
+
+static meshc_error *measure(const meshc_client *client, int device, memory_use *use) {
+  size_t free_bytes, total_bytes;
+  TRY(DRIVER(gpu_api(client), cuMemGetInfo, &free_bytes, &total_bytes));
+  *use = (memory_use){(int64_t)total_bytes, (int64_t)free_bytes,
+                      (int64_t)client->devices[device].held_bytes};
+  use->outside = max64(use->total - use->free - use->held, 0);
+  return NULL;
+}
+
+static int64_t unaccounted(const gpu_device *device, memory_use use) {
+  for (int i = 0; i < NUM_OUTSIDE; i++) use.outside -= device->outside[i];
+  return use.outside;
+}
+
+meshc_error *gpu_account(meshc_client *client, int device, outside_use use) {
+  memory_use now;
+  TRY(measure(client, device, &now));
+  gpu_device *gpu = gpu_device_of(client, device);
+  gpu->outside[use] += unaccounted(gpu, now);
+  return NULL;
+}
+
+meshc_error *gpu_measure_reserve(meshc_client *client, int device, uint64_t *bytes) {
+  memory_use use = {0};
+  TRY(gpu_enter(client, device));
+  meshc_error *error = gpu_leave(client, measure(client, device, &use));
+  *bytes = use.outside;
+  return error;
+}
+
+static meshc_error *add_line(meshc_error *error, int64_t bytes, const char *what) {
+  return bytes > 0 ? error_add_context(error, "%12s  %s", format_bytes(bytes).chars, what) : error;
+}
+
+static meshc_error *shortage(const meshc_client *client, int device, memory_use use,
+                             const char *what, int64_t needed, int64_t available) {
+  static const char *const names[NUM_OUTSIDE] = {
+      [OUTSIDE_CONTEXT] = "the CUDA context, and other processes",
+      [OUTSIDE_CODE] = "kernel code",
+      [OUTSIDE_BLAS] = "cuBLASLt",
+      [OUTSIDE_NCCL] = "NCCL's communicators and connections"};
+  const gpu_device *gpu = gpu_device_of(client, device);
+  /* An allocation can fail with enough bytes free: the driver rounds it up, and needs room too. */
+  int64_t missing = max64(needed - available, 1);
+  meshc_error *error = error_new(
+      MESHC_OUT_OF_MEMORY,
+      "GPU %d (%s) is %s%s (%lld bytes) short: %s needs %s. Of its %s:", device, gpu->name,
+      needed > available ? "" : "at least ", format_bytes(missing).chars, (long long)missing, what,
+      format_bytes(needed).chars, format_bytes(use.total).chars);
+  for (int i = 0; i < NUM_OUTSIDE; i++) error = add_line(error, gpu->outside[i], names[i]);
+  error =
+      add_line(error, unaccounted(gpu, use), "rounding, and what was taken since the last load");
+  error = add_line(error, use.held, "this client's buffers and arena");
+  return add_line(error, use.free, "free");
+}
+
+/* What the client holds may be this program's arguments, so it is not counted against the plan. */
+meshc_error *gpu_check_room(meshc_executable *exe, int device) {
+  memory_use use;
+  TRY(measure(exe->client, device, &use));
+  int64_t peak = (int64_t)executable_peak_bytes(exe), available = use.free + use.held;
+  if (peak <= available) return NULL;
+  return error_add_context(shortage(exe->client, device, use, "the plan", peak, available),
+                           "a plan fits here if it is compiled with --hbm-limit %lld or less",
+                           (long long)available);
+}
+
+static meshc_error *allocate(meshc_client *client, int device, size_t size, void **address) {
+  const cuda_libraries *api = gpu_api(client);
+  CUdeviceptr pointer = 0;
+  CUresult status = api->cuMemAlloc(&pointer, size);
+  *address = (void *)pointer;
+  if (status != CUDA_ERROR_OUT_OF_MEMORY) return cuda_driver_error(api, "cuMemAlloc", status);
+  memory_use use;
+  TRY(measure(client, device, &use));
+  return shortage(client, device, use, "a buffer", (int64_t)size, use.free);
+}
+
+meshc_error *gpu_allocate(meshc_client *client, int device, size_t size, void **address) {
+  TRY(gpu_enter(client, device));
+  return gpu_leave(client, allocate(client, device, size, address));
+}
+
+void gpu_release(meshc_client *client, int device, void *address) {
+  meshc_error *error = gpu_enter(client, device);
+  if (!error) error = gpu_leave(client, DRIVER(gpu_api(client), cuMemFree, (CUdeviceptr)address));
+  meshc_error_free(error);
+}
+
+static meshc_error *finish_transfer(meshc_client *client, int device, meshc_error *error) {
+  if (!error) error = gpu_wait(client, device, gpu_device_of(client, device)->transfer, NULL);
+  return gpu_leave(client, error);
+}
+
+meshc_error *gpu_write(meshc_client *client, int device, void *to, const void *from, size_t size) {
+  TRY(gpu_enter(client, device));
+  return finish_transfer(client, device,
+                         DRIVER(gpu_api(client), cuMemcpyHtoDAsync, (CUdeviceptr)to, from, size,
+                                gpu_device_of(client, device)->transfer));
+}
+
+meshc_error *gpu_read(meshc_client *client, int device, void *to, const void *from, size_t size) {
+  TRY(gpu_enter(client, device));
+  return finish_transfer(client, device,
+                         DRIVER(gpu_api(client), cuMemcpyDtoHAsync, to, (CUdeviceptr)from, size,
+                                gpu_device_of(client, device)->transfer));
+}

@@ -128,15 +128,15 @@ static meshc_error *check_code(const meshc_executable *exe) {
   return NULL;
 }
 
-/* 0 if there is no such segment. */
-static uint64_t segment_size(const meshc_executable *exe, const Mexe__Slice *slice) {
+/* 0 if there is no such base. */
+static uint64_t base_size(const meshc_executable *exe, const Mexe__Slice *slice) {
   uint32_t i = slice->index;
-  switch (slice->segment) {
-    case MEXE__SLICE__SEGMENT__ARENA: return exe->program->arena_bytes;
-    case MEXE__SLICE__SEGMENT__CONSTANTS: return constants_size(exe);
-    case MEXE__SLICE__SEGMENT__ARGUMENT:
+  switch (slice->origin) {
+    case MEXE__SLICE__BASE__ARENA: return exe->program->arena_bytes;
+    case MEXE__SLICE__BASE__CONSTANTS: return constants_size(exe);
+    case MEXE__SLICE__BASE__ARGUMENT:
       return i < exe->program->n_arguments ? exe->arguments[i].shard_size : 0;
-    case MEXE__SLICE__SEGMENT__RESULT:
+    case MEXE__SLICE__BASE__RESULT:
       return i < exe->program->n_results && exe->results[i].alias < 0 ? exe->results[i].shard_size
                                                                       : 0;
     default: return 0;
@@ -145,10 +145,10 @@ static uint64_t segment_size(const meshc_executable *exe, const Mexe__Slice *sli
 
 static meshc_error *check_slice(const meshc_executable *exe, const Mexe__Slice *slice) {
   REQUIRE(slice, "slice");
-  uint64_t size = segment_size(exe, slice);
+  uint64_t size = base_size(exe, slice);
   if (!slice->bytes || (slice->offset <= size && slice->bytes <= size - slice->offset)) return NULL;
   return error_new(MESHC_INVALID_INPUT,
-                   "%" PRIu64 " bytes at offset %" PRIu64 " do not lie in a segment of %" PRIu64,
+                   "%" PRIu64 " bytes at offset %" PRIu64 " do not lie in a base of %" PRIu64,
                    slice->bytes, slice->offset, size);
 }
 

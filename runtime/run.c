@@ -6,14 +6,14 @@ char *run_address_on(const device_run *run, int device, const Mexe__Slice *slice
   if (!slice->bytes) return NULL;
   const meshc_executable *exe = run->executable;
   size_t slot = (size_t)slice->index * exe->num_devices + device;
-  const meshc_buffer *segment;
-  switch (slice->segment) {
-    case MEXE__SLICE__SEGMENT__ARENA: segment = exe->client->devices[device].arena; break;
-    case MEXE__SLICE__SEGMENT__CONSTANTS: segment = exe->constants[device]; break;
-    case MEXE__SLICE__SEGMENT__ARGUMENT: segment = run->arguments[slot]; break;
-    default: segment = run->results[slot];
+  const meshc_buffer *base;
+  switch (slice->origin) {
+    case MEXE__SLICE__BASE__ARENA: base = exe->client->devices[device].arena; break;
+    case MEXE__SLICE__BASE__CONSTANTS: base = exe->constants[device]; break;
+    case MEXE__SLICE__BASE__ARGUMENT: base = run->arguments[slot]; break;
+    default: base = run->results[slot];
   }
-  return segment->address + slice->offset;
+  return base->address + slice->offset;
 }
 
 static meshc_error *interpret(const device_run *run, Mexe__Command *const *commands, size_t count);

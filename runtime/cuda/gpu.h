@@ -44,7 +44,7 @@ typedef struct {
   VEC(gpu_matmul *) matmuls;
   map matmul_by_shape;
   VEC(const Mexe__Collective *)
-      patterns; /* The largest collective of each kind and set of peers. */
+  patterns; /* The largest collective of each kind and set of peers. */
   ncclUniqueId nccl_id;
 } gpu_program;
 

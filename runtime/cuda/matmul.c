@@ -4,7 +4,7 @@
 #include "base/integers.h"
 #include "runtime/cuda/gpu.h"
 
-enum { A, B, D, NUM_OPERANDS, SEGMENT_ALIGNMENT = 256 };
+enum { A, B, D, NUM_OPERANDS, BASE_ALIGNMENT = 256 };
 
 /* As cuBLASLt sees it. There is no padding, so that a shape can be a map's key. */
 typedef struct {
@@ -46,7 +46,7 @@ static operand_shape shape_of_operand(const Mexe__Matmul__Matrix *matrix, int64_
                          .leading = outer == 1 ? inner : stride,
                          .batch_stride = batch == 1 ? 0 : matrix->batch_stride,
                          .is_transposed = !by_rows};
-  shape.alignment = gcd64(SEGMENT_ALIGNMENT, (int64_t)matrix->slice->offset);
+  shape.alignment = gcd64(BASE_ALIGNMENT, (int64_t)matrix->slice->offset);
   shape.alignment = gcd64(
       shape.alignment, gcd64(shape.leading, shape.batch_stride) * dtype_bytes((dtype)matrix->type));
   return shape;

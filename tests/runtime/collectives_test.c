@@ -60,8 +60,8 @@ static void check(void **state, scenario s) {
   shard_axis mesh = {1, s.devices};
   Mexe__Slice *argument = fixture_argument(f, rows_of(s.type, &mesh, input_length(s)));
   Mexe__Slice *result = fixture_result(f, rows_of(s.type, &mesh, output_length(s)));
-  Mexe__Slice *input = fixture_slice(f, MEXE__SLICE__SEGMENT__ARENA, 0, argument->bytes);
-  Mexe__Slice *output = fixture_slice(f, MEXE__SLICE__SEGMENT__ARENA, 0, result->bytes);
+  Mexe__Slice *input = fixture_slice(f, MEXE__SLICE__BASE__ARENA, 0, argument->bytes);
+  Mexe__Slice *output = fixture_slice(f, MEXE__SLICE__BASE__ARENA, 0, result->bytes);
   output->offset = round_up((int64_t)input->bytes, 256);
   f->program->arena_bytes = output->offset + output->bytes;
   fixture_copy(f, argument, input);

@@ -66,9 +66,9 @@ Mexe__AxisList *fixture_axes(fixture *f, shard_axes axes) {
   return list;
 }
 
-Mexe__Slice *fixture_slice(fixture *f, Mexe__Slice__Segment segment, size_t index, size_t bytes) {
+Mexe__Slice *fixture_slice(fixture *f, Mexe__Slice__Base base, size_t index, size_t bytes) {
   Mexe__Slice *slice = NEW(Slice, slice);
-  slice->segment = segment;
+  slice->origin = base;
   slice->index = index;
   slice->bytes = bytes;
   return slice;
@@ -91,14 +91,13 @@ static size_t shard_bytes(matrix_spec spec) {
 
 Mexe__Slice *fixture_argument(fixture *f, matrix_spec spec) {
   APPEND(f->program, arguments, new_tensor(f, spec));
-  return fixture_slice(f, MEXE__SLICE__SEGMENT__ARGUMENT, f->program->n_arguments - 1,
+  return fixture_slice(f, MEXE__SLICE__BASE__ARGUMENT, f->program->n_arguments - 1,
                        shard_bytes(spec));
 }
 
 Mexe__Slice *fixture_result(fixture *f, matrix_spec spec) {
   APPEND(f->program, results, new_tensor(f, spec));
-  return fixture_slice(f, MEXE__SLICE__SEGMENT__RESULT, f->program->n_results - 1,
-                       shard_bytes(spec));
+  return fixture_slice(f, MEXE__SLICE__BASE__RESULT, f->program->n_results - 1, shard_bytes(spec));
 }
 
 Mexe__Command *fixture_command(fixture *f, Mexe__Command__KindCase kind) {

@@ -39,7 +39,7 @@ fixture *fixture_begin(void **state, int num_devices);
 #define WHOLE ((shard_axes){0})
 
 Mexe__AxisList *fixture_axes(fixture *f, shard_axes axes);
-Mexe__Slice *fixture_slice(fixture *f, Mexe__Slice__Segment segment, size_t index, size_t bytes);
+Mexe__Slice *fixture_slice(fixture *f, Mexe__Slice__Base base, size_t index, size_t bytes);
 
 /* Each adds a matrix, and returns the slice that is a device's shard of it. */
 typedef struct {

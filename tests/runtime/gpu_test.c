@@ -29,7 +29,7 @@ static void check_matmul(void **state, dtype type, dtype out_type, int64_t rows,
   m.out = matrix(f, fixture_result(f, (matrix_spec){out_type, BATCH * rows, N}), out_type, rows, N,
                  false);
   m.batch = BATCH, m.m = rows, m.n = N, m.k = K;
-  m.workspace = fixture_slice(f, MEXE__SLICE__SEGMENT__ARENA, 0, f->program->arena_bytes = MIB);
+  m.workspace = fixture_slice(f, MEXE__SLICE__BASE__ARENA, 0, f->program->arena_bytes = MIB);
   fixture_command(f, MEXE__COMMAND__KIND_MATMUL)->matmul = &m;
   assert_ok(fixture_load(f));
   fixture_write(f, 0, value_at);

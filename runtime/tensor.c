@@ -24,15 +24,15 @@ int64_t meshc_tensor_shard_start(const meshc_tensor *tensor, int device, int dim
   return shard_position(tensor->layout.split[dim], device) * tensor->layout.shard_dims[dim];
 }
 
-void meshc_tensor_format_element(const meshc_tensor *tensor, const void *element, char *text,
-                                 size_t text_size) {
+void meshc_tensor_format_element(const meshc_tensor *tensor, const void *element, char *chars,
+                                 size_t size) {
   scalar value = scalar_load(tensor->type, element, 0);
   if (dtype_is(tensor->type, DTYPE_FLOAT))
-    (void)snprintf(text, text_size, "%.*g", 2 * dtype_bytes(tensor->type) - 1, value.f);
+    (void)snprintf(chars, size, "%.*g", 2 * dtype_bytes(tensor->type) - 1, value.f);
   else if (dtype_is(tensor->type, DTYPE_SIGNED))
-    (void)snprintf(text, text_size, "%" PRId64, value.i);
+    (void)snprintf(chars, size, "%" PRId64, value.i);
   else
-    (void)snprintf(text, text_size, "%" PRIu64, value.u);
+    (void)snprintf(chars, size, "%" PRIu64, value.u);
 }
 
 shape_text tensor_shape_text(dtype type, const int64_t *dims, int rank) {

@@ -138,7 +138,7 @@ MESHC_API meshc_error *meshc_tensor_read(const meshc_tensor *tensor, meshc_buffe
 
 /* Writes one element of the tensor's type as a decimal number, cut to fit as by snprintf. */
 MESHC_API void meshc_tensor_format_element(const meshc_tensor *tensor, const void *element,
-                                           char *text, size_t text_size);
+                                           char *chars, size_t size);
 
 /* ---- All arguments or results at once, in arrays laid out as for meshc_executable_run. Files are
  * safetensors with global shapes, and "-" is the standard input or output. */

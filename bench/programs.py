@@ -1,0 +1,106 @@
+"""The programs that the benchmarks time, and inputs for them.
+
+`python -m bench.programs FOLDER` writes each as HLO text, for a machine that has no JAX.
+"""
+
+import math
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from examples import transformer
+from examples.transformer import Mesh, Model, Program, Spec, Tree, decoding, training
+
+MAX_DEVICES = 2
+SMALL = Model(layers=4, hidden=512, ffn=1408, heads=8, kv_heads=4, vocab=8192, seq=512)
+DECODER = replace(SMALL, layers=8, seq=1024)
+TABLE_ROWS = 32768
+
+
+def softmax_gradient(x: Array) -> Tree:
+    return jax.grad(lambda x: jnp.square(jax.nn.softmax(x)).sum())(x)
+
+
+def norm_gelu(x: Array, scale: Array) -> Tree:
+    return jax.nn.gelu(transformer.rms_norm(x, scale))
+
+
+def transpose_add(x: Array) -> Tree:
+    return x + x.T
+
+
+def embedding_gradient(table: Array, rows: Array) -> Tree:
+    return jax.grad(lambda table: jnp.sin(table[rows]).sum())(table)
+
+
+def recurrent(w: Array, xs: Array) -> Tree:
+    return lax.scan(lambda h, x: (jnp.tanh(h @ w * 0.05 + x),) * 2, xs[0], xs)[1]
+
+
+MODELS = {
+    "train": training(SMALL, Mesh(), batch=2),
+    "train_fsdp2": training(SMALL, Mesh(fsdp=2), batch=2),
+    "train_tensor2": training(SMALL, Mesh(model=2), batch=2),
+    "train_bf16": training(replace(SMALL, compute_dtype="bfloat16"), Mesh(), batch=2),
+    "train_dropout_fsdp2": training(
+        replace(SMALL, dropout=True, gated=False), Mesh(fsdp=2), batch=2
+    ),
+    "train_scan": training(replace(SMALL, scan=True), Mesh(), batch=2),
+    "decode": decoding(DECODER, Mesh(), batch=8),
+}
+KERNELS = {
+    "softmax_gradient": Program(softmax_gradient, (Spec((2048, 4096)),)),
+    "norm_gelu": Program(norm_gelu, (Spec((4096, 2048)), Spec((2048,)))),
+    "transpose_add": Program(transpose_add, (Spec((3000, 3000)),)),
+    "embedding_gradient": Program(
+        embedding_gradient, (Spec((TABLE_ROWS, 256)), Spec((16384,), dtype="int32"))
+    ),
+    "recurrent": Program(recurrent, (Spec((128, 128)), Spec((2000, 8, 128)))),
+}
+PROGRAMS = MODELS | KERNELS
+
+
+def model_input(rng: np.random.Generator, name: str, spec: Spec) -> NDArray[np.generic]:
+    """Values like those of a model in training."""
+    if spec.dtype == "uint32":
+        return rng.integers(2**32, size=spec.shape)
+    if spec.dtype == "int32":  # Tokens, or the position of one.
+        return rng.integers(SMALL.vocab if spec.shape else DECODER.seq, size=spec.shape)
+    if "['nu']" in name:
+        return rng.uniform(1e-5, 1e-4, spec.shape)
+    if "['mu']" in name:
+        return rng.normal(0, 1e-3, spec.shape)
+    return rng.normal(1 if "norm" in name else 0, 1 / math.sqrt(SMALL.hidden), spec.shape)
+
+
+def kernel_input(rng: np.random.Generator, _name: str, spec: Spec) -> NDArray[np.generic]:
+    if spec.dtype == "int32":
+        return rng.integers(TABLE_ROWS, size=spec.shape)
+    return rng.standard_normal(spec.shape)
+
+
+def inputs(name: str) -> Tree:
+    rng = np.random.default_rng(0)
+    draw = model_input if name in MODELS else kernel_input
+    return jax.tree.map_with_path(
+        lambda path, spec: draw(rng, jax.tree_util.keystr(path), spec).astype(spec.dtype),
+        PROGRAMS[name].arguments,
+    )
+
+
+def main() -> None:
+    jax.config.update("jax_num_cpu_devices", MAX_DEVICES)
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, program in PROGRAMS.items():
+        (folder / f"{name}.hlo").write_text(transformer.hlo_text(transformer.lower(program)))
+
+
+if __name__ == "__main__":
+    main()

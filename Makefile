@@ -1,0 +1,67 @@
+# The usual jobs, on top of CMake. Each first installs any package that it lacks.
+BUILD ?= build
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+
+INSTALL := scripts/install-packages
+BUILD_PACKAGES := g++ cmake ninja-build pkg-config python3 llvm-22-dev zlib1g-dev libzstd-dev \
+  libprotobuf-c-dev protobuf-c-compiler libjansson-dev libxxhash-dev libcmocka-dev
+VENV := .venv/bin
+sources = $(shell git ls-files --cached --others --exclude-standard $(1))
+
+.PHONY: meshc all configure demo test lint format examples bench gpu-kit clean
+
+meshc: configure
+	cmake --build $(BUILD) -j $(JOBS) --target meshc
+
+all: configure
+	cmake --build $(BUILD) -j $(JOBS)
+
+configure:
+	@$(INSTALL) $(BUILD_PACKAGES)
+	@cmake -S . -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) $(CMAKE_FLAGS) \
+	  --log-level=WARNING
+
+demo: meshc
+	@printf '\n== The memory that a training step of a 70B model needs on each of 64 H100s\n\n'
+	$(BUILD)/meshc report examples/llama_70b_train.hlo --target h100
+	@printf '\n== The same step for a tiny model, on 4 CPU devices. The number is the loss.\n\n'
+	$(BUILD)/meshc run examples/tiny_train.hlo --inputs random --repeat 20
+
+test: all
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --timeout 600
+
+$(VENV)/installed: .ci/requirements.txt bench/requirements.txt
+	@$(INSTALL) python3-venv
+	python3 -m venv .venv
+	$(VENV)/pip install --quiet -r .ci/requirements.txt
+	@touch $@
+
+# clang-tidy needs the headers that the build generates.
+lint: configure $(VENV)/installed
+	@$(INSTALL) git clang-format-22 clang-tidy-22
+	@clang-format-22 --dry-run --Werror $(call sources,'*.c' '*.h')
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy $(call sources,'*.py' ':!tests')
+	cmake --build $(BUILD) -j $(JOBS) --target meshc_proto
+	run-clang-tidy-22 -p $(BUILD) -j $(JOBS) -quiet -hide-progress '(?<!\.pb-c)\.c$$'
+
+format: $(VENV)/installed
+	@$(INSTALL) git clang-format-22
+	@clang-format-22 -i $(call sources,'*.c' '*.h')
+	$(VENV)/ruff format
+
+examples: $(VENV)/installed
+	$(VENV)/python -m examples.transformer
+
+bench: meshc $(VENV)/installed
+	@$(INSTALL) time
+	$(VENV)/python -m bench.race --meshc $(BUILD)/meshc
+
+gpu-kit: all $(VENV)/installed
+	@$(INSTALL) git xz-utils
+	scripts/pack-gpu-kit $(BUILD) $(VENV)/python
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,22 @@
+find_program(LLVM_CONFIG NAMES llvm-config-22 llvm-config HINTS /usr/lib/llvm-22/bin REQUIRED)
+
+function(ask_llvm answer)
+  execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE output
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  separate_arguments(output)
+  set(${answer} ${output} PARENT_SCOPE)
+endfunction()
+
+ask_llvm(llvm_version --version)
+if(NOT llvm_version MATCHES "^22\\.")
+  message(FATAL_ERROR "meshc needs LLVM 22, but ${LLVM_CONFIG} is of ${llvm_version}")
+endif()
+ask_llvm(llvm_includes --includedir)
+ask_llvm(llvm_archives --link-static --libfiles nativecodegen nvptxcodegen passes)
+find_library(ZLIB_LIBRARY z REQUIRED)
+find_library(ZSTD_LIBRARY zstd REQUIRED)
+
+meshc_library(codegen meshc_hlo meshc_target meshc_proto ${llvm_archives} ${ZLIB_LIBRARY}
+              ${ZSTD_LIBRARY} stdc++ m Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(meshc_codegen SYSTEM PUBLIC ${llvm_includes})
+target_link_options(meshc_codegen INTERFACE -Wl,--gc-sections)

@@ -1,0 +1,19 @@
+/* What each back end does: turn one kernel into one function of the module being built. */
+#pragma once
+
+#include "codegen/builder.h"
+#include "passes/kernel.h"
+
+typedef struct {
+  const kernel *kernel;
+  const char *symbol;
+  const bool *is_overwritten; /* By input: an output shares its memory. */
+
+  /* How to launch it, which the back end fills in. */
+  int64_t tasks;
+  int threads_per_block;
+  int64_t scratch_bytes;
+} kernel_function;
+
+void cpu_build_kernel(builder *b, kernel_function *f);
+void ptx_build_kernel(builder *b, kernel_function *f);

@@ -1,0 +1,143 @@
+/* Tells kernels apart by their structure, and compiles them many to a module. */
+#include "codegen/catalog.h"
+
+#include <inttypes.h>
+
+#include "base/integers.h"
+#include "codegen/unit.h"
+#include "hlo/print.h"
+#include "proto/message.h"
+
+enum {
+  /* Starting a module costs about as much as one kernel, and a module's memory is held at once. */
+  KERNELS_PER_MODULE = 256,
+  MAX_CUDA_BUFFERS = 4096 / sizeof(uint64_t),
+};
+
+/* Numbers a kernel's values in the order that they are added. */
+typedef struct {
+  text *key;
+  arena *scratch;
+  map numbers;
+} key_writer;
+
+static void define(key_writer *w, const hlo_instr *instr) {
+  int *number = ARENA_NEW(w->scratch, int);
+  *number = (int)w->numbers.count;
+  *map_slot(w->scratch, &w->numbers, (const void *)&instr, sizeof(void *)) = number;
+}
+
+static void refer_to(key_writer *w, const hlo_instr *instr) {
+  const int *known = map_get(&w->numbers, (const void *)&instr, sizeof(void *));
+  int number = known ? *known : -1;
+  TEXT_ADD_VALUE(w->key, number);
+}
+
+static void write_key(key_writer *w, const kernel *k, const bool *is_overwritten) {
+  int64_t outline[] = {k->kind,         k->rows,          k->columns,
+                       k->inputs.count, k->members.count, k->outputs.count};
+  TEXT_ADD_VALUE(w->key, outline);
+  text_add_bytes(w->key, is_overwritten, k->inputs.count);
+  VEC_FOR_EACH(input, &k->inputs) {
+    TEXT_ADD_VALUE(w->key, (*input)->shape);
+    define(w, *input);
+  }
+  VEC_FOR_EACH(member, &k->members) {
+    hlo_add_instr_key(w->key, *member);
+    TEXT_ADD_VALUE(w->key, (*member)->num_operands);
+    for (int i = 0; i < (*member)->num_operands; i++) refer_to(w, (*member)->operands[i]);
+    define(w, *member);
+  }
+  VEC_FOR_EACH(output, &k->outputs) refer_to(w, *output);
+  refer_to(w, k->hero);
+}
+
+static bool *find_overwritten(arena *a, const plan_step *step) {
+  bool *is_overwritten = ARENA_ARRAY(a, bool, step->inputs.count);
+  for (int i = 0; i < step->inputs.count; i++)
+    VEC_FOR_EACH(output, &step->outputs) is_overwritten[i] |= *output == step->inputs.at[i];
+  return is_overwritten;
+}
+
+/* "row_12_8x512": nothing in it comes from the user's text, so it is a valid name everywhere. */
+static const char *symbol_for(arena *a, const kernel *k, int number) {
+  static const char *const kinds[] = {
+      [KERNEL_LOOP] = "loop",     [KERNEL_TRANSPOSE] = "transpose", [KERNEL_ROW] = "row",
+      [KERNEL_COLUMN] = "column", [KERNEL_UPDATE] = "update",       [KERNEL_SCATTER] = "scatter",
+      [KERNEL_MATMUL] = "matmul",
+  };
+  text symbol = {.arena = a};
+  text_printf(&symbol, "%s_%d", kinds[k->kind], number);
+  const hlo_shape *shape = VEC_LAST(&k->outputs)->shape;
+  for (int d = 0; d < shape->rank; d++)
+    text_printf(&symbol, "%c%" PRId64, d ? 'x' : '_', shape->dims[d]);
+  return symbol.chars;
+}
+
+meshc_error *catalog_add(catalog *c, const plan_step *step, uint32_t *number) {
+  int buffers = step->inputs.count + step->outputs.count;
+  if (c->target->platform == TARGET_CUDA && buffers > MAX_CUDA_BUFFERS)
+    return hlo_error(MESHC_UNSUPPORTED, step->instr,
+                     "%s needs %d buffers in one kernel, but CUDA passes at most %d",
+                     step->instr->name, buffers, MAX_CUDA_BUFFERS);
+  const bool *is_overwritten = find_overwritten(c->arena, step);
+  c->key.arena = c->arena;
+  c->key.length = 0;
+  write_key(&(key_writer){&c->key, c->arena}, step->kernel, is_overwritten);
+  uint32_t **known = (uint32_t **)map_slot(c->arena, &c->numbers, c->key.chars, c->key.length);
+  if (!*known) {
+    *known = ARENA_NEW(c->arena, uint32_t);
+    **known = c->functions.count;
+    const char *symbol = symbol_for(c->arena, step->kernel, c->functions.count);
+    VEC_PUSH(c->arena, &c->functions, (kernel_function){step->kernel, symbol, is_overwritten});
+  }
+  *number = **known;
+  return NULL;
+}
+
+typedef struct {
+  kernel_function *functions;
+  int count;
+} batch;
+
+static void build_batch(builder *b, void *context) {
+  const batch *kernels = context;
+  for (int i = 0; i < kernels->count; i++)
+    (b->is_gpu ? ptx_build_kernel : cpu_build_kernel)(b, &kernels->functions[i]);
+}
+
+static meshc_error *describe(arena *a, const kernel_function *f, int code, Mexe__Executable *out) {
+  if (f->threads_per_block && f->tasks > INT32_MAX) {
+    const hlo_instr *instr = VEC_LAST(&f->kernel->outputs);
+    return hlo_error(MESHC_UNSUPPORTED, instr, "%s is too large for one CUDA grid", instr->name);
+  }
+  Mexe__Kernel *k = MESSAGE_NEW(a, Mexe__Kernel, mexe__kernel);
+  k->symbol = (char *)f->symbol;
+  k->code = code;
+  k->tasks = f->tasks;
+  k->threads_per_block = f->threads_per_block;
+  out->kernels[out->n_kernels++] = k;
+  out->target->core_scratch_bytes =
+      max64((int64_t)out->target->core_scratch_bytes, f->scratch_bytes);
+  return NULL;
+}
+
+meshc_error *catalog_compile(catalog *c, const char *dump_directory, mexe_container *out) {
+  arena *a = c->arena;
+  Mexe__Executable *executable = out->executable;
+  int count = c->functions.count, modules = (int)ceil_div(count, KERNELS_PER_MODULE);
+  executable->kernels = ARENA_ARRAY(a, Mexe__Kernel *, count);
+  executable->code_blobs = ARENA_ARRAY(a, uint32_t, modules);
+  executable->n_code_blobs = modules;
+  for (int m = 0; m < modules; m++) {
+    int first = m * KERNELS_PER_MODULE;
+    batch kernels = {c->functions.at + first, (int)min64(count - first, KERNELS_PER_MODULE)};
+    const char *stem = dump_directory ? arena_printf(a, "%s/kernels_%d", dump_directory, m) : NULL;
+    text code = {.arena = a};
+    TRY(unit_compile(c->target, build_batch, &kernels, stem, &code));
+    executable->code_blobs[m] = out->blobs.count;
+    VEC_PUSH(a, &out->blobs, (mexe_blob){code.chars, code.length});
+    for (int i = 0; i < kernels.count; i++) TRY(describe(a, &kernels.functions[i], m, executable));
+  }
+  return NULL;
+}

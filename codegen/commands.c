@@ -1,0 +1,253 @@
+/* Turns a plan's steps into the executable's commands, and lays out its constants. */
+#include <assert.h>
+
+#include "codegen/catalog.h"
+#include "codegen/codegen.h"
+#include "codegen/dot.h"
+#include "hlo/query.h"
+#include "proto/message.h"
+
+typedef struct {
+  arena *arena;
+  const hlo_mesh *mesh;
+  catalog kernels;
+  VEC(Mexe__DeviceGroups *) groups;
+  VEC(Mexe__Permutation *) permutations;
+  map group_numbers, permutation_numbers;
+  map started; /* From a collective's instruction to its latest start. */
+  uint32_t num_collectives;
+} writer;
+
+static Mexe__Slice *slice_of(writer *w, const plan_buffer *buffer) {
+  static const Mexe__Slice__Base origins[] = {
+      [PLAN_ARGUMENT] = MEXE__SLICE__BASE__ARGUMENT,
+      [PLAN_OUTPUT] = MEXE__SLICE__BASE__RESULT,
+      [PLAN_CONSTANT] = MEXE__SLICE__BASE__CONSTANTS,
+      [PLAN_TEMP] = MEXE__SLICE__BASE__ARENA,
+  };
+  Mexe__Slice *slice = MESSAGE_NEW(w->arena, Mexe__Slice, mexe__slice);
+  slice->origin = origins[buffer->space];
+  if (buffer->space == PLAN_ARGUMENT || buffer->space == PLAN_OUTPUT)
+    slice->index = buffer->index;
+  else
+    slice->offset = buffer->offset;
+  slice->bytes = buffer->bytes;
+  return slice;
+}
+
+static meshc_error *write_launch(writer *w, const plan_step *step, Mexe__Command *command) {
+  Mexe__Launch *launch = MESSAGE_NEW(w->arena, Mexe__Launch, mexe__launch);
+  launch->buffers = ARENA_ARRAY(w->arena, Mexe__Slice *, step->inputs.count + step->outputs.count);
+  VEC_FOR_EACH(input, &step->inputs) launch->buffers[launch->n_buffers++] = slice_of(w, *input);
+  VEC_FOR_EACH(output, &step->outputs) launch->buffers[launch->n_buffers++] = slice_of(w, *output);
+  command->kind_case = MEXE__COMMAND__KIND_LAUNCH;
+  command->launch = launch;
+  return catalog_add(&w->kernels, step, &launch->kernel);
+}
+
+static Mexe__Matmul__Matrix *matrix_of(writer *w, const plan_buffer *buffer, dtype type,
+                                       int64_t batch_stride, int64_t row_stride,
+                                       int64_t column_stride) {
+  Mexe__Matmul__Matrix *matrix = MESSAGE_NEW(w->arena, Mexe__Matmul__Matrix, mexe__matmul__matrix);
+  matrix->slice = slice_of(w, buffer);
+  matrix->type = type;
+  matrix->batch_stride = batch_stride;
+  matrix->row_stride = row_stride;
+  matrix->column_stride = column_stride;
+  return matrix;
+}
+
+static int64_t batch_stride(const dot_operand *operand) {
+  assert(operand->batch.sizes.count <= 1);
+  return operand->batch.sizes.count ? operand->batch.strides.at[0] : 0;
+}
+
+static void write_matmul(writer *w, const plan_step *step, Mexe__Command *command) {
+  dot_layout dot = dot_layout_of(step->kernel->hero);
+  Mexe__Matmul *matmul = MESSAGE_NEW(w->arena, Mexe__Matmul, mexe__matmul);
+  matmul->batch = dot.batch;
+  matmul->m = dot.lhs.size;
+  matmul->n = dot.rhs.size;
+  matmul->k = dot.depth;
+  matmul->lhs = matrix_of(w, step->inputs.at[0], dot.lhs.type, batch_stride(&dot.lhs),
+                          dot.lhs.free_stride, dot.lhs.summed_stride);
+  matmul->rhs = matrix_of(w, step->inputs.at[1], dot.rhs.type, batch_stride(&dot.rhs),
+                          dot.rhs.summed_stride, dot.rhs.free_stride);
+  matmul->out =
+      matrix_of(w, step->outputs.at[0], dot.result_type, matmul->m * matmul->n, matmul->n, 1);
+  matmul->allow_tf32 =
+      dot.lhs.type == DTYPE_F32 && step->kernel->hero->attr.dot.precision != HLO_PRECISION_HIGHEST;
+  if (step->workspace) matmul->workspace = slice_of(w, step->workspace);
+  command->kind_case = MEXE__COMMAND__KIND_MATMUL;
+  command->matmul = matmul;
+}
+
+static void write_copy(writer *w, const plan_step *step, Mexe__Command *command) {
+  command->kind_case = MEXE__COMMAND__KIND_COPY;
+  command->copy = MESSAGE_NEW(w->arena, Mexe__Copy, mexe__copy);
+  command->copy->source = slice_of(w, step->inputs.at[0]);
+  command->copy->destination = slice_of(w, step->outputs.at[0]);
+}
+
+/* The number that `key` has in `numbers`, where a new key gets the next one. */
+static uint32_t number_of(writer *w, map *numbers, const void *key, size_t key_size) {
+  uint32_t next = (uint32_t)numbers->count;
+  uint32_t **number = (uint32_t **)map_slot(w->arena, numbers, key, key_size);
+  if (!*number) *number = ARENA_COPY(w->arena, uint32_t, &next, 1);
+  return **number;
+}
+
+static uint32_t groups_number(writer *w, const hlo_digits *digits) {
+  uint32_t number = number_of(w, &w->group_numbers, digits, sizeof *digits);
+  if (number < (uint32_t)w->groups.count) return number;
+  hlo_sub_axis axes[HLO_MAX_DIGITS];
+  Mexe__AxisList *along = MESSAGE_NEW(w->arena, Mexe__AxisList, mexe__axis_list);
+  along->n_axes = hlo_digits_sub_axes(w->mesh, digits, axes);
+  along->axes = ARENA_ARRAY(w->arena, Mexe__SubAxis *, along->n_axes);
+  for (size_t i = 0; i < along->n_axes; i++) {
+    along->axes[i] = MESSAGE_NEW(w->arena, Mexe__SubAxis, mexe__sub_axis);
+    along->axes[i]->stride = (uint32_t)axes[i].stride;
+    along->axes[i]->size = (uint32_t)axes[i].size;
+  }
+  VEC_PUSH(w->arena, &w->groups, MESSAGE_NEW(w->arena, Mexe__DeviceGroups, mexe__device_groups));
+  VEC_LAST(&w->groups)->along = along;
+  return number;
+}
+
+static uint32_t permutation_number(writer *w, hlo_ints pairs) {
+  uint32_t number = number_of(w, &w->permutation_numbers, pairs.at, pairs.count * sizeof(int64_t));
+  if (number < (uint32_t)w->permutations.count) return number;
+  Mexe__Permutation *p = MESSAGE_NEW(w->arena, Mexe__Permutation, mexe__permutation);
+  p->n_sources = p->n_targets = pairs.count / 2;
+  p->sources = ARENA_ARRAY(w->arena, uint32_t, p->n_sources);
+  p->targets = ARENA_ARRAY(w->arena, uint32_t, p->n_targets);
+  for (size_t i = 0; i < p->n_sources; i++) {
+    p->sources[i] = (uint32_t)pairs.at[2 * i];
+    p->targets[i] = (uint32_t)pairs.at[2 * i + 1];
+  }
+  VEC_PUSH(w->arena, &w->permutations, p);
+  return number;
+}
+
+static void write_start(writer *w, const plan_step *step, Mexe__Command *command) {
+  static const Mexe__Collective__Kind kinds[HLO_NUM_OPS] = {
+      [HLO_ALL_GATHER] = MEXE__COLLECTIVE__KIND__ALL_GATHER,
+      [HLO_REDUCE_SCATTER] = MEXE__COLLECTIVE__KIND__REDUCE_SCATTER,
+      [HLO_ALL_REDUCE] = MEXE__COLLECTIVE__KIND__ALL_REDUCE,
+      [HLO_ALL_TO_ALL] = MEXE__COLLECTIVE__KIND__ALL_TO_ALL,
+      [HLO_PERMUTE] = MEXE__COLLECTIVE__KIND__PERMUTE,
+  };
+  static const Mexe__Collective__Reduction reductions[HLO_NUM_OPS] = {
+      [HLO_ADD] = MEXE__COLLECTIVE__REDUCTION__SUM,
+      [HLO_MULTIPLY] = MEXE__COLLECTIVE__REDUCTION__PRODUCT,
+      [HLO_MINIMUM] = MEXE__COLLECTIVE__REDUCTION__MIN,
+      [HLO_MAXIMUM] = MEXE__COLLECTIVE__REDUCTION__MAX,
+  };
+  const hlo_instr *instr = step->instr;
+  Mexe__Collective *c = MESSAGE_NEW(w->arena, Mexe__Collective, mexe__collective);
+  c->kind = kinds[instr->op];
+  c->peers = instr->op == HLO_PERMUTE ? permutation_number(w, instr->attr.pairs)
+                                      : groups_number(w, &instr->attr.group);
+  c->type = instr->shape->type;
+  if (instr->attr.callee) {
+    hlo_op op = hlo_folding_op(instr->attr.callee);
+    assert(op == HLO_ADD || (op < HLO_NUM_OPS && reductions[op]));
+    c->reduction = reductions[op];
+  }
+  c->input = slice_of(w, step->inputs.at[0]);
+  c->output = slice_of(w, step->outputs.at[0]);
+  c->id = w->num_collectives++;
+  *map_slot(w->arena, &w->started, (const void *)&instr, sizeof(void *)) = c;
+  command->kind_case = MEXE__COMMAND__KIND_COLLECTIVE;
+  command->collective = c;
+}
+
+static void write_wait(writer *w, const plan_step *step, Mexe__Command *command) {
+  const Mexe__Collective *start = map_get(&w->started, (const void *)&step->instr, sizeof(void *));
+  command->kind_case = MEXE__COMMAND__KIND_WAIT;
+  command->wait = MESSAGE_NEW(w->arena, Mexe__Wait, mexe__wait);
+  command->wait->collective = start->id;
+}
+
+static meshc_error *write_sequence(writer *w, const plan_sequence *steps, Mexe__Command ***commands,
+                                   size_t *count);
+
+static meshc_error *write_loop(writer *w, const plan_step *step, Mexe__Command *command) {
+  Mexe__Loop *l = MESSAGE_NEW(w->arena, Mexe__Loop, mexe__loop);
+  command->kind_case = MEXE__COMMAND__KIND_LOOP;
+  command->loop = l;
+  l->counted = step->instr->attr.loop.counted;
+  if (l->counted) {
+    l->trip_count = step->instr->attr.loop.trip_count;
+  } else {
+    l->predicate = slice_of(w, step->inputs.at[0]);
+    TRY(write_sequence(w, &step->condition, &l->condition, &l->n_condition));
+  }
+  return write_sequence(w, &step->body, &l->body, &l->n_body);
+}
+
+static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *command) {
+  switch (step->kind) {
+    case PLAN_KERNEL:
+      if (step->kernel->kind != KERNEL_MATMUL || w->kernels.target->platform != TARGET_CUDA)
+        return write_launch(w, step, command);
+      write_matmul(w, step, command);
+      break;
+    case PLAN_COPY: write_copy(w, step, command); break;
+    case PLAN_START: write_start(w, step, command); break;
+    case PLAN_WAIT: write_wait(w, step, command); break;
+    case PLAN_LOOP: return write_loop(w, step, command);
+  }
+  return NULL;
+}
+
+static char *label_of(arena *a, const hlo_instr *instr) {
+  const hlo_origin *origin = instr->origin;
+  if (!origin->source_file) return (char *)instr->name;
+  return arena_printf(a, "%s (%s:%d)", instr->name, origin->source_file, origin->source_line);
+}
+
+static meshc_error *write_sequence(writer *w, const plan_sequence *steps, Mexe__Command ***commands,
+                                   size_t *count) {
+  *commands = ARENA_ARRAY(w->arena, Mexe__Command *, steps->count);
+  *count = steps->count;
+  for (int i = 0; i < steps->count; i++) {
+    Mexe__Command *command = MESSAGE_NEW(w->arena, Mexe__Command, mexe__command);
+    command->label = label_of(w->arena, steps->at[i].instr);
+    (*commands)[i] = command;
+    TRY(write_step(w, &steps->at[i], command));
+  }
+  return NULL;
+}
+
+static void write_constants(arena *a, const plan *p, mexe_container *out) {
+  Mexe__Constants *constants = MESSAGE_NEW(a, Mexe__Constants, mexe__constants);
+  char *bytes = ARENA_ARRAY(a, char, p->constant_bytes);
+  VEC_FOR_EACH(item, &p->buffers) {
+    const plan_buffer *buffer = *item;
+    if (buffer->space != PLAN_CONSTANT || buffer->bytes == 0) continue;
+    if (buffer->value->op == HLO_PARTITION_ID) {
+      constants->has_device_number = true;
+      constants->device_number_offset = buffer->offset;
+    } else {
+      memcpy(bytes + buffer->offset, buffer->value->attr.literal,
+             hlo_shape_bytes(buffer->value->shape));
+    }
+  }
+  constants->blob = out->blobs.count;
+  VEC_PUSH(a, &out->blobs, (mexe_blob){bytes, p->constant_bytes});
+  out->executable->constants = constants;
+}
+
+meshc_error *codegen_executable(arena *a, const plan *p, const target *t,
+                                const char *dump_directory, mexe_container *out) {
+  Mexe__Executable *executable = out->executable;
+  writer w = {a, &p->module->mesh, {.arena = a, .target = t}};
+  write_constants(a, p, out);
+  TRY(write_sequence(&w, &p->steps, &executable->commands, &executable->n_commands));
+  executable->groups = w.groups.at;
+  executable->n_groups = w.groups.count;
+  executable->permutations = w.permutations.at;
+  executable->n_permutations = w.permutations.count;
+  return catalog_compile(&w.kernels, dump_directory, out);
+}

@@ -1,0 +1,42 @@
+/* What a CPU kernel is given besides its buffers: a task's number, and the core's scratch. */
+#pragma once
+
+#include "codegen/backend.h"
+#include "codegen/element.h"
+
+enum {
+  CACHE_LINE_BYTES = 64,
+  /* Enough work to outweigh handing a task out. Tasks depend only on sizes, never on threads. */
+  TASK_ELEMENTS = 1 << 14,
+};
+
+typedef struct {
+  emitter *e;
+  kernel_function *function;
+  ssa task, scratch;
+} cpu_frame;
+
+/* Declares a grid of tasks, whose minor dimension comes last, and gives this one's coordinates. */
+void cpu_split_tasks(cpu_frame *f, hlo_ints grid, affine *coordinates);
+
+array cpu_scratch_array(cpu_frame *f, LLVMTypeRef lane, int64_t count);
+
+/* How many lanes of a type one register holds. */
+static inline int cpu_register_lanes(const builder *b, LLVMTypeRef lane) {
+  return b->target->vector_bytes / array_lane_bytes(lane);
+}
+
+/* loops.c */
+void cpu_loop(cpu_frame *f);
+void cpu_transpose(cpu_frame *f);
+void cpu_scatter(cpu_frame *f);
+
+/* The width at which the kernel's members are best computed. */
+int cpu_vector_width(const emitter *e);
+
+/* reductions.c */
+void cpu_row(cpu_frame *f);
+void cpu_column(cpu_frame *f);
+
+/* matmul.c */
+void cpu_matmul(cpu_frame *f);

@@ -1,0 +1,268 @@
+/* CPU matmuls. A task computes one block of one result matrix. For each stretch of the sum it packs
+ * what needs packing into scratch, which absorbs strides and narrow types, and then calls a
+ * microkernel for each tile. With few rows nothing would be reused enough, so the right operand is
+ * read where it lies. */
+#include "base/integers.h"
+#include "codegen/convert.h"
+#include "codegen/cpu/frame.h"
+#include "codegen/cpu/microkernel.h"
+#include "codegen/cpu/sweep.h"
+#include "codegen/dot.h"
+
+enum {
+  /* A packed block of the right operand takes half of a small second-level cache. */
+  BLOCK_DEPTH = 256,
+  BLOCK_ROW_BYTES = 1024,
+  BLOCK_ROWS = 384,
+  FEW_ROWS = 16,
+  /* Unpacked, each row of the right operand is a stream for the prefetcher to follow. */
+  STREAMED_DEPTH = 16,
+  PREFETCHED_TILES = 4,
+  TASK_MULTIPLY_ADDS = 1 << 18,
+};
+
+typedef enum {
+  IN_PLACE,
+  PACKED_PANELS, /* [tile][depth][the tile's rows or columns] */
+  PACKED_ROWS,   /* [row][depth] */
+} placement;
+
+/* An operand, and how the task goes through its free dimension. */
+typedef struct {
+  dot_operand layout;
+  const array *source;
+  int tile;
+  int64_t block;
+  placement placement;
+  array packed;
+  affine base, chunk; /* Of this matrix, and which block of it. */
+} side;
+
+typedef struct {
+  builder *b;
+  side lhs, rhs;
+  int64_t depth, block_depth;
+  bool uses_inner_products;
+  dtype sum_type, result_type;
+  int lanes;
+  const array *result;
+  array sums; /* The block in scratch, if the result's type is too narrow to add to. */
+  affine result_base, depth_chunk;
+} matmul;
+
+/* The size, a multiple of `unit`, of the fewest equal blocks of about `limit` at most. */
+static int64_t balanced_block(int64_t size, int64_t limit, int64_t unit) {
+  return round_up(ceil_div(size, ceil_div(size, limit)), unit);
+}
+
+static void choose_tiles(matmul *m) {
+  const dot_operand *lhs = &m->lhs.layout, *rhs = &m->rhs.layout;
+  bool has_few_rows = lhs->size <= FEW_ROWS;
+  m->uses_inner_products = lhs->summed_stride == 1 && rhs->summed_stride == 1 &&
+                           m->depth >= m->lanes && (has_few_rows || rhs->size < m->lanes);
+  m->lhs.tile =
+      (int)balanced_block(lhs->size, m->uses_inner_products ? 3 : MICROKERNEL_MAX_ROWS, 1);
+  if (m->uses_inner_products) {
+    m->rhs.tile = m->lhs.tile == 3 ? 3 : 4;
+    m->block_depth = m->depth;
+    return;
+  }
+  m->rhs.tile = m->lanes * microkernel_vectors(m->b, m->lhs.tile);
+  bool is_streamed = has_few_rows && rhs->free_stride == 1;
+  m->block_depth = balanced_block(m->depth, is_streamed ? STREAMED_DEPTH : BLOCK_DEPTH, m->lanes);
+  if (!is_streamed) m->rhs.placement = PACKED_PANELS;
+  if (lhs->summed_stride != 1)
+    m->lhs.placement = PACKED_PANELS;
+  else if (lhs->type != m->sum_type)
+    m->lhs.placement = PACKED_ROWS;
+}
+
+/* Panels are a cache line longer than they need be, so that they start in different sets. */
+static int64_t packed_tile_stride(const matmul *m, const side *s) {
+  int64_t line = CACHE_LINE_BYTES / dtype_bytes(m->sum_type);
+  return s->tile * m->block_depth + (s->placement == PACKED_PANELS ? line : 0);
+}
+
+static ssa read_source(const matmul *m, const side *s, affine free, affine k) {
+  builder *b = m->b;
+  affine place = affine_mad(b, free, s->layout.free_stride,
+                            affine_mad(b, k, s->layout.summed_stride, s->base));
+  return convert_widen(b, array_load(b, s->source, place), s->layout.type);
+}
+
+static void pack_rows(const matmul *m, const side *s) {
+  builder *b = m->b;
+  SWEEP(b, row, s->layout.size, 1, s->block, s->chunk)
+    SWEEP(b, k, m->depth, m->lanes, m->block_depth, m->depth_chunk)
+      array_store(b, &s->packed, affine_mad(b, row.number, m->block_depth, sweep_local(b, &k)),
+                  read_source(m, s, row.at, k.at));
+}
+
+static void pack_panels(const matmul *m, const side *s) {
+  builder *b = m->b;
+  SWEEP(b, k, m->depth, 1, m->block_depth, m->depth_chunk) {
+    SWEEP(b, free, s->layout.size, s->tile, s->block, s->chunk) {
+      affine place = affine_mad(b, k.number, s->tile, affine_lanes(b, free.width));
+      array_store(b, &s->packed, affine_mad(b, free.number, packed_tile_stride(m, s), place),
+                  read_source(m, s, free.at, k.at));
+    }
+  }
+}
+
+/* For a source that is contiguous along the sum. */
+static void pack_panels_transposing(const matmul *m, const side *s) {
+  builder *b = m->b;
+  SWEEP(b, free, s->layout.size, m->lanes, s->block, s->chunk) {
+    affine_division tile = affine_divide(b, free.number, s->tile / m->lanes);
+    affine top = affine_mad(b, tile.remainder, m->lanes, affine_lanes(b, m->lanes));
+    top = affine_mad(b, tile.quotient, packed_tile_stride(m, s), top);
+    SWEEP(b, k, m->depth, m->lanes, m->block_depth, m->depth_chunk) {
+      ssa square[MAX_WIDTH];
+      for (int i = 0; i < m->lanes; i++) {
+        affine line = affine_offset(free.first, min64(i, free.width - 1));
+        square[i] = op_lanes(b, read_source(m, s, line, k.at), 0, m->lanes);
+      }
+      op_transpose(b, square, m->lanes);
+      affine place = affine_mad(b, k.number, (int64_t)m->lanes * s->tile, top);
+      for (int i = 0; i < k.width; i++)
+        array_store(b, &s->packed, affine_offset(place, (int64_t)i * s->tile), square[i]);
+    }
+  }
+}
+
+static void pack(const matmul *m, const side *s) {
+  if (s->placement == PACKED_ROWS) pack_rows(m, s);
+  if (s->placement != PACKED_PANELS) return;
+  if (s->layout.free_stride == 1)
+    pack_panels(m, s);
+  else
+    pack_panels_transposing(m, s);
+}
+
+static panel_layout layout_for_tiles(const matmul *m, const side *s) {
+  switch (s->placement) {
+    case PACKED_PANELS: return (panel_layout){m->sum_type, 1, s->tile};
+    case PACKED_ROWS: return (panel_layout){m->sum_type, m->block_depth, 1};
+    default: return (panel_layout){s->layout.type, s->layout.free_stride, s->layout.summed_stride};
+  }
+}
+
+static ssa tile_address(const matmul *m, const side *s, const sweep *tile) {
+  builder *b = m->b;
+  if (s->placement != IN_PLACE)
+    return array_address(b, &s->packed, affine_scale(b, tile->number, packed_tile_stride(m, s)));
+  affine start = affine_mad(b, m->depth_chunk, m->block_depth * s->layout.summed_stride, s->base);
+  return array_address(b, s->source, affine_mad(b, tile->first, s->layout.free_stride, start));
+}
+
+static affine result_index(const matmul *m, affine row, affine column) {
+  return affine_mad(m->b, row, m->rhs.layout.size, affine_add(m->b, m->result_base, column));
+}
+
+static void multiply_tile(const matmul *m, const sweep *rows, const sweep *columns, ssa depth) {
+  builder *b = m->b;
+  microkernel kind = {layout_for_tiles(m, &m->lhs), layout_for_tiles(m, &m->rhs), rows->width,
+                      columns->width};
+  if (m->uses_inner_products) {
+    kind.inner_product_depth = m->depth;
+    kind.prefetch_distance = kind.rhs.free_stride * PREFETCHED_TILES * m->rhs.tile;
+  } else if (m->rhs.placement == IN_PLACE) {
+    kind.prefetch_distance = kind.rhs.summed_stride * m->block_depth;
+  }
+  microkernel_arguments arguments = {.lhs = tile_address(m, &m->lhs, rows), .depth = depth};
+  arguments.rhs = tile_address(m, &m->rhs, columns);
+  arguments.accumulates = op_int_is(b, affine_value(b, m->depth_chunk), LLVMIntNE, 0);
+  if (m->sums.base) {
+    affine place = affine_mad(b, rows->number, m->lhs.tile * m->rhs.block,
+                              affine_scale(b, columns->number, m->rhs.tile));
+    arguments.sums = array_address(b, &m->sums, place);
+    arguments.sums_row_stride = int_of(b->i64, m->rhs.block);
+  } else {
+    arguments.sums = array_address(b, m->result, result_index(m, rows->first, columns->first));
+    arguments.sums_row_stride = int_of(b->i64, m->rhs.layout.size);
+  }
+  microkernel_call(b, &kind, &arguments);
+}
+
+static void round_sums(const matmul *m) {
+  builder *b = m->b;
+  SWEEP(b, row, m->lhs.layout.size, 1, m->lhs.block, m->lhs.chunk) {
+    SWEEP(b, column, m->rhs.layout.size, 2 * m->lanes, m->rhs.block, m->rhs.chunk) {
+      affine place = affine_mad(b, row.number, m->rhs.block, sweep_local(b, &column));
+      array_store(b, m->result, result_index(m, row.at, column.at),
+                  convert_narrow(b, array_load(b, &m->sums, place), m->result_type));
+    }
+  }
+}
+
+static void multiply_block(matmul *m) {
+  builder *b = m->b;
+  SWEEP(b, stretch, ceil_div(m->depth, m->block_depth), 1) {
+    m->depth_chunk = stretch.at;
+    ssa left =
+        affine_value(b, affine_mad(b, stretch.at, -m->block_depth, affine_constant(m->depth)));
+    ssa depth = OP_CALL(b, "llvm.smin", left, int_like(left, m->block_depth));
+    pack(m, &m->rhs);
+    pack(m, &m->lhs);
+    SWEEP(b, rows, m->lhs.layout.size, m->lhs.tile, m->lhs.block, m->lhs.chunk)
+      SWEEP(b, columns, m->rhs.layout.size, m->rhs.tile, m->rhs.block, m->rhs.chunk)
+        multiply_tile(m, &rows, &columns, depth);
+  }
+  if (m->sums.base) round_sums(m);
+}
+
+static void allocate_scratch(cpu_frame *f, matmul *m) {
+  LLVMTypeRef lane = convert_lane_type(m->b, m->sum_type);
+  side *sides[] = {&m->lhs, &m->rhs};
+  for (int i = 0; i < COUNT_OF(sides); i++) {
+    side *s = sides[i];
+    if (s->placement != IN_PLACE)
+      s->packed = cpu_scratch_array(f, lane, s->block / s->tile * packed_tile_stride(m, s));
+  }
+  if (m->result_type != m->sum_type)
+    m->sums = cpu_scratch_array(f, lane, m->lhs.block * m->rhs.block);
+}
+
+static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
+  matmul m = {.b = e->b,
+              .lhs = {dot->lhs, &e->inputs[0]},
+              .rhs = {dot->rhs, &e->inputs[1]},
+              .depth = dot->depth,
+              .sum_type = convert_wide_type(dot->lhs.type),
+              .result_type = dot->result_type,
+              .result = &e->outputs[0]};
+  /* A column of results is laid out like a row, which vectors can run along. */
+  if (dot->rhs.size == 1) {
+    side other = m.lhs;
+    m.lhs = m.rhs;
+    m.rhs = other;
+  }
+  m.lanes = cpu_register_lanes(m.b, convert_lane_type(m.b, m.sum_type));
+  choose_tiles(&m);
+  int64_t unit = (int64_t)m.rhs.tile * 2 * m.lanes / gcd64(m.rhs.tile, 2 * (int64_t)m.lanes);
+  m.lhs.block = balanced_block(m.lhs.layout.size, BLOCK_ROWS, m.lhs.tile);
+  m.rhs.block = balanced_block(m.rhs.layout.size, BLOCK_ROW_BYTES / dtype_bytes(m.sum_type), unit);
+  return m;
+}
+
+void cpu_matmul(cpu_frame *f) {
+  builder *b = f->e->b;
+  dot_layout dot = dot_layout_of(f->e->kernel->hero);
+  matmul m = plan_matmul(f->e, &dot);
+  allocate_scratch(f, &m);
+  int64_t per_task =
+      ceil_div(TASK_MULTIPLY_ADDS, saturating_multiply(m.lhs.block * m.rhs.block, m.depth));
+  affine task[3];
+  cpu_split_tasks(f,
+                  HLO_INTS(ceil_div(dot.batch, per_task), ceil_div(m.lhs.layout.size, m.lhs.block),
+                           ceil_div(m.rhs.layout.size, m.rhs.block)),
+                  task);
+  m.lhs.chunk = task[1];
+  m.rhs.chunk = task[2];
+  SWEEP(b, batch, dot.batch, 1, per_task, task[0]) {
+    m.lhs.base = view_offset(b, &m.lhs.layout.batch, batch.at);
+    m.rhs.base = view_offset(b, &m.rhs.layout.batch, batch.at);
+    m.result_base = affine_scale(b, batch.at, dot.lhs.size * dot.rhs.size);
+    multiply_block(&m);
+  }
+}

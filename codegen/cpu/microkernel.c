@@ -1,0 +1,190 @@
+/* Outer-product and inner-product tiles. */
+#include "codegen/cpu/microkernel.h"
+
+#include <inttypes.h>
+
+#include "base/integers.h"
+#include "codegen/convert.h"
+#include "codegen/cpu/frame.h"
+#include "codegen/cpu/sweep.h"
+
+enum { MAX_VECTORS = 4 };
+
+typedef struct {
+  builder *b;
+  const microkernel *m;
+  microkernel_arguments arguments;
+  array lhs, rhs;
+  LLVMTypeRef sum_type;
+  int lanes;
+} tile;
+
+int microkernel_vectors(const builder *b, int rows) {
+  bool has_32_registers = b->target->vector_bytes == 64;
+  return has_32_registers || rows <= 2 ? MAX_VECTORS : 2;
+}
+
+static array operand_array(builder *b, ssa base, dtype type) {
+  return (array){base, convert_lane_type(b, type), dtype_bytes(type)};
+}
+
+static ssa load_wide(builder *b, const array *a, dtype type, affine index) {
+  return convert_widen(b, array_load(b, a, index), type);
+}
+
+static void prefetch(builder *b, const array *a, affine index) {
+  enum { READ = 0, KEEP_CLOSE = 3, DATA = 1 };
+  ssa operands[] = {array_address(b, a, index), int_of(b->i32, READ), int_of(b->i32, KEEP_CLOSE),
+                    int_of(b->i32, DATA)};
+  op_intrinsic(b, "llvm.prefetch", b->pointer, operands, COUNT_OF(operands));
+}
+
+static array sums_row(const tile *t, int row) {
+  builder *b = t->b;
+  ssa offset = op_mul(b, t->arguments.sums_row_stride, int_of(b->i64, row));
+  ssa base = LLVMBuildGEP2(b->cursor, t->sum_type, t->arguments.sums, &offset, 1, "");
+  return (array){base, t->sum_type, array_lane_bytes(t->sum_type)};
+}
+
+static affine vector_columns(const tile *t, int vector) {
+  int first = vector * t->lanes;
+  return affine_offset(affine_lanes(t->b, (int)min64(t->lanes, t->m->columns - first)), first);
+}
+
+static void add_product(builder *b, ssa variable, ssa x, ssa y) {
+  variable_set(b, variable, op_fma(b, x, y, variable_get(b, variable)));
+}
+
+static void write_sums(const tile *t, ssa sums[][MAX_VECTORS], int vectors, bool accumulates) {
+  builder *b = t->b;
+  for (int i = 0; i < t->m->rows; i++) {
+    array row = sums_row(t, i);
+    for (int j = 0; j < vectors; j++) {
+      ssa sum = variable_get(b, sums[i][j]);
+      if (accumulates) sum = op_add(b, sum, array_load(b, &row, vector_columns(t, j)));
+      array_store(b, &row, vector_columns(t, j), sum);
+    }
+  }
+}
+
+static void outer_product_step(const tile *t, ssa sums[][MAX_VECTORS], int vectors, affine k) {
+  builder *b = t->b;
+  const microkernel *m = t->m;
+  ssa columns[MAX_VECTORS];
+  affine rhs_row = affine_scale(b, k, m->rhs.summed_stride);
+  for (int j = 0; j < vectors; j++)
+    columns[j] = load_wide(b, &t->rhs, m->rhs.type, affine_add(b, rhs_row, vector_columns(t, j)));
+  int per_line = CACHE_LINE_BYTES / dtype_bytes(m->rhs.type);
+  for (int j = 0; m->prefetch_distance && j < m->columns; j += per_line)
+    prefetch(b, &t->rhs, affine_offset(rhs_row, m->prefetch_distance + j));
+  for (int i = 0; i < m->rows; i++) {
+    affine place = affine_mad(b, k, m->lhs.summed_stride, affine_constant(i * m->lhs.free_stride));
+    ssa x = load_wide(b, &t->lhs, m->lhs.type, place);
+    for (int j = 0; j < vectors; j++) add_product(b, sums[i][j], x, columns[j]);
+  }
+}
+
+static void outer_products(const tile *t) {
+  builder *b = t->b;
+  int vectors = (int)ceil_div(t->m->columns, t->lanes);
+  ssa sums[MICROKERNEL_MAX_ROWS][MAX_VECTORS] = {0};
+  for (int i = 0; i < t->m->rows; i++) {
+    array row = sums_row(t, i);
+    for (int j = 0; j < vectors; j++) {
+      affine columns = vector_columns(t, j);
+      prefetch(b, &row, affine_constant(columns.constant));
+      sums[i][j] = variable_of(b, LLVMConstNull(type_of_width(t->sum_type, affine_width(columns))));
+    }
+  }
+  loop depth = loop_open(b, int_of(b->i64, 0), t->arguments.depth, 1);
+  outer_product_step(t, sums, vectors, affine_of(b, depth.counter, INT16_MAX));
+  loop_close(b, &depth);
+
+  region adding = region_if(b, t->arguments.accumulates);
+  write_sums(t, sums, vectors, true);
+  region replacing = region_else(b, adding);
+  write_sums(t, sums, vectors, false);
+  region_close(b, replacing);
+}
+
+/* A whole vector of one row or column, with zeros past the end of the sum. */
+static ssa load_along_sum(const tile *t, const array *a, const panel_layout *layout, int free,
+                          affine k) {
+  ssa x = load_wide(t->b, a, layout->type, affine_offset(k, free * layout->free_stride));
+  int lanes[MAX_WIDTH];
+  for (int i = 0; i < t->lanes; i++) lanes[i] = (int)min64(i, width_of(x));
+  return op_shuffle(t->b, x, LLVMConstNull(LLVMTypeOf(x)), lanes, t->lanes);
+}
+
+static ssa sum_of_lanes(builder *b, ssa x) {
+  for (int half = width_of(x) / 2; half >= 1; half /= 2)
+    x = op_add(b, op_lanes(b, x, 0, half), op_lanes(b, x, half, half));
+  return x;
+}
+
+static void inner_products(const tile *t) {
+  builder *b = t->b;
+  const microkernel *m = t->m;
+  ssa sums[MICROKERNEL_MAX_ROWS][MAX_VECTORS] = {0};
+  for (int i = 0; i < m->rows; i++)
+    for (int j = 0; j < m->columns; j++)
+      sums[i][j] = variable_of(b, LLVMConstNull(type_of_width(t->sum_type, t->lanes)));
+  SWEEP(b, k, m->inner_product_depth, t->lanes) {
+    for (int j = 0; j < m->columns; j++) {
+      ssa y = load_along_sum(t, &t->rhs, &m->rhs, j, k.at);
+      if (m->prefetch_distance)
+        prefetch(b, &t->rhs, affine_offset(k.first, m->prefetch_distance + j * m->rhs.free_stride));
+      for (int i = 0; i < m->rows; i++)
+        add_product(b, sums[i][j], load_along_sum(t, &t->lhs, &m->lhs, i, k.at), y);
+    }
+  }
+  for (int i = 0; i < m->rows; i++) {
+    array row = sums_row(t, i);
+    for (int j = 0; j < m->columns; j++)
+      array_store(b, &row, affine_constant(j), sum_of_lanes(b, variable_get(b, sums[i][j])));
+  }
+}
+
+/* Builds with a copy of the caller's builder, and then puts the cursor back. */
+static ssa define(builder b, const microkernel *m, const char *name) {
+  LLVMBasicBlockRef resume = LLVMGetInsertBlock(b.cursor);
+  LLVMTypeRef types[] = {b.pointer, b.pointer, b.pointer, b.i64, b.i64, b.i1};
+  function_open(&b, name, types, COUNT_OF(types));
+  LLVMSetLinkage(b.function, LLVMInternalLinkage);
+  ssa p[COUNT_OF(types)];
+  LLVMGetParams(b.function, p);
+  tile t = {&b,
+            m,
+            {p[0], p[1], p[2], p[3], p[4], p[5]},
+            operand_array(&b, p[0], m->lhs.type),
+            operand_array(&b, p[1], m->rhs.type),
+            convert_lane_type(&b, convert_wide_type(m->lhs.type))};
+  t.lanes = cpu_register_lanes(&b, t.sum_type);
+  if (m->inner_product_depth)
+    inner_products(&t);
+  else
+    outer_products(&t);
+  function_close(&b);
+  LLVMPositionBuilderAtEnd(b.cursor, resume);
+  return b.function;
+}
+
+static void add_layout(text *name, const panel_layout *layout) {
+  text_printf(name, "_%s_%" PRId64 "_%" PRId64, dtype_name(layout->type), layout->free_stride,
+              layout->summed_stride);
+}
+
+void microkernel_call(builder *b, const microkernel *m, const microkernel_arguments *arguments) {
+  text name = {.arena = b->arena};
+  text_printf(&name, "tile_%dx%d_%" PRId64 "_%" PRId64, m->rows, m->columns, m->inner_product_depth,
+              m->prefetch_distance);
+  add_layout(&name, &m->lhs);
+  add_layout(&name, &m->rhs);
+  ssa function = LLVMGetNamedFunction(b->module, name.chars);
+  if (!function) function = define(*b, m, name.chars);
+  ssa values[] = {arguments->lhs,   arguments->rhs,
+                  arguments->sums,  arguments->sums_row_stride,
+                  arguments->depth, arguments->accumulates};
+  LLVMBuildCall2(b->cursor, LLVMGlobalGetValueType(function), function, values, COUNT_OF(values),
+                 "");
+}

@@ -1,0 +1,125 @@
+/* CPU row and column kernels. */
+#include "base/integers.h"
+#include "codegen/cpu/frame.h"
+#include "codegen/cpu/sweep.h"
+#include "codegen/reduction.h"
+
+enum {
+  /* A pass with so little to do waits on its accumulators, unless it has more of them. */
+  LIGHT_KERNEL_MEMBERS = 16,
+  STRIP_COLUMNS = 256,
+  BLOCK_ROWS = 16,
+};
+
+static int accumulator_width(const emitter *e, int64_t run) {
+  int registers = e->kernel->members.count <= LIGHT_KERNEL_MEMBERS ? 4 : 2;
+  int width = registers * cpu_register_lanes(e->b, e->b->f32);
+  while (width > run) width /= 2;
+  return width;
+}
+
+/* Lanes run along the row, or else across rows, when `row` already has several. */
+static void reduce_row(emitter *e, const row_pass *pass, affine row, bool is_across) {
+  builder *b = e->b;
+  int64_t columns = e->kernel->columns;
+  int64_t run = element_run(e, pass->operands.at, pass->operands.count, columns);
+  int width = is_across ? 1 : accumulator_width(e, run), count = pass->reduces.count;
+  reduction *reductions = ARENA_ARRAY(b->arena, reduction, count);
+  for (int i = 0; i < count; i++)
+    reductions[i] = reduction_start(e, pass->reduces.at[i], width * affine_width(row));
+  SWEEP(b, outer, columns / run, 1) {
+    SWEEP(b, inner, run, width) {
+      affine position = affine_mad(b, row, columns, affine_mad(b, outer.at, run, inner.at));
+      for (int i = 0; i < count; i++) reduction_add(&reductions[i], position);
+    }
+  }
+  for (reduction *r = reductions; r < reductions + count; r++)
+    reduction_finish(r, is_across ? reduction_get(r) : reduction_fold_lanes(r, reduction_get(r)));
+}
+
+static void write_row(emitter *e, affine row, bool is_across) {
+  builder *b = e->b;
+  const kernel *k = e->kernel;
+  hlo_instr_vec full = reduction_full_outputs(b->arena, k);
+  if (full.count) {
+    int64_t run = element_run(e, full.at, full.count, k->columns);
+    SWEEP(b, outer, k->columns / run, 1) {
+      SWEEP(b, inner, run, is_across ? 1 : cpu_vector_width(e)) {
+        affine column = affine_mad(b, outer.at, run, inner.at);
+        element_write_outputs(e, k->rows * k->columns, affine_mad(b, row, k->columns, column));
+      }
+    }
+  }
+  element_write_outputs(e, k->rows, row);
+}
+
+void cpu_row(cpu_frame *f) {
+  emitter *e = f->e;
+  const kernel *k = e->kernel;
+  int lanes = cpu_register_lanes(e->b, e->b->f32);
+  bool is_across = k->columns < lanes;
+  int step = is_across ? lanes : 1;
+  int64_t rows_per_task = round_up(ceil_div(TASK_ELEMENTS, k->columns), step);
+  affine task;
+  cpu_split_tasks(f, HLO_INTS(ceil_div(k->rows, rows_per_task)), &task);
+  row_passes passes = reduction_row_passes(e->b->arena, k);
+  SWEEP(e->b, row, k->rows, step, rows_per_task, task) {
+    VEC_FOR_EACH(pass, &passes) reduce_row(e, pass, row.at, is_across);
+    write_row(e, row.at, is_across);
+  }
+}
+
+/* A strip of neighbouring outputs, whose totals are kept in scratch. Going down it a block of rows
+ * at a time reads memory nearly in order, and keeps long sums accurate. */
+typedef struct {
+  emitter *e;
+  column_layout layout;
+  affine first_output; /* Of the run that the strip is a chunk of. */
+  affine chunk;
+  int width;
+  array *totals;
+} strip;
+
+static void add_block(const strip *s, affine block) {
+  builder *b = s->e->b;
+  SWEEP(b, column, s->layout.run, s->width, STRIP_COLUMNS, s->chunk) {
+    affine top = view_offset(b, &s->layout.kept, affine_add(b, s->first_output, column.at));
+    reduction r = reduction_start(s->e, s->e->kernel->hero, column.width);
+    SWEEP(b, row, view_count(&s->layout.reduced), 1, BLOCK_ROWS, block)
+      reduction_add(&r, affine_add(b, top, view_offset(b, &s->layout.reduced, row.at)));
+
+    affine place = sweep_local(b, &column);
+    region later = region_if(b, op_int_is(b, affine_value(b, block), LLVMIntNE, 0));
+    reduction_set(&r,
+                  reduction_combine(&r, reduction_load(&r, s->totals, place), reduction_get(&r)));
+    region_close(b, later);
+    reduction_store(&r, s->totals, place, reduction_get(&r));
+  }
+}
+
+void cpu_column(cpu_frame *f) {
+  emitter *e = f->e;
+  builder *b = e->b;
+  strip s = {e, reduction_column_layout(e)};
+  int64_t run = s.layout.run, outputs = view_count(&s.layout.kept);
+  int64_t depth = view_count(&s.layout.reduced);
+  int64_t runs_per_task = ceil_div(TASK_ELEMENTS, min64(run, STRIP_COLUMNS) * depth);
+  affine task[2];
+  cpu_split_tasks(f, HLO_INTS(ceil_div(outputs / run, runs_per_task), ceil_div(run, STRIP_COLUMNS)),
+                  task);
+  s.width = accumulator_width(e, STRIP_COLUMNS);
+  s.chunk = task[1];
+  reduction whole = reduction_start(e, e->kernel->hero, 1);
+  s.totals = ARENA_ARRAY(b->arena, array, whole.count);
+  for (int i = 0; i < whole.count; i++)
+    s.totals[i] = cpu_scratch_array(f, reduction_lane(&whole, i), STRIP_COLUMNS);
+
+  SWEEP(b, outer, outputs / run, 1, runs_per_task, task[0]) {
+    s.first_output = affine_scale(b, outer.at, run);
+    SWEEP(b, block, ceil_div(depth, BLOCK_ROWS), 1) add_block(&s, block.at);
+    SWEEP(b, column, run, s.width, STRIP_COLUMNS, s.chunk) {
+      reduction_finish(&whole, reduction_load(&whole, s.totals, sweep_local(b, &column)));
+      element_write_outputs(e, outputs, affine_add(b, s.first_output, column.at));
+    }
+  }
+}

@@ -1,0 +1,108 @@
+/* Finds each element where it is cheapest: already computed, in memory, or from its operands. */
+#include "codegen/element.h"
+
+#include <assert.h>
+
+#include "codegen/convert.h"
+#include "codegen/elementwise.h"
+#include "codegen/movement.h"
+#include "codegen/random.h"
+
+enum { MAX_ELEMENTWISE_OPERANDS = 3 };
+
+static array array_for(builder *b, const hlo_instr *instr, ssa base, bool is_read_only) {
+  return (array){base, convert_lane_type(b, instr->shape->type), (int)target_alignment(b->target),
+                 is_read_only};
+}
+
+emitter emitter_new(builder *b, const kernel *k, const ssa *buffers, const bool *is_overwritten) {
+  emitter e = {b, k, ARENA_ARRAY(b->arena, array, k->inputs.count),
+               ARENA_ARRAY(b->arena, array, k->outputs.count)};
+  for (int i = 0; i < k->inputs.count; i++) {
+    e.inputs[i] = array_for(b, k->inputs.at[i], buffers[i], !is_overwritten[i]);
+    *map_slot(b->arena, &e.input_of, (const void *)&k->inputs.at[i], sizeof(void *)) = &e.inputs[i];
+  }
+  for (int i = 0; i < k->outputs.count; i++)
+    e.outputs[i] = array_for(b, k->outputs.at[i], buffers[k->inputs.count + i], false);
+  return e;
+}
+
+static void **pin_of(emitter *e, const hlo_instr *instr) {
+  return builder_recall(e->b, (const void *)&instr, sizeof(void *));
+}
+
+void element_pin(emitter *e, const hlo_instr *instr, ssa *leaves) {
+  assert(!*pin_of(e, instr));
+  *pin_of(e, instr) = (void *)leaves;
+}
+
+static ssa compute(emitter *e, const hlo_instr *instr, affine position) {
+  builder *b = e->b;
+  const array *input = map_get(&e->input_of, (const void *)&instr, sizeof(void *));
+  if (input) return array_load(b, input, position);
+  if (hlo_op_is(instr->op, HLO_MOVES_DATA)) return movement_element(e, instr, position);
+  switch (instr->op) {
+    case HLO_CONSTANT: return convert_constant(b, instr->shape->type, instr->attr.literal);
+    case HLO_RANDOM_BITS: return random_element(e, instr, position);
+    case HLO_TUPLE_ELEMENT: return ((ssa *)*pin_of(e, instr->operands[0]))[instr->attr.index];
+    case HLO_IOTA: {
+      ssa x = affine_value(b, affine_coordinate(b, instr->shape, (int)instr->attr.index, position));
+      return convert(b, x, bits_of(x) == 32 ? DTYPE_S32 : DTYPE_S64, instr->shape->type);
+    }
+    default: {
+      assert(hlo_op_is(instr->op, HLO_ELEMENTWISE));
+      ssa operands[MAX_ELEMENTWISE_OPERANDS] = {0};
+      for (int i = 0; i < instr->num_operands; i++)
+        operands[i] = element(e, instr->operands[i], position);
+      return elementwise(b, instr, operands);
+    }
+  }
+}
+
+ssa element(emitter *e, const hlo_instr *instr, affine position) {
+  const ssa *pinned = (const ssa *)*pin_of(e, instr);
+  if (pinned) return pinned[0];
+  void **known = affine_recall(e->b, instr, 0, position);
+  if (!*known) *known = compute(e, instr, position);
+  return *known;
+}
+
+int64_t element_run(emitter *e, hlo_instr *const *instrs, int count, int64_t extent) {
+  region probe = region_dead(e->b);
+  affine position = affine_probe(e->b, extent);
+  for (int i = 0; i < count; i++)
+    if (instrs[i]->shape->count >= extent) element(e, instrs[i], position);
+  region_close(e->b, probe);
+  return e->b->run;
+}
+
+void element_write_outputs(emitter *e, int64_t count, affine position) {
+  const hlo_instr_vec *outputs = &e->kernel->outputs;
+  ssa *values = ARENA_ARRAY(e->b->arena, ssa, outputs->count);
+  for (int i = 0; i < outputs->count; i++)
+    if (outputs->at[i]->shape->count == count) values[i] = element(e, outputs->at[i], position);
+  for (int i = 0; i < outputs->count; i++)
+    if (values[i]) array_store(e->b, &e->outputs[i], position, values[i]);
+}
+
+int64_t element_loop_extent(const kernel *k) {
+  return (k->kind == KERNEL_UPDATE ? k->hero->operands[1] : k->outputs.at[0])->shape->count;
+}
+
+int64_t element_loop_run(emitter *e) {
+  region probe = region_dead(e->b);
+  element_loop_body(e, affine_probe(e->b, element_loop_extent(e->kernel)));
+  region_close(e->b, probe);
+  return e->b->run;
+}
+
+void element_loop_body(emitter *e, affine position) {
+  if (e->kernel->kind != KERNEL_UPDATE) {
+    element_write_outputs(e, element_loop_extent(e->kernel), position);
+    return;
+  }
+  const hlo_instr *hero = e->kernel->hero, *update = hero->operands[1];
+  affine destination =
+      movement_window_offset(e, hero->shape, update->shape, &hero->operands[2], position);
+  array_store(e->b, &e->outputs[0], destination, element(e, update, position));
+}

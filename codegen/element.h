@@ -1,0 +1,36 @@
+/* The element emitter: any elements of any value in a kernel, for every target and vector width.
+ * Back ends only decide which positions to ask for, and in what order. */
+#pragma once
+
+#include "codegen/array.h"
+#include "passes/kernel.h"
+
+typedef struct {
+  builder *b;
+  const kernel *kernel;
+  array *inputs, *outputs; /* In the kernel's order. */
+  map input_of;            /* From an instruction to its array. */
+} emitter;
+
+/* `buffers` has the inputs' addresses, then the outputs'. `is_overwritten` says, by input, whether
+ * an output shares its memory. */
+emitter emitter_new(builder *b, const kernel *k, const ssa *buffers, const bool *is_overwritten);
+
+/* The result is a scalar if all lanes are bound to be equal. `position` is within the value. */
+ssa element(emitter *e, const hlo_instr *instr, affine position);
+
+/* Until the current scope ends, `instr` has these values, one for each leaf, at every position.
+ * This is how the kernel's own reduces and transposes hand their results to later members. */
+void element_pin(emitter *e, const hlo_instr *instr, ssa *leaves);
+
+/* The run, as affine_probe defines it, of the first `extent` elements of all these values. */
+int64_t element_run(emitter *e, hlo_instr *const *instrs, int count, int64_t extent);
+
+/* Computes every output that has `count` elements, and only then stores them. */
+void element_write_outputs(emitter *e, int64_t count, affine position);
+
+/* A loop, update or transpose kernel seen as a plain loop: how many positions it has, their run,
+ * and the work at one. */
+int64_t element_loop_extent(const kernel *k);
+int64_t element_loop_run(emitter *e);
+void element_loop_body(emitter *e, affine position);

@@ -1,0 +1,13 @@
+/* The elementwise ops, on values held as convert.h says. */
+#pragma once
+
+#include "codegen/ops.h"
+#include "hlo/ir.h"
+
+ssa elementwise(builder *b, const hlo_instr *instr, const ssa *operands);
+
+/* An op without attributes whose operands all have the given type. */
+ssa elementwise_arithmetic(builder *b, hlo_op op, dtype type, const ssa *operands);
+
+/* Applies a reducer or a combiner. Returns one value for each leaf of its result. */
+ssa *elementwise_apply(builder *b, const hlo_computation *computation, const ssa *arguments);

@@ -1,0 +1,100 @@
+/* The entry of a GPU kernel, and NVPTX's intrinsics. */
+#include "codegen/ptx/frame.h"
+
+#include <assert.h>
+
+#include "base/integers.h"
+
+enum { ACCESS_BYTES = 16, MAX_LANES = 8, SHARED_ADDRESS_SPACE = 3 };
+
+void ptx_set_grid(ptx_frame *f, int64_t blocks, int threads) {
+  builder *b = f->e->b;
+  f->function->tasks = blocks;
+  f->function->threads_per_block = threads;
+  function_set_attribute(b, "nvvm.reqntid", arena_printf(b->arena, "%d", threads));
+  ssa block = op_intrinsic(b, "llvm.nvvm.read.ptx.sreg.ctaid.x", NULL, NULL, 0);
+  f->block = affine_of(b, block, blocks - 1);
+  ssa thread = op_intrinsic(b, "llvm.nvvm.read.ptx.sreg.tid.x", NULL, NULL, 0);
+  f->thread = affine_of(b, thread, threads - 1);
+}
+
+region ptx_for_each_item(ptx_frame *f, int64_t count, affine *item) {
+  int threads = (int)min64(round_up(count, WARP_THREADS), BLOCK_THREADS);
+  ptx_set_grid(f, ceil_div(count, threads), threads);
+  *item = affine_mad(f->e->b, f->block, threads, f->thread);
+  return ptx_if_below(f->e->b, item, count);
+}
+
+region ptx_if_below(builder *b, affine *index, int64_t extent) {
+  if (affine_max(*index) < extent) return region_if(b, int_of(b->i1, 1));
+  ssa value = affine_value(b, *index);
+  *index = affine_of(b, value, extent - 1);
+  return region_if(b, op_int_is(b, value, LLVMIntULT, extent));
+}
+
+loop ptx_strided_loop(builder *b, affine first, ssa end, int64_t limit, int step, affine *index) {
+  LLVMTypeRef type = affine_type(b, limit + step, 1);
+  loop l = loop_open(b, affine_value_as(b, first, type), op_resize(b, end, type, false), step);
+  *index = affine_of(b, l.counter, limit - 1);
+  return l;
+}
+
+int ptx_vector_width(const emitter *e, int64_t run) {
+  int narrowest = ACCESS_BYTES;
+  const hlo_instr_vec *lists[] = {&e->kernel->inputs, &e->kernel->outputs};
+  for (int i = 0; i < COUNT_OF(lists); i++)
+    VEC_FOR_EACH(instr, lists[i])
+      if ((*instr)->shape->count >= run)
+        narrowest = (int)min64(narrowest, dtype_bytes((*instr)->shape->type));
+  return (int)gcd64(run, min64(ACCESS_BYTES / narrowest, MAX_LANES));
+}
+
+array ptx_shared_array(ptx_frame *f, LLVMTypeRef lane, int64_t count) {
+  builder *b = f->e->b;
+  LLVMTypeRef type = LLVMArrayType2(b->i8, count * array_lane_bytes(lane));
+  const char *name =
+      arena_printf(b->arena, "%s_shared_%d", f->function->symbol, f->shared_arrays++);
+  ssa global = LLVMAddGlobalInAddressSpace(b->module, type, name, SHARED_ADDRESS_SPACE);
+  LLVMSetLinkage(global, LLVMInternalLinkage);
+  LLVMSetInitializer(global, LLVMGetUndef(type));
+  LLVMSetAlignment(global, ACCESS_BYTES);
+  return (array){global, lane, ACCESS_BYTES};
+}
+
+void ptx_barrier(builder *b) {
+  op_intrinsic(b, "llvm.nvvm.barrier.cta.sync.aligned.all", NULL, (ssa[]){int_of(b->i32, 0)}, 1);
+}
+
+static ssa exchange_word(builder *b, ssa bits, int distance) {
+  ssa operands[] = {int_of(b->i32, -1), op_resize(b, bits, b->i32, false), int_of(b->i32, distance),
+                    int_of(b->i32, WARP_THREADS - 1)};
+  ssa word = op_intrinsic(b, "llvm.nvvm.shfl.sync.bfly.i32", NULL, operands, COUNT_OF(operands));
+  return op_resize(b, word, LLVMTypeOf(bits), false);
+}
+
+ssa ptx_exchange(builder *b, ssa x, int distance) {
+  ssa bits = is_real(x) ? op_to_bits(b, x) : x;
+  ssa theirs = exchange_word(b, bits, distance);
+  if (bits_of(x) == 64)
+    theirs = op_or(b, theirs, op_shl(b, exchange_word(b, op_lshr(b, bits, 32), distance), 32));
+  return is_real(x) ? op_from_bits(b, theirs) : theirs;
+}
+
+void ptx_build_kernel(builder *b, kernel_function *f) {
+  static void (*const build[])(ptx_frame *) = {
+      [KERNEL_LOOP] = ptx_loop,   [KERNEL_TRANSPOSE] = ptx_transpose,
+      [KERNEL_ROW] = ptx_row,     [KERNEL_COLUMN] = ptx_column,
+      [KERNEL_UPDATE] = ptx_loop, [KERNEL_SCATTER] = ptx_scatter,
+  };
+  assert(f->kernel->kind != KERNEL_MATMUL);
+  int count = f->kernel->inputs.count + f->kernel->outputs.count;
+  LLVMTypeRef *types = ARENA_ARRAY(b->arena, LLVMTypeRef, count);
+  for (int i = 0; i < count; i++) types[i] = b->pointer;
+  function_open(b, f->symbol, types, count);
+  LLVMSetFunctionCallConv(b->function, LLVMPTXKernelCallConv);
+  ssa *buffers = ARENA_ARRAY(b->arena, ssa, count);
+  LLVMGetParams(b->function, buffers);
+  emitter e = emitter_new(b, f->kernel, buffers, f->is_overwritten);
+  build[f->kernel->kind](&(ptx_frame){&e, f});
+  function_close(b);
+}

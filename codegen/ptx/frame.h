@@ -1,0 +1,44 @@
+/* What a GPU kernel has besides its buffers: a place in the grid, shared memory and its warp. */
+#pragma once
+
+#include "codegen/backend.h"
+#include "codegen/element.h"
+
+enum { WARP_THREADS = 32, BLOCK_THREADS = 256 };
+
+typedef struct {
+  emitter *e;
+  kernel_function *function;
+  affine block, thread; /* Once the grid is set. */
+  int shared_arrays;
+} ptx_frame;
+
+void ptx_set_grid(ptx_frame *f, int64_t blocks, int threads);
+
+/* Sets a grid with a thread for each of `count` items, and enters a region for this thread's. */
+region ptx_for_each_item(ptx_frame *f, int64_t count, affine *item);
+
+/* Enters a region where `*index` is below `extent`, and is known to be. */
+region ptx_if_below(builder *b, affine *index, int64_t extent);
+
+/* for (*index = first; *index < end; *index += step), where `end` is at most `limit`. */
+loop ptx_strided_loop(builder *b, affine first, ssa end, int64_t limit, int step, affine *index);
+
+/* The most lanes that divide `run` and that one thread moves with one access of each buffer. */
+int ptx_vector_width(const emitter *e, int64_t run);
+
+array ptx_shared_array(ptx_frame *f, LLVMTypeRef lane, int64_t count);
+void ptx_barrier(builder *b);
+
+/* The scalar `x` of the thread whose number differs from this one's by the bits of `distance`. The
+ * whole warp must get here. */
+ssa ptx_exchange(builder *b, ssa x, int distance);
+
+/* loops.c */
+void ptx_loop(ptx_frame *f);
+void ptx_transpose(ptx_frame *f);
+void ptx_scatter(ptx_frame *f);
+
+/* reductions.c */
+void ptx_row(ptx_frame *f);
+void ptx_column(ptx_frame *f);

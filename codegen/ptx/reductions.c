@@ -1,0 +1,193 @@
+/* GPU row and column kernels. Each result comes from one block, in an order that sizes alone fix.
+ */
+#include "base/integers.h"
+#include "codegen/ptx/frame.h"
+#include "codegen/reduction.h"
+
+enum {
+  ELEMENTS_PER_THREAD = 16,
+  MAX_ROW_THREADS = 512,
+  MAX_COLUMN_PARTS = 32,
+  MAX_COLUMN_THREADS = 512,
+  SHARED_BYTES = 48 * 1024,
+};
+
+static int power_of_two_up_to(int64_t wanted, int limit) {
+  int power = 1;
+  while (power < wanted && power < limit) power *= 2;
+  return power;
+}
+
+static array *shared_partials(ptx_frame *f, const reduction *r, int64_t count) {
+  array *arrays = ARENA_ARRAY(f->e->b->arena, array, r->count);
+  for (int i = 0; i < r->count; i++) arrays[i] = ptx_shared_array(f, reduction_lane(r, i), count);
+  return arrays;
+}
+
+/* The threads that work on one row: part of a warp, a warp, or the whole block. */
+typedef struct {
+  ptx_frame *f;
+  int size;
+  affine member;
+  /* Teams past the last row still take part in exchanges, but touch no elements of a row. */
+  affine row;
+  ssa has_row;
+} team;
+
+/* Leaves each of `threads` neighbouring threads with the combination of them all. */
+static ssa *combine_in_warp(const reduction *r, ssa *partial, int threads) {
+  builder *b = r->e->b;
+  for (int distance = threads / 2; distance >= 1; distance /= 2) {
+    ssa *theirs = ARENA_ARRAY(b->arena, ssa, r->count);
+    for (int i = 0; i < r->count; i++) theirs[i] = ptx_exchange(b, partial[i], distance);
+    partial = reduction_combine(r, partial, theirs);
+  }
+  return partial;
+}
+
+static region if_zero(builder *b, affine x) {
+  return region_if(b, op_int_is(b, affine_value(b, x), LLVMIntEQ, 0));
+}
+
+static ssa *combine_in_team(const team *t, const reduction *r, ssa *partial) {
+  builder *b = r->e->b;
+  partial = combine_in_warp(r, partial, (int)min64(t->size, WARP_THREADS));
+  int warps = t->size / WARP_THREADS;
+  if (warps <= 1) return partial;
+  const array *shared = shared_partials(t->f, r, warps);
+  affine_division warp = affine_divide(b, t->member, WARP_THREADS);
+  region first = if_zero(b, warp.remainder);
+  reduction_store(r, shared, warp.quotient, partial);
+  region_close(b, first);
+  ptx_barrier(b);
+  partial = reduction_load(r, shared, affine_divide(b, t->member, warps).remainder);
+  return combine_in_warp(r, partial, warps);
+}
+
+static int row_width(emitter *e, const hlo_instr_vec *values) {
+  return ptx_vector_width(e, element_run(e, values->at, values->count, e->kernel->columns));
+}
+
+/* A loop over this thread's vectors of the row. */
+static loop open_row(const team *t, int width, affine *position) {
+  builder *b = t->f->e->b;
+  int64_t columns = t->f->e->kernel->columns, vectors = columns / width;
+  ssa end = op_select(b, t->has_row, int_of(b->i64, vectors), int_of(b->i64, 0));
+  affine vector;
+  loop l = ptx_strided_loop(b, t->member, end, vectors, t->size, &vector);
+  *position = affine_mad(b, t->row, columns, affine_mad(b, vector, width, affine_lanes(b, width)));
+  return l;
+}
+
+static void reduce_row(const team *t, const row_pass *pass) {
+  emitter *e = t->f->e;
+  int width = row_width(e, &pass->operands), count = pass->reduces.count;
+  reduction *reductions = ARENA_ARRAY(e->b->arena, reduction, count);
+  for (int i = 0; i < count; i++) reductions[i] = reduction_start(e, pass->reduces.at[i], width);
+  affine position;
+  loop vectors = open_row(t, width, &position);
+  for (int i = 0; i < count; i++) reduction_add(&reductions[i], position);
+  loop_close(e->b, &vectors);
+  for (reduction *r = reductions; r < reductions + count; r++)
+    reduction_finish(r, combine_in_team(t, r, reduction_fold_lanes(r, reduction_get(r))));
+}
+
+static team form_teams(ptx_frame *f) {
+  builder *b = f->e->b;
+  const kernel *k = f->e->kernel;
+  team t = {f, power_of_two_up_to(ceil_div(k->columns, ELEMENTS_PER_THREAD), MAX_ROW_THREADS)};
+  int threads = t.size > WARP_THREADS ? t.size : BLOCK_THREADS / 2, teams = threads / t.size;
+  ptx_set_grid(f, ceil_div(k->rows, teams), threads);
+  affine_division place = affine_divide(b, f->thread, t.size);
+  t.member = place.remainder;
+  t.row = affine_mad(b, f->block, teams, place.quotient);
+  t.has_row = int_of(b->i1, 1);
+  if (k->rows % teams) {
+    ssa row = affine_value(b, t.row);
+    t.has_row = op_int_is(b, row, LLVMIntULT, k->rows);
+    t.row = affine_clamped(b, row, false, k->rows - 1);
+  }
+  return t;
+}
+
+void ptx_row(ptx_frame *f) {
+  emitter *e = f->e;
+  builder *b = e->b;
+  const kernel *k = e->kernel;
+  team t = form_teams(f);
+  row_passes passes = reduction_row_passes(b->arena, k);
+  VEC_FOR_EACH(pass, &passes) reduce_row(&t, pass);
+
+  hlo_instr_vec full = reduction_full_outputs(b->arena, k);
+  if (full.count) {
+    affine position;
+    loop vectors = open_row(&t, row_width(e, &full), &position);
+    element_write_outputs(e, k->rows * k->columns, position);
+    loop_close(b, &vectors);
+  }
+  region in_row = region_if(b, t.has_row), first = if_zero(b, t.member);
+  element_write_outputs(e, k->rows, t.row);
+  region_close(b, first);
+  region_close(b, in_row);
+}
+
+/* A block is `parts` rows of `across` threads. Each column of threads shares out the elements of
+ * one vector of outputs, and its first thread combines their results. */
+typedef struct {
+  int width, across, parts;
+} column_block;
+
+static column_block shape_column_block(const emitter *e, const column_layout *layout) {
+  column_block shape = {ptx_vector_width(e, layout->run)};
+  int64_t vectors = view_count(&layout->kept) / shape.width;
+  int64_t thread_bytes = (int64_t)shape.width * 8 * (e->kernel->hero->num_operands / 2);
+  shape.parts =
+      power_of_two_up_to(view_count(&layout->reduced) / ELEMENTS_PER_THREAD, MAX_COLUMN_PARTS);
+  shape.across = power_of_two_up_to(vectors, (int)max64(BLOCK_THREADS / shape.parts, WARP_THREADS));
+  int64_t most_threads = min64(MAX_COLUMN_THREADS, SHARED_BYTES / thread_bytes);
+  while (shape.parts > 1 && (int64_t)shape.across * shape.parts > most_threads) shape.parts /= 2;
+  return shape;
+}
+
+void ptx_column(ptx_frame *f) {
+  emitter *e = f->e;
+  builder *b = e->b;
+  column_layout layout = reduction_column_layout(e);
+  column_block shape = shape_column_block(e, &layout);
+  int64_t outputs = view_count(&layout.kept), depth = view_count(&layout.reduced);
+  int64_t vectors = outputs / shape.width, slots = (int64_t)shape.across * shape.width;
+  ptx_set_grid(f, ceil_div(vectors, shape.across), shape.across * shape.parts);
+  affine_division thread = affine_divide(b, f->thread, shape.across);
+  affine lanes = affine_lanes(b, shape.width), step;
+  affine slot = affine_mad(b, thread.remainder, shape.width, lanes);
+  affine vector = affine_mad(b, f->block, shape.across, thread.remainder), own = vector;
+
+  reduction r = reduction_start(e, e->kernel->hero, shape.width);
+  region inside = ptx_if_below(b, &own, vectors);
+  affine top = view_offset(b, &layout.kept, affine_mad(b, own, shape.width, lanes));
+  loop down =
+      ptx_strided_loop(b, thread.quotient, int_of(b->i64, depth), depth, shape.parts, &step);
+  reduction_add(&r, affine_add(b, top, view_offset(b, &layout.reduced, step)));
+  loop_close(b, &down);
+  region_close(b, inside);
+
+  const array *shared = NULL;
+  if (shape.parts > 1) {
+    shared = shared_partials(f, &r, shape.parts * slots);
+    reduction_store(&r, shared, affine_mad(b, thread.quotient, slots, slot), reduction_get(&r));
+    ptx_barrier(b);
+  }
+  region first = if_zero(b, thread.quotient);
+  if (shared) {
+    loop others =
+        ptx_strided_loop(b, affine_constant(1), int_of(b->i32, shape.parts), shape.parts, 1, &step);
+    ssa *theirs = reduction_load(&r, shared, affine_mad(b, step, slots, slot));
+    reduction_set(&r, reduction_combine(&r, reduction_get(&r), theirs));
+    loop_close(b, &others);
+  }
+  inside = ptx_if_below(b, &vector, vectors);
+  reduction_finish(&r, reduction_get(&r));
+  element_write_outputs(e, outputs, affine_mad(b, vector, shape.width, lanes));
+  region_close(b, inside);
+  region_close(b, first);
+}

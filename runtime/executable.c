@@ -17,9 +17,7 @@ static meshc_error *read_image(arena *a, const void *image, size_t size, mexe_co
 
 static meshc_error *match_image(arena *a, meshc_client_config *config, const void *image,
                                 size_t size) {
-  jmp_buf unwind;
-  a->on_exhaustion = &unwind;
-  if (setjmp(unwind)) return error_out_of_memory();
+  if (setjmp(*a->on_exhaustion)) return error_out_of_memory();
   mexe_container container;
   TRY(read_image(a, image, size, &container));
   config->platform = (meshc_platform)container.executable->target->platform;
@@ -29,7 +27,8 @@ static meshc_error *match_image(arena *a, meshc_client_config *config, const voi
 
 meshc_error *meshc_client_config_match(meshc_client_config *config, const void *image,
                                        size_t image_size) {
-  arena scratch = {0};
+  jmp_buf unwind;
+  arena scratch = {.on_exhaustion = &unwind};
   meshc_error *error = match_image(&scratch, config, image, image_size);
   arena_release(&scratch);
   return error;
@@ -70,9 +69,7 @@ static meshc_error *take_memory(meshc_executable *exe) {
 }
 
 static meshc_error *load(meshc_executable *exe, const void *image, size_t size) {
-  jmp_buf unwind;
-  exe->arena.on_exhaustion = &unwind;
-  if (setjmp(unwind)) return error_out_of_memory();
+  if (setjmp(*exe->arena.on_exhaustion)) return error_out_of_memory();
   mexe_container container;
   TRY(read_image(&exe->arena, image, size, &container));
   exe->program = container.executable;
@@ -88,9 +85,10 @@ static meshc_error *load(meshc_executable *exe, const void *image, size_t size) 
 meshc_error *meshc_executable_load(meshc_client *client, const void *image, size_t image_size,
                                    meshc_executable **out) {
   *out = NULL;
-  meshc_executable *exe = calloc(1, sizeof *exe);
+  meshc_executable *exe = malloc(sizeof *exe);
   if (!exe) return error_out_of_memory();
-  exe->client = client;
+  jmp_buf unwind;
+  *exe = (meshc_executable){client, {.on_exhaustion = &unwind}};
   pthread_mutex_lock(&client->turn);
   meshc_error *error = load(exe, image, image_size);
   pthread_mutex_unlock(&client->turn);

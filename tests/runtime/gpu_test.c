@@ -87,7 +87,8 @@ static void bad_ptx_comes_with_the_drivers_log(void **state) {
 }
 
 static void require_gpusim(void) {
-  if (strcmp(getenv("MESHC_TEST_GPU"), "simulated") != 0) skip();
+  const char *kind = getenv("MESHC_TEST_GPU");
+  if (!kind || strcmp(kind, "simulated") != 0) skip();
 }
 
 static void a_fault_ends_the_client(void **state) {

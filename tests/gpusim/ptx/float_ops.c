@@ -36,12 +36,12 @@ static void pack(const ptx_instr *in, const float_row values, int half, ptx_row 
   }
 }
 
-#define ARITHMETIC(name, value)                                                \
+#define ARITHMETIC(name, arity, value)                                         \
   static void run_##name(ptx_warp *warp, const ptx_instr *in, ptx_mask mask) { \
     ptx_row out;                                                               \
     for (int half = 0; half < in->type->count; half++) {                       \
-      float_row x[3];                                                          \
-      for (int k = 0; k < in->num_src; k++) unpack(warp, in, k, half, x[k]);   \
+      float_row x[arity];                                                      \
+      for (int k = 0; k < (arity); k++) unpack(warp, in, k, half, x[k]);       \
       for (int i = 0; i < PTX_LANES; i++) x[0][i] = (value);                   \
       pack(in, x[0], half, out);                                               \
     }                                                                          \
@@ -62,24 +62,24 @@ static double extreme(const ptx_instr *in, double a, double b, bool largest) {
   return a_is_less == largest ? b : a;
 }
 
-ARITHMETIC(add, A + B)
-ARITHMETIC(sub, A - B)
-ARITHMETIC(mul, (A * B))
-ARITHMETIC(div, A / B)
-ARITHMETIC(fma, fused(in, A, B, C))
-ARITHMETIC(min, extreme(in, A, B, false))
-ARITHMETIC(max, extreme(in, A, B, true))
-ARITHMETIC(neg, -A)
-ARITHMETIC(abs, fabs(A))
-ARITHMETIC(copysign, copysign(B, A))
-ARITHMETIC(rcp, 1 / A)
-ARITHMETIC(sqrt, sqrt(A))
-ARITHMETIC(rsqrt, 1 / sqrt(A))
-ARITHMETIC(ex2, exp2(A))
-ARITHMETIC(lg2, log2(A))
-ARITHMETIC(sin, sin(A))
-ARITHMETIC(cos, cos(A))
-ARITHMETIC(tanh, tanh(A))
+ARITHMETIC(add, 2, A + B)
+ARITHMETIC(sub, 2, A - B)
+ARITHMETIC(mul, 2, (A * B))
+ARITHMETIC(div, 2, A / B)
+ARITHMETIC(fma, 3, fused(in, A, B, C))
+ARITHMETIC(min, 2, extreme(in, A, B, false))
+ARITHMETIC(max, 2, extreme(in, A, B, true))
+ARITHMETIC(neg, 1, -A)
+ARITHMETIC(abs, 1, fabs(A))
+ARITHMETIC(copysign, 2, copysign(B, A))
+ARITHMETIC(rcp, 1, 1 / A)
+ARITHMETIC(sqrt, 1, sqrt(A))
+ARITHMETIC(rsqrt, 1, 1 / sqrt(A))
+ARITHMETIC(ex2, 1, exp2(A))
+ARITHMETIC(lg2, 1, log2(A))
+ARITHMETIC(sin, 1, sin(A))
+ARITHMETIC(cos, 1, cos(A))
+ARITHMETIC(tanh, 1, tanh(A))
 
 static void run_setp(ptx_warp *warp, const ptx_instr *in, ptx_mask mask) {
   if (in->num_dst != in->type->count) ptx_fault(warp, in, "setp needs a predicate an element");

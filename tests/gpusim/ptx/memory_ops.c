@@ -75,7 +75,7 @@ static access begin_access(const ptx_warp *warp, const ptx_instr *in, int elemen
 }
 
 static bool holds(const ptx_region *region, uint64_t address, unsigned bytes) {
-  return region->size >= bytes && address - region->base <= region->size - bytes;
+  return region->bytes && region->size >= bytes && address - region->base <= region->size - bytes;
 }
 
 static _Noreturn void refuse(const access *a, unsigned lane, const char *why) {

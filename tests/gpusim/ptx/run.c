@@ -192,7 +192,7 @@ bool ptx_run(const ptx_launch *launch, ptx_failure *failure) {
   ptx_row *registers = poisoned(num_warps * rows * sizeof(ptx_row));
   uint8_t *local = poisoned(num_warps * local_bytes);
   uint8_t *shared = poisoned(kernel->shared_bytes + launch->dynamic_shared_bytes);
-  ptx_warp warps[PTX_MAX_THREADS / PTX_LANES];
+  ptx_warp warps[PTX_MAX_THREADS / PTX_LANES] = {{launch, failure}};
   for (int w = 0; w < num_warps; w++) {
     warps[w] = (ptx_warp){launch, failure, registers + w * rows, shared, local + w * local_bytes};
     set_launch_rows(&warps[w], w * PTX_LANES);

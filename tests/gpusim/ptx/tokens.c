@@ -8,10 +8,11 @@
 #include "tests/gpusim/ptx/parser.h"
 
 void *ptx_grow(void *array, int count, size_t element_size) {
-  if (!(count & (count - 1))) array = realloc(array, (count ? 2 * count : 1) * element_size);
-  if (!array) abort();
-  memset((char *)array + count * element_size, 0, element_size);
-  return array;
+  bool is_full = !(count & (count - 1)); /* Capacities are powers of two. */
+  char *grown = is_full ? realloc(array, (count ? 2 * count : 1) * element_size) : array;
+  if (!grown) abort();
+  memset(grown + count * element_size, 0, element_size);
+  return grown;
 }
 
 void ptx_reject(const ptx_parser *p, const char *format, ...) {

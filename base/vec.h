@@ -36,4 +36,4 @@ static inline void *vec_make_room(arena *a, void *items, int count, int *capacit
 
 /* `item` points at each item in turn. The vector must not grow meanwhile. */
 #define VEC_FOR_EACH(item, vec) \
-  for (__typeof__((vec)->at) item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
+  for (__typeof__(*(vec)->at) *item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)

@@ -84,3 +84,11 @@ int64_t hlo_bytes_sent(const hlo_mesh *mesh, const hlo_instr *collective) {
   if (collective->op == HLO_ALL_REDUCE) bytes *= 2;
   return bytes - ceil_div(bytes, group);
 }
+
+int64_t hlo_random_blocks(hlo_rng_algorithm algorithm, const hlo_shape *bits) {
+  bool wide = bits->type == DTYPE_U64;
+  if (algorithm != HLO_RNG_THREE_FRY) return ceil_div(bits->count, wide ? 2 : 4);
+  if (wide || bits->count <= 1) return bits->count;
+  int64_t paired = bits->dims[hlo_threefry_paired_dim(hlo_shape_dims(bits))];
+  return bits->count / paired * ceil_div(paired, 2);
+}

@@ -40,3 +40,6 @@ int hlo_threefry_paired_dim(hlo_ints dims);
 
 /* The bytes that one device sends for a collective, by the ring algorithm. */
 int64_t hlo_bytes_sent(const hlo_mesh *mesh, const hlo_instr *collective);
+
+/* How far generating an array advances the generator's counter. */
+int64_t hlo_random_blocks(hlo_rng_algorithm algorithm, const hlo_shape *bits);

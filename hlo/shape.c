@@ -66,6 +66,16 @@ int64_t hlo_ints_product(hlo_ints list) {
   return product;
 }
 
+void hlo_next_index(hlo_dims *index, hlo_ints dims) {
+  for (int d = dims.count - 1; d >= 0 && ++index->at[d] == dims.at[d]; d--) index->at[d] = 0;
+}
+
+int64_t hlo_offset(const hlo_dims *index, const hlo_dims *strides) {
+  int64_t offset = 0;
+  for (int d = 0; d < index->count; d++) offset += index->at[d] * strides->at[d];
+  return offset;
+}
+
 bool hlo_dims_are_valid(hlo_ints dims) {
   const int64_t max_elements = INT64_C(1) << 48;
   int64_t count = 1;
@@ -97,7 +107,12 @@ const hlo_shape *hlo_tuple_shape(hlo_shapes *shapes, const hlo_shape *const *ele
     hlo_shape *shape = *slot = ARENA_NEW(shapes->arena, hlo_shape);
     shape->num_elements = count;
     shape->elements = ARENA_COPY(shapes->arena, const hlo_shape *, key, count);
-    for (int i = 0; i < count; i++) shape->num_leaves += elements[i]->num_leaves;
+    int *first_leaves = ARENA_ARRAY(shapes->arena, int, count);
+    for (int i = 0; i < count; i++) {
+      first_leaves[i] = shape->num_leaves;
+      shape->num_leaves += elements[i]->num_leaves;
+    }
+    shape->first_leaves = first_leaves;
   }
   return *slot;
 }

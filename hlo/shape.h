@@ -50,6 +50,10 @@ bool hlo_ints_equal(hlo_ints a, hlo_ints b);
 bool hlo_ints_ascend(hlo_ints list);
 int64_t hlo_ints_product(hlo_ints list);
 
+/* Steps `index` to the next element of an array with `dims`, in row-major order. */
+void hlo_next_index(hlo_dims *index, hlo_ints dims);
+int64_t hlo_offset(const hlo_dims *index, const hlo_dims *strides);
+
 typedef struct hlo_shape hlo_shape;
 struct hlo_shape {
   dtype type; /* DTYPE_NONE for a tuple. */
@@ -58,7 +62,8 @@ struct hlo_shape {
   int64_t count; /* Of an array's elements. */
   int num_elements;
   const hlo_shape *const *elements;
-  int num_leaves; /* The arrays in it, nested ones included; 1 for an array. */
+  const int *first_leaves; /* How many leaves come before each element. */
+  int num_leaves;          /* The arrays in it, nested ones included; 1 for an array. */
 };
 
 typedef struct {

@@ -1,0 +1,220 @@
+/* What each elementwise op means, edge cases included, and the random generators. */
+#include "hlo/evaluate_element.h"
+
+#include <math.h>
+
+#include "base/integers.h"
+#include "hlo/query.h"
+
+static int bits_of(dtype type) { return 8 * dtype_bytes(type); }
+static uint64_t low_bits(dtype type, scalar x) { return x.u & UINT64_MAX >> (64 - bits_of(type)); }
+
+static double float_unary(hlo_op op, double x) {
+  switch (op) {
+    case HLO_ABS: return fabs(x);
+    case HLO_NEGATE: return -x;
+    case HLO_SIGN: return x == 0 || isnan(x) ? x : copysign(1, x);
+    case HLO_FLOOR: return floor(x);
+    case HLO_CEIL: return ceil(x);
+    case HLO_ROUND_AWAY: return round(x);
+    case HLO_ROUND_EVEN: return nearbyint(x);
+    case HLO_SQRT: return sqrt(x);
+    case HLO_RSQRT: return 1 / sqrt(x);
+    case HLO_EXP: return exp(x);
+    case HLO_EXPM1: return expm1(x);
+    case HLO_LOG: return log(x);
+    case HLO_LOG1P: return log1p(x);
+    case HLO_LOGISTIC: return 1 / (1 + exp(-x));
+    case HLO_TANH: return tanh(x);
+    case HLO_ERF: return erf(x);
+    case HLO_SIN: return sin(x);
+    default: return cos(x);
+  }
+}
+
+static uint64_t integer_unary(hlo_op op, dtype type, scalar x) {
+  bool negative = dtype_is(type, DTYPE_SIGNED) && x.i < 0;
+  switch (op) {
+    case HLO_ABS: return negative ? -x.u : x.u;
+    case HLO_NEGATE: return -x.u;
+    case HLO_SIGN: return negative ? UINT64_MAX : x.u != 0;
+    case HLO_NOT: return type == DTYPE_PRED ? !x.u : ~x.u;
+    case HLO_POPCNT: return __builtin_popcountll(low_bits(type, x));
+    default: return bits_of(type) - (x.u ? 64 - __builtin_clzll(low_bits(type, x)) : 0);
+  }
+}
+
+static double float_binary(hlo_op op, double x, double y) {
+  switch (op) {
+    case HLO_ADD: return x + y;
+    case HLO_SUBTRACT: return x - y;
+    case HLO_MULTIPLY: return x * y;
+    case HLO_DIVIDE: return x / y;
+    case HLO_REMAINDER: return fmod(x, y);
+    case HLO_POWER: return pow(x, y);
+    default: break;
+  }
+  if (isnan(x) || isnan(y)) return x + y;
+  bool x_is_less = x < y || (x == y && signbit(x));
+  return x_is_less == (op == HLO_MINIMUM) ? x : y;
+}
+
+static uint64_t integer_power(bool is_signed, scalar base, scalar exponent) {
+  if (is_signed && exponent.i < 0 && base.i != 1 && base.i != -1) return 0;
+  uint64_t result = 1;
+  for (uint64_t rest = exponent.u, square = base.u; rest; rest >>= 1, square *= square)
+    if (rest & 1) result *= square;
+  return result;
+}
+
+static uint64_t integer_division(hlo_op op, bool is_signed, scalar x, scalar y) {
+  if (y.u == 0) return op == HLO_DIVIDE ? UINT64_MAX : x.u;
+  if (!is_signed) return op == HLO_DIVIDE ? x.u / y.u : x.u % y.u;
+  if (y.i == -1) return op == HLO_DIVIDE ? -x.u : 0;
+  return op == HLO_DIVIDE ? x.i / y.i : x.i % y.i;
+}
+
+static uint64_t integer_binary(hlo_op op, dtype type, scalar x, scalar y) {
+  bool is_signed = dtype_is(type, DTYPE_SIGNED), less = is_signed ? x.i < y.i : x.u < y.u;
+  uint64_t bits = bits_of(type);
+  switch (op) {
+    case HLO_ADD: return type == DTYPE_PRED ? x.u | y.u : x.u + y.u;
+    case HLO_SUBTRACT: return x.u - y.u;
+    case HLO_MULTIPLY: return x.u * y.u;
+    case HLO_MAXIMUM: return less ? y.u : x.u;
+    case HLO_MINIMUM: return less ? x.u : y.u;
+    case HLO_AND: return x.u & y.u;
+    case HLO_OR: return x.u | y.u;
+    case HLO_XOR: return x.u ^ y.u;
+    case HLO_POWER: return integer_power(is_signed, x, y);
+    case HLO_SHIFT_LEFT: return y.u < bits ? x.u << y.u : 0;
+    case HLO_SHIFT_RIGHT_LOGICAL: return y.u < bits ? low_bits(type, x) >> y.u : 0;
+    case HLO_SHIFT_RIGHT_ARITHMETIC:
+      return (int64_t)(x.u << (64 - bits)) >> (64 - bits + (y.u < bits ? y.u : bits - 1));
+    default: return integer_division(op, is_signed, x, y);
+  }
+}
+
+scalar hlo_evaluate_binary(hlo_op op, dtype type, scalar x, scalar y) {
+  if (dtype_is(type, DTYPE_FLOAT)) return (scalar){.f = float_binary(op, x.f, y.f)};
+  return (scalar){.u = integer_binary(op, type, x, y)};
+}
+
+static bool compare(const hlo_instr *instr, dtype type, scalar x, scalar y) {
+  int order = dtype_is(type, DTYPE_SIGNED) ? compare64(x.i, y.i) : (x.u > y.u) - (x.u < y.u);
+  if (dtype_is(type, DTYPE_FLOAT)) {
+    if (instr->attr.compare.order == HLO_TOTAL_ORDER)
+      order = compare64(x.i < 0 ? x.i ^ INT64_MAX : x.i, y.i < 0 ? y.i ^ INT64_MAX : y.i);
+    else if (isnan(x.f) || isnan(y.f))
+      return instr->attr.compare.direction == HLO_NE;
+    else
+      order = (x.f > y.f) - (x.f < y.f);
+  }
+  switch (instr->attr.compare.direction) {
+    case HLO_EQ: return order == 0;
+    case HLO_NE: return order != 0;
+    case HLO_LT: return order < 0;
+    case HLO_LE: return order <= 0;
+    case HLO_GT: return order > 0;
+    default: return order >= 0;
+  }
+}
+
+/* Saturates, and takes NaN to 0. */
+static scalar float_to_integer(dtype to, double x) {
+  scalar lowest = scalar_lowest(to), highest = scalar_highest(to);
+  if (isnan(x)) return (scalar){.u = 0};
+  if (x <= (double)lowest.i) return lowest;
+  if (x >= (double)highest.u) return highest;
+  return x < 0 ? (scalar){.i = (int64_t)x} : (scalar){.u = (uint64_t)x};
+}
+
+scalar hlo_evaluate_convert(dtype from, dtype to, scalar x) {
+  bool from_float = dtype_is(from, DTYPE_FLOAT), from_signed = dtype_is(from, DTYPE_SIGNED);
+  if (to == DTYPE_PRED) return (scalar){.u = from_float ? x.f != 0 : x.u != 0};
+  if (from_float == dtype_is(to, DTYPE_FLOAT)) return x;
+  if (from_float) return float_to_integer(to, x.f);
+  if (to == DTYPE_F64) return (scalar){.f = from_signed ? (double)x.i : (double)x.u};
+  return (scalar){.f = from_signed ? (float)x.i : (float)x.u};
+}
+
+static double reduce_precision(const hlo_instr *instr, double x) {
+  dtype type = instr->shape->type;
+  int own_exponent_bits = type == DTYPE_F64 ? 11 : type == DTYPE_F16 ? 5 : 8;
+  int exponent_bits = (int)min64(instr->attr.precision.exponent_bits, own_exponent_bits);
+  int mantissa_bits = (int)min64(instr->attr.precision.mantissa_bits, 52);
+  if (!isfinite(x) || x == 0) return x;
+  int exponent = (int)max64(ilogb(x), 2 - (1 << (own_exponent_bits - 1)));
+  double rounded = ldexp(nearbyint(ldexp(x, mantissa_bits - exponent)), exponent - mantissa_bits);
+  int bias = (1 << (exponent_bits - 1)) - 1;
+  if (exponent_bits == own_exponent_bits || rounded == 0) return rounded;
+  if (ilogb(rounded) > bias) return copysign(INFINITY, x);
+  return ilogb(rounded) < 1 - bias ? copysign(0, x) : rounded;
+}
+
+scalar hlo_evaluate_element(const hlo_instr *instr, const scalar *operands) {
+  dtype type = instr->operands[0]->shape->type;
+  scalar x = operands[0];
+  switch (instr->op) {
+    case HLO_IS_FINITE: return (scalar){.u = isfinite(x.f) != 0};
+    case HLO_CONVERT: return hlo_evaluate_convert(type, instr->shape->type, x);
+    case HLO_REDUCE_PRECISION: return (scalar){.f = reduce_precision(instr, x.f)};
+    case HLO_COMPARE: return (scalar){.u = compare(instr, type, x, operands[1])};
+    case HLO_CLAMP:
+      return hlo_evaluate_binary(
+          HLO_MINIMUM, type, hlo_evaluate_binary(HLO_MAXIMUM, type, x, operands[1]), operands[2]);
+    default: break;
+  }
+  if (instr->num_operands == 2) return hlo_evaluate_binary(instr->op, type, x, operands[1]);
+  if (dtype_is(type, DTYPE_FLOAT)) return (scalar){.f = float_unary(instr->op, x.f)};
+  return (scalar){.u = integer_unary(instr->op, type, x)};
+}
+
+/* Philox4x32 with 10 rounds, on the 128-bit counter `high`:`low`. */
+static void philox(uint64_t key, uint64_t low, uint64_t high, uint32_t w[4]) {
+  uint32_t k0 = key, k1 = key >> 32;
+  w[0] = low, w[1] = low >> 32, w[2] = high, w[3] = high >> 32;
+  for (int round = 0; round < 10; round++, k0 += 0x9e3779b9, k1 += 0xbb67ae85) {
+    uint64_t p0 = UINT64_C(0xd2511f53) * w[0], p1 = UINT64_C(0xcd9e8d57) * w[2];
+    w[0] = (p1 >> 32) ^ w[1] ^ k0;
+    w[1] = p1;
+    w[2] = (p0 >> 32) ^ w[3] ^ k1;
+    w[3] = p0;
+  }
+}
+
+/* Threefry2x32 with 20 rounds. */
+static uint64_t threefry(uint64_t key, uint64_t counter) {
+  static const int rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+  uint32_t keys[3] = {key, key >> 32, (uint32_t)(key ^ key >> 32) ^ 0x1bd11bda};
+  uint32_t x0 = (uint32_t)counter + keys[0], x1 = (uint32_t)(counter >> 32) + keys[1];
+  for (int round = 0; round < 20; round++) {
+    x0 += x1;
+    x1 = (x1 << rotations[round % 8] | x1 >> (32 - rotations[round % 8])) ^ x0;
+    if (round % 4 < 3) continue;
+    int injection = round / 4 + 1;
+    x0 += keys[injection % 3];
+    x1 += keys[(injection + 1) % 3] + injection;
+  }
+  return x0 | (uint64_t)x1 << 32;
+}
+
+uint64_t hlo_evaluate_random(hlo_rng_algorithm algorithm, const uint64_t *state, int state_words,
+                             dtype type, hlo_ints dims, const hlo_dims *index) {
+  bool wide = type == DTYPE_U64, is_threefry = algorithm == HLO_RNG_THREE_FRY;
+  int paired = is_threefry && !wide && dims.count ? hlo_threefry_paired_dim(dims) : -1;
+  uint64_t position = 0;
+  for (int d = 0; d < dims.count; d++) {
+    int group = d == paired ? 2 : 1;
+    position = position * ceil_div(dims.at[d], group) + index->at[d] / group;
+  }
+  if (is_threefry) {
+    uint64_t block = threefry(state[0], state[1] + position);
+    return paired >= 0 && index->at[paired] % 2 ? block >> 32 : block;
+  }
+  uint64_t low = state[1] + position / (wide ? 2 : 4);
+  uint32_t words[4];
+  philox(state[0], low, state[state_words == 3 ? 2 : 0] + (low < state[1]), words);
+  if (!wide) return words[position % 4];
+  return words[position % 2 * 2] | (uint64_t)words[position % 2 * 2 + 1] << 32;
+}

@@ -1,0 +1,342 @@
+/* The shape rules that ops.def names, except those that deal in offsets (infer_indexing.c). */
+#include "hlo/infer.h"
+
+#include "base/integers.h"
+#include "hlo/infer_context.h"
+#include "hlo/query.h"
+
+static const hlo_ints no_dims;
+
+const hlo_shape *infer_fail(inference *in, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  in->problem = arena_vprintf(in->module->arena, format, arguments);
+  va_end(arguments);
+  return NULL;
+}
+
+const hlo_shape *infer_array(inference *in, dtype type, hlo_ints dims) {
+  REQUIRE(type != DTYPE_NONE, "its result cannot be a tuple");
+  REQUIRE(hlo_dims_are_valid(dims), "its result would have a negative or too large size");
+  return hlo_array_shape(&in->module->shapes, type, dims);
+}
+
+const hlo_shape *infer_scalar(inference *in, dtype type) { return infer_array(in, type, no_dims); }
+
+const char *infer_describe(const inference *in, const hlo_shape *shape) {
+  return hlo_shape_string(in->module->arena, shape);
+}
+
+bool infer_distinct_dims(int rank, hlo_ints some, hlo_ints others) {
+  return hlo_dims_except(rank, some, others).count == rank - some.count - others.count;
+}
+
+bool infer_is_reducer(inference *in, int count) {
+  const hlo_computation *callee = in->attr->callee;
+  const hlo_shape *result = callee->root->shape;
+  if (callee->parameters.count != 2 * count || (count > 1 && result->num_elements != count))
+    return false;
+  for (int i = 0; i < count; i++) {
+    const hlo_shape *element = infer_scalar(in, infer_operand(in, i)->type);
+    if (callee->parameters.at[i]->shape != element ||
+        callee->parameters.at[count + i]->shape != element ||
+        (count > 1 ? result->elements[i] : result) != element)
+      return false;
+  }
+  return true;
+}
+
+static hlo_ints operand_dims(const inference *in, int index) {
+  return hlo_shape_dims(infer_operand(in, index));
+}
+
+static const hlo_shape *infer_given(inference *in) { return in->instr->shape; }
+
+static const hlo_shape *infer_partition_id(inference *in) { return infer_scalar(in, DTYPE_U32); }
+
+static const hlo_shape *infer_iota(inference *in) {
+  REQUIRE(in->attr->index >= 0 && in->attr->index < in->instr->shape->rank,
+          "iota_dimension is not one of its dimensions");
+  return in->instr->shape;
+}
+
+static const hlo_shape *same_from(inference *in, int first) {
+  const hlo_shape *shape = infer_operand(in, first);
+  for (int i = first + 1; i < in->instr->num_operands; i++)
+    REQUIRE(infer_operand(in, i) == shape, "its operands are %s and %s, which differ",
+            infer_describe(in, shape), infer_describe(in, infer_operand(in, i)));
+  return shape;
+}
+
+static const hlo_shape *infer_same(inference *in) { return same_from(in, 0); }
+
+static const hlo_shape *infer_predicate(inference *in) {
+  return infer_same(in) ? infer_array(in, DTYPE_PRED, operand_dims(in, 0)) : NULL;
+}
+
+static const hlo_shape *infer_convert(inference *in) {
+  return infer_array(in, in->instr->shape->type, operand_dims(in, 0));
+}
+
+static const hlo_shape *infer_reduce_precision(inference *in) {
+  __auto_type bits = in->attr->precision;
+  REQUIRE(bits.exponent_bits >= 1 && bits.exponent_bits <= INT32_MAX && bits.mantissa_bits >= 0 &&
+              bits.mantissa_bits <= INT32_MAX,
+          "exponent_bits or mantissa_bits is out of range");
+  return infer_same(in);
+}
+
+static const hlo_shape *infer_bitcast(inference *in) {
+  dtype type = in->instr->shape->type;
+  REQUIRE(dtype_is(type, DTYPE_INTEGER | DTYPE_FLOAT), "its result must hold numbers");
+  int from = dtype_bytes(infer_operand(in, 0)->type), to = dtype_bytes(type);
+  hlo_dims dims = hlo_dims_copy(operand_dims(in, 0));
+  if (from > to) hlo_dims_add(&dims, from / to);
+  if (from < to) {
+    REQUIRE(dims.count > 0 && dims.at[dims.count - 1] == to / from,
+            "its operand's last dimension must be %d", to / from);
+    dims.count--;
+  }
+  return infer_array(in, type, hlo_ints_of(&dims));
+}
+
+/* Whether an operand has this type, and is a scalar or has the dimensions of `shape`. */
+static bool matches_or_is_scalar(inference *in, int operand, dtype type, const hlo_shape *shape) {
+  const hlo_shape *actual = infer_operand(in, operand);
+  return actual->type == type &&
+         (actual->rank == 0 || hlo_ints_equal(hlo_shape_dims(actual), hlo_shape_dims(shape)));
+}
+
+static const hlo_shape *infer_select(inference *in) {
+  REQUIRE(matches_or_is_scalar(in, 0, DTYPE_PRED, infer_operand(in, 1)),
+          "%s cannot choose between values of %s", infer_describe(in, infer_operand(in, 0)),
+          infer_describe(in, infer_operand(in, 1)));
+  return same_from(in, 1);
+}
+
+static const hlo_shape *infer_clamp(inference *in) {
+  const hlo_shape *shape = infer_operand(in, 1);
+  REQUIRE(matches_or_is_scalar(in, 0, shape->type, shape) &&
+              matches_or_is_scalar(in, 2, shape->type, shape),
+          "its bounds do not suit %s", infer_describe(in, shape));
+  return shape;
+}
+
+static const hlo_shape *infer_broadcast(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0), *result = in->instr->shape;
+  REQUIRE(in->attr->dims.count == operand->rank &&
+              infer_distinct_dims(result->rank, in->attr->dims, no_dims),
+          "dimensions must give each of the operand's %d a place in the result", operand->rank);
+  for (int d = 0; d < operand->rank; d++)
+    REQUIRE(operand->dims[d] == result->dims[in->attr->dims.at[d]] || operand->dims[d] == 1,
+            "dimension %d of %s does not match its place in %s", d, infer_describe(in, operand),
+            infer_describe(in, result));
+  return infer_array(in, operand->type, hlo_shape_dims(result));
+}
+
+static const hlo_shape *infer_reshape(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0), *result = in->instr->shape;
+  REQUIRE(operand->count == result->count, "%s and %s differ in their number of elements",
+          infer_describe(in, operand), infer_describe(in, result));
+  return infer_array(in, operand->type, hlo_shape_dims(result));
+}
+
+static const hlo_shape *infer_transpose(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0);
+  REQUIRE(in->attr->dims.count == operand->rank &&
+              infer_distinct_dims(operand->rank, in->attr->dims, no_dims),
+          "dimensions is not a permutation of the operand's %d", operand->rank);
+  hlo_dims dims = hlo_dims_pick(hlo_shape_dims(operand), in->attr->dims);
+  return infer_array(in, operand->type, hlo_ints_of(&dims));
+}
+
+static const hlo_shape *infer_reverse(inference *in) {
+  REQUIRE(infer_distinct_dims(infer_operand(in, 0)->rank, in->attr->dims, no_dims),
+          "dimensions must be distinct dimensions of the operand");
+  return infer_operand(in, 0);
+}
+
+/* The one dimension that the op works along, or -1. */
+static int only_dim(const inference *in) {
+  bool valid = in->attr->dims.count == 1 &&
+               infer_distinct_dims(infer_operand(in, 0)->rank, in->attr->dims, no_dims);
+  return valid ? (int)in->attr->dims.at[0] : -1;
+}
+
+static const hlo_shape *resized(inference *in, dtype type, int dim, int64_t size) {
+  hlo_dims dims = hlo_dims_copy(operand_dims(in, 0));
+  dims.at[dim] = size;
+  return infer_array(in, type, hlo_ints_of(&dims));
+}
+
+static const hlo_shape *infer_concatenate(inference *in) {
+  REQUIRE(in->instr->num_operands > 0, "it needs an operand");
+  int dim = only_dim(in);
+  REQUIRE(dim >= 0, "dimensions must name one dimension of the operands");
+  const hlo_shape *first = infer_operand(in, 0);
+  int64_t total = 0;
+  for (int i = 0; i < in->instr->num_operands; i++) {
+    const hlo_shape *part = infer_operand(in, i);
+    REQUIRE(part->rank == first->rank && part == resized(in, first->type, dim, part->dims[dim]),
+            "%s and %s cannot be joined along dimension %d", infer_describe(in, first),
+            infer_describe(in, part), dim);
+    total = saturating_add(total, part->dims[dim]);
+  }
+  return resized(in, first->type, dim, total);
+}
+
+static const hlo_shape *infer_reduce(inference *in) {
+  int count = in->instr->num_operands / 2;
+  REQUIRE(count > 0 && in->instr->num_operands % 2 == 0, "each array needs one initial value");
+  REQUIRE(infer_distinct_dims(infer_operand(in, 0)->rank, in->attr->dims, no_dims),
+          "dimensions must be distinct dimensions of the operand");
+  REQUIRE(infer_is_reducer(in, count), "%s does not combine scalars of the operands' types",
+          in->attr->callee->name);
+  hlo_dims kept = hlo_dims_except(infer_operand(in, 0)->rank, in->attr->dims, no_dims);
+  hlo_dims dims = hlo_dims_pick(operand_dims(in, 0), hlo_ints_of(&kept));
+  const hlo_shape **results = ARENA_ARRAY(in->module->arena, const hlo_shape *, count);
+  for (int i = 0; i < count; i++) {
+    dtype type = infer_operand(in, i)->type;
+    REQUIRE(hlo_ints_equal(operand_dims(in, i), operand_dims(in, 0)), "its arrays differ in size");
+    REQUIRE(infer_operand(in, count + i) == infer_scalar(in, type),
+            "initial value %d must be a scalar %s", i, dtype_name(type));
+    results[i] = infer_array(in, type, hlo_ints_of(&dims));
+  }
+  return count > 1 ? hlo_tuple_shape(&in->module->shapes, results, count) : results[0];
+}
+
+static bool paired_dims_match(const inference *in, hlo_ints lhs, hlo_ints rhs) {
+  hlo_dims left = hlo_dims_pick(operand_dims(in, 0), lhs);
+  hlo_dims right = hlo_dims_pick(operand_dims(in, 1), rhs);
+  return hlo_ints_equal(hlo_ints_of(&left), hlo_ints_of(&right));
+}
+
+static const hlo_shape *infer_dot(inference *in) {
+  const hlo_dot_side *lhs = &in->attr->dot.lhs, *rhs = &in->attr->dot.rhs;
+  REQUIRE(infer_distinct_dims(infer_operand(in, 0)->rank, lhs->batch, lhs->summed) &&
+              infer_distinct_dims(infer_operand(in, 1)->rank, rhs->batch, rhs->summed),
+          "its batch and contracting dimensions must be distinct dimensions of the operands");
+  REQUIRE(paired_dims_match(in, lhs->batch, rhs->batch) &&
+              paired_dims_match(in, lhs->summed, rhs->summed),
+          "the batch or contracting dimensions of %s and %s do not match",
+          infer_describe(in, infer_operand(in, 0)), infer_describe(in, infer_operand(in, 1)));
+  hlo_dims dims = hlo_dims_pick(operand_dims(in, 0), lhs->batch);
+  for (int operand = 0; operand < 2; operand++) {
+    hlo_dims free = hlo_dot_free_dims(in->instr, operand);
+    hlo_dims sizes = hlo_dims_pick(operand_dims(in, operand), hlo_ints_of(&free));
+    REQUIRE(dims.count + sizes.count <= HLO_MAX_RANK, "its result has too many dimensions");
+    hlo_dims_append(&dims, hlo_ints_of(&sizes));
+  }
+  return infer_array(in, in->instr->shape->type, hlo_ints_of(&dims));
+}
+
+static const hlo_shape *infer_topk(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0);
+  int last = operand->rank - 1;
+  int64_t k = in->attr->topk.k;
+  REQUIRE(last >= 0 && k >= 0 && k <= operand->dims[last] && operand->dims[last] <= INT32_MAX,
+          "k does not suit the last dimension of %s", infer_describe(in, operand));
+  const hlo_shape *results[] = {resized(in, operand->type, last, k),
+                                resized(in, DTYPE_S32, last, k)};
+  return hlo_tuple_shape(&in->module->shapes, results, 2);
+}
+
+static bool takes_operands(const inference *in, const hlo_computation *callee) {
+  if (callee->parameters.count != in->instr->num_operands) return false;
+  for (int i = 0; i < in->instr->num_operands; i++)
+    if (callee->parameters.at[i]->shape != infer_operand(in, i)) return false;
+  return true;
+}
+
+static const hlo_shape *infer_call(inference *in) {
+  REQUIRE(takes_operands(in, in->attr->callee), "its operands do not match the parameters of %s",
+          in->attr->callee->name);
+  return in->attr->callee->root->shape;
+}
+
+static const hlo_shape *infer_loop(inference *in) {
+  const hlo_computation *body = in->attr->callee, *condition = in->attr->condition;
+  const hlo_shape *state = infer_operand(in, 0);
+  REQUIRE(takes_operands(in, body) && body->root->shape == state, "%s must take and return %s",
+          body->name, infer_describe(in, state));
+  REQUIRE(takes_operands(in, condition) && condition->root->shape == infer_scalar(in, DTYPE_PRED),
+          "%s must take %s and return pred[]", condition->name, infer_describe(in, state));
+  return state;
+}
+
+static const hlo_shape *infer_tuple(inference *in) {
+  int count = in->instr->num_operands;
+  const hlo_shape **elements = ARENA_ARRAY(in->module->arena, const hlo_shape *, count);
+  for (int i = 0; i < count; i++) elements[i] = infer_operand(in, i);
+  return hlo_tuple_shape(&in->module->shapes, elements, count);
+}
+
+static const hlo_shape *infer_tuple_element(inference *in) {
+  const hlo_shape *tuple = infer_operand(in, 0);
+  REQUIRE(in->attr->index >= 0 && in->attr->index < tuple->num_elements,
+          "its operand is not a tuple with such an index");
+  return tuple->elements[in->attr->index];
+}
+
+static int64_t group_size(const inference *in) {
+  return hlo_digits_size(&in->module->mesh, &in->attr->group);
+}
+
+static const hlo_shape *infer_all_gather(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0);
+  int dim = only_dim(in);
+  REQUIRE(dim >= 0, "dimensions must name one dimension of the operand");
+  return resized(in, operand->type, dim, saturating_multiply(operand->dims[dim], group_size(in)));
+}
+
+static const hlo_shape *infer_all_reduce(inference *in) {
+  REQUIRE(infer_is_reducer(in, 1), "%s does not combine scalars of the operand's type",
+          in->attr->callee->name);
+  return infer_operand(in, 0);
+}
+
+static const hlo_shape *infer_all_to_all(inference *in) {
+  int dim = only_dim(in);
+  REQUIRE(dim >= 0 && infer_operand(in, 0)->dims[dim] % group_size(in) == 0,
+          "dimensions must name one dimension that the group's size divides");
+  return infer_operand(in, 0);
+}
+
+static const hlo_shape *infer_reduce_scatter(inference *in) {
+  if (!infer_all_reduce(in) || !infer_all_to_all(in)) return NULL;
+  const hlo_shape *operand = infer_operand(in, 0);
+  return resized(in, operand->type, only_dim(in), operand->dims[only_dim(in)] / group_size(in));
+}
+
+static const hlo_shape *infer_permute(inference *in) {
+  for (int i = 0; i < in->attr->pairs.count; i++)
+    REQUIRE(in->attr->pairs.at[i] >= 0 && in->attr->pairs.at[i] < in->module->mesh.num_devices,
+            "source_target_pairs names a device that the mesh does not have");
+  return infer_operand(in, 0);
+}
+
+static const hlo_shape *infer(inference *in) {
+  static const hlo_shape *(*const rules[HLO_NUM_OPS])(inference *) = {
+#define HLO_OP(id, text, operands, traits, types, shape, factors) infer_##shape,
+#include "hlo/ops.def"
+#undef HLO_OP
+  };
+  const hlo_instr *instr = in->instr;
+  const hlo_op_info *info = &hlo_ops[instr->op];
+  REQUIRE(info->num_operands == HLO_VARIADIC || info->num_operands == instr->num_operands,
+          "it takes %d operand%s, not %d", info->num_operands, info->num_operands == 1 ? "" : "s",
+          instr->num_operands);
+  if (hlo_op_is(instr->op, HLO_TAKES_TUPLES)) return rules[instr->op](in);
+  for (int i = 0; i < instr->num_operands; i++)
+    REQUIRE(!hlo_is_tuple(infer_operand(in, i)), "operand %d cannot be a tuple", i);
+  REQUIRE(!instr->num_operands || dtype_is(infer_operand(in, 0)->type, info->operand_classes),
+          "it does not apply to %s", dtype_name(infer_operand(in, 0)->type));
+  return rules[instr->op](in);
+}
+
+const hlo_shape *hlo_infer_shape(hlo_module *module, const hlo_instr *instr, const char **problem) {
+  inference in = {module, instr, &instr->attr};
+  const hlo_shape *shape = infer(&in);
+  *problem = in.problem;
+  return shape;
+}

@@ -1,0 +1,42 @@
+/* What the shape rules of infer.c and infer_indexing.c share. */
+#pragma once
+
+#include "hlo/ir.h"
+
+typedef struct {
+  hlo_module *module;
+  const hlo_instr *instr;
+  const hlo_attrs *attr;
+  const char *problem;
+} inference;
+
+/* Records the problem, and returns NULL. */
+PRINTF_LIKE(2) const hlo_shape *infer_fail(inference *in, const char *format, ...);
+
+#define REQUIRE(condition, ...) \
+  if (!(condition)) return infer_fail(in, __VA_ARGS__)
+
+static inline const hlo_shape *infer_operand(const inference *in, int index) {
+  return in->instr->operands[index]->shape;
+}
+
+/* NULL if the array would be too large. */
+const hlo_shape *infer_array(inference *in, dtype type, hlo_ints dims);
+const hlo_shape *infer_scalar(inference *in, dtype type);
+const char *infer_describe(const inference *in, const hlo_shape *shape);
+
+/* Whether the two lists together name distinct dimensions below `rank`. */
+bool infer_distinct_dims(int rank, hlo_ints some, hlo_ints others);
+
+/* Whether the callee combines two lists of scalars, of the first `count` operands' types. */
+bool infer_is_reducer(inference *in, int count);
+
+const hlo_shape *infer_slice(inference *in);
+const hlo_shape *infer_pad(inference *in);
+const hlo_shape *infer_dynamic_slice(inference *in);
+const hlo_shape *infer_dynamic_update(inference *in);
+const hlo_shape *infer_random_bits(inference *in);
+const hlo_shape *infer_gather(inference *in);
+const hlo_shape *infer_scatter(inference *in);
+const hlo_shape *infer_reduce_window(inference *in);
+const hlo_shape *infer_rng_bit_generator(inference *in);

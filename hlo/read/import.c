@@ -1,0 +1,140 @@
+/* Chooses a reader, and does the work that does not depend on the format. */
+#include "hlo/read/import.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "base/integers.h"
+#include "hlo/verify.h"
+
+meshc_error *hlo_import_array_shape(hlo_importer *importer, file_place place, dtype type,
+                                    hlo_ints dims, const hlo_shape **out) {
+  if (dims.count > HLO_MAX_INPUT_RANK)
+    return error_at(MESHC_UNSUPPORTED, place, "an array has %d dimensions, and the most is %d",
+                    dims.count, HLO_MAX_INPUT_RANK);
+  if (!hlo_dims_are_valid(dims))
+    return error_at(MESHC_INVALID_INPUT, place,
+                    "an array has a negative size or over 2^48 elements");
+  *out = hlo_array_shape(&importer->module->shapes, type, dims);
+  return NULL;
+}
+
+hlo_op hlo_import_find_op(const char *opcode, const char *target) {
+  if (strcmp(opcode, "custom-call") != 0 || !target) return hlo_op_named(opcode, false);
+  bool marks_result = strcmp(target, "xla.sdy.FuncResultSharding") == 0;
+  return marks_result ? HLO_CONSTRAINT : hlo_op_named(target, true);
+}
+
+meshc_error *hlo_import_refuse_op(const hlo_instr *instr, const char *opcode, const char *target) {
+  if (target && *target)
+    return hlo_error(MESHC_UNSUPPORTED, instr, "the custom call \"%s\" is not supported", target);
+  return hlo_error(MESHC_UNSUPPORTED, instr, "the op \"%s\" is not supported", opcode);
+}
+
+void hlo_import_pending(hlo_importer *importer, const hlo_pending *pending) {
+  if (pending->leaves.count || pending->shardy_text || pending->groups)
+    VEC_PUSH(importer->scratch, &importer->pending, *pending);
+}
+
+void hlo_import_frame(const hlo_importer *importer, int64_t frame_id, hlo_origin *origin) {
+  if (frame_id < 1 || frame_id > importer->frame_locations.count) return;
+  int64_t location_id = importer->frame_locations.at[frame_id - 1];
+  if (location_id < 1 || location_id > importer->file_locations.count) return;
+  hlo_file_location location = importer->file_locations.at[location_id - 1];
+  if (location.file_name_id < 1 || location.file_name_id > importer->file_names.count) return;
+  origin->source_file = importer->file_names.at[location.file_name_id - 1];
+  origin->source_line = (int)location.line;
+}
+
+meshc_error *hlo_import_module_attribute(hlo_importer *importer, file_place place, const char *key,
+                                         const char *value) {
+  if (strcmp(key, "xla.sdy.meshes") != 0) return NULL;
+  scanner s = scanner_for_string(importer->scratch, place, value);
+  importer->uses_shardy = true;
+  importer->shardy_mesh = hlo_scan_shardy_meshes(&s, &importer->shardy_meshes);
+  return s.error;
+}
+
+static meshc_error *list_parameters(arena *a, hlo_computation *computation) {
+  hlo_instr_vec *parameters = &computation->parameters;
+  HLO_FOR_EACH(instr, computation)
+    if (instr->op == HLO_PARAMETER) VEC_PUSH(a, parameters, NULL);
+  HLO_FOR_EACH(instr, computation) {
+    if (instr->op != HLO_PARAMETER) continue;
+    int64_t number = instr->attr.index;
+    if (number < 0 || number >= parameters->count || parameters->at[number])
+      return hlo_error(MESHC_INVALID_INPUT, instr,
+                       "parameter %" PRId64 " does not fit: the numbers must be 0 to %d, each once",
+                       number, parameters->count - 1);
+    parameters->at[number] = instr;
+  }
+  return NULL;
+}
+
+meshc_error *hlo_import_computation(hlo_importer *importer, hlo_computation *computation) {
+  int nesting = 0;
+  HLO_FOR_EACH(instr, computation) {
+    const hlo_computation *callees[] = {instr->attr.callee, instr->attr.condition};
+    for (int i = 0; i < COUNT_OF(callees); i++)
+      if (callees[i]) nesting = (int)max64(nesting, importer->nesting.at[callees[i]->id] + 1);
+    if (nesting > HLO_MAX_NESTING)
+      return hlo_error(MESHC_UNSUPPORTED, instr, "computations nest over %d deep", HLO_MAX_NESTING);
+  }
+  VEC_PUSH(importer->scratch, &importer->nesting, nesting);
+  return list_parameters(importer->module->arena, computation);
+}
+
+/* The number of the array at `path`, or -1. */
+static int find_leaf(const hlo_shape *shape, hlo_ints path) {
+  int leaf = 0;
+  for (int i = 0; i < path.count; shape = shape->elements[path.at[i++]]) {
+    if (path.at[i] < 0 || path.at[i] >= shape->num_elements) return -1;
+    leaf += shape->first_leaves[path.at[i]];
+  }
+  return hlo_is_tuple(shape) ? -1 : leaf;
+}
+
+static meshc_error *import_donations(hlo_importer *importer) {
+  hlo_module *module = importer->module;
+  const hlo_instr_vec *parameters = &module->entry->parameters;
+  arena *scratch = importer->scratch;
+  int *first_leaf = ARENA_ARRAY(scratch, int, parameters->count + 1);
+  for (int i = 0; i < parameters->count; i++)
+    first_leaf[i + 1] = first_leaf[i] + parameters->at[i]->shape->num_leaves;
+  VEC_FOR_EACH(written, &importer->donations) {
+    int64_t number = written->parameter;
+    int leaf = number < 0 || number >= parameters->count
+                   ? -1
+                   : find_leaf(parameters->at[number]->shape, written->parameter_path);
+    int result = find_leaf(module->entry->root->shape, written->result_path);
+    if (leaf < 0 || (written->has_result && result < 0))
+      return error_at(MESHC_INVALID_INPUT, written->place,
+                      "the donation of parameter %" PRId64 " names an array that the entry lacks",
+                      number);
+    VEC_PUSH(
+        module->arena, &module->donations,
+        (hlo_donation){first_leaf[number] + leaf, written->has_result ? result : HLO_ANY_RESULT});
+  }
+  return NULL;
+}
+
+/* A proto's tags and lengths put control characters among its first bytes. */
+static bool is_text(const hlo_input *input) {
+  for (size_t i = 0; i < input->size && i < 1024; i++)
+    if (iscntrl((unsigned char)input->data[i]) && !isspace((unsigned char)input->data[i]))
+      return false;
+  return true;
+}
+
+meshc_error *hlo_read(arena *a, arena *scratch, const hlo_input *input, hlo_module **out) {
+  if (strncmp(input->data, "ML\xefR", 4) == 0)
+    return error_at(MESHC_UNSUPPORTED, (file_place){input->name},
+                    "StableHLO bytecode is not supported yet; export HLO text or a proto");
+  hlo_importer importer = {input, scratch, hlo_module_new(a)};
+  TRY(is_text(input) ? hlo_read_text(&importer) : hlo_read_proto(&importer));
+  TRY(import_donations(&importer));
+  TRY(hlo_import_shardings(&importer));
+  TRY(hlo_verify(importer.module, scratch));
+  *out = importer.module;
+  return NULL;
+}

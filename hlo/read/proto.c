@@ -1,0 +1,182 @@
+/* Reads an HloModuleProto, bare or inside an HloProto. XLA writes definitions before their uses,
+ * so one pass builds the module. Ids are opaque keys. */
+#include "hlo/attrs.h"
+#include "hlo/read/proto_attrs.h"
+#include "proto/message.h"
+
+typedef struct {
+  hlo_importer *importer;
+  hlo_module *module;
+  arena *scratch;
+  file_place place;
+  map computations, instrs; /* By id; `instrs` are the current computation's. */
+} reader;
+
+static const char *unsupported_type_name(int number) {
+  switch (number) {
+    case 15: return "c64";
+    case 18: return "c128";
+    case 17: return "token";
+    case 19: return "f8e5m2";
+    case 20: return "f8e4m3fn";
+    case 21: return "s4";
+    case 22: return "u4";
+    default: return "of this value";
+  }
+}
+
+static meshc_error *read_shape(reader *r, const hlo_instr *instr, const Xla__Shape *proto,
+                               int nesting, const hlo_shape **out) {
+  enum { TUPLE = 13 };
+  if (!proto) return hlo_error(MESHC_INVALID_INPUT, instr, "the shape is missing");
+  if (nesting > HLO_MAX_NESTING)
+    return hlo_error(MESHC_UNSUPPORTED, instr, "tuples nest over %d deep", HLO_MAX_NESTING);
+  if (proto->element_type == TUPLE) {
+    const hlo_shape **elements = ARENA_ARRAY(r->scratch, const hlo_shape *, proto->n_tuple_shapes);
+    for (size_t i = 0; i < proto->n_tuple_shapes; i++)
+      TRY(read_shape(r, instr, proto->tuple_shapes[i], nesting + 1, &elements[i]));
+    *out = hlo_tuple_shape(&r->module->shapes, elements, (int)proto->n_tuple_shapes);
+    return NULL;
+  }
+  dtype type = dtype_from_number(proto->element_type);
+  if (!type)
+    return hlo_error(MESHC_UNSUPPORTED, instr, "the type %s is not supported",
+                     unsupported_type_name(proto->element_type));
+  for (size_t d = 0; d < proto->n_is_dynamic_dimension; d++)
+    if (proto->is_dynamic_dimension[d])
+      return hlo_error(MESHC_UNSUPPORTED, instr, "dynamic shapes are not supported");
+  TRY_WITH(hlo_import_array_shape(r->importer, r->place, type, PROTO_INTS(proto, dimensions), out),
+           "in %s", instr->name);
+  return NULL;
+}
+
+static const hlo_origin *read_origin(reader *r, const Xla__Metadata *metadata) {
+  arena *a = r->module->arena;
+  hlo_origin *origin = ARENA_NEW(a, hlo_origin);
+  origin->place = r->place;
+  if (!metadata) return origin;
+  if (*metadata->op_name) origin->op_name = arena_strdup(a, metadata->op_name);
+  if (*metadata->source_file) origin->source_file = arena_strdup(a, metadata->source_file);
+  origin->source_line = metadata->source_line;
+  hlo_import_frame(r->importer, metadata->stack_frame_id, origin);
+  return origin;
+}
+
+static meshc_error *read_references(reader *r, const Xla__Instruction *proto, hlo_instr *instr) {
+  instr->num_operands = (int)proto->n_operand_ids;
+  instr->operands = ARENA_ARRAY(r->module->arena, hlo_instr *, proto->n_operand_ids);
+  for (int i = 0; i < instr->num_operands; i++) {
+    instr->operands[i] = map_get(&r->instrs, &proto->operand_ids[i], sizeof(int64_t));
+    if (!instr->operands[i])
+      return hlo_error(MESHC_INVALID_INPUT, instr, "operand %d is not defined before this use", i);
+  }
+  hlo_computation **callees[] = {&instr->attr.callee, &instr->attr.condition}; /* XLA's order. */
+  hlo_attr_infos infos = hlo_attrs_of(instr->op);
+  for (size_t i = 0, next = 0; i < (size_t)infos.count && next < 2; i++) {
+    if (infos.at[i].syntax != HLO_SYNTAX_CALLEE) continue;
+    if (next < proto->n_called_computation_ids)
+      *callees[next] =
+          map_get(&r->computations, &proto->called_computation_ids[next], sizeof(int64_t));
+    if (!*callees[next++])
+      return hlo_error(MESHC_INVALID_INPUT, instr, "what it calls is not defined before it");
+  }
+  return NULL;
+}
+
+static meshc_error *read_annotations(reader *r, const Xla__Instruction *proto, hlo_instr *instr) {
+  hlo_pending pending = {instr};
+  if (proto->sharding)
+    TRY_WITH(hlo_read_proto_sharding(r->scratch, r->place, proto->sharding, &pending.leaves),
+             "in %s", instr->name);
+  const Xla__FrontendAttributes *attributes = proto->frontend_attributes;
+  for (size_t i = 0; attributes && i < attributes->n_entries; i++)
+    if (strcmp(attributes->entries[i]->key, "xla.sdy.sharding") == 0)
+      pending.shardy_text = attributes->entries[i]->value;
+  pending.backend_config = arena_strndup(r->scratch, (const char *)proto->backend_config.data,
+                                         proto->backend_config.len);
+  hlo_import_pending(r->importer, &pending);
+  return NULL;
+}
+
+static meshc_error *read_instr(reader *r, const Xla__Instruction *proto,
+                               hlo_computation *computation) {
+  hlo_builder b = {r->module, computation, NULL, read_origin(r, proto->metadata)};
+  hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, NULL, NULL, 0, NULL);
+  instr->name = arena_strdup(r->module->arena, proto->name);
+  instr->op = hlo_import_find_op(proto->opcode, proto->custom_call_target);
+  /* Those two kinds are ones that we write, and only as text. */
+  if (instr->op == HLO_NUM_OPS || instr->op == HLO_RANDOM_BITS ||
+      hlo_op_is(instr->op, HLO_COLLECTIVE))
+    return hlo_import_refuse_op(instr, proto->opcode, proto->custom_call_target);
+  TRY(read_shape(r, instr, proto->shape, 0, &instr->shape));
+  TRY(read_references(r, proto, instr));
+  TRY(hlo_read_proto_attrs(r->importer, proto, instr));
+  *map_slot(r->scratch, &r->instrs, &proto->id, sizeof proto->id) = instr;
+  return read_annotations(r, proto, instr);
+}
+
+static meshc_error *read_computation(reader *r, const Xla__Computation *proto) {
+  hlo_computation *computation =
+      hlo_computation_new(r->module, arena_strdup(r->module->arena, proto->name));
+  r->instrs = (map){0};
+  for (size_t i = 0; i < proto->n_instructions; i++)
+    TRY(read_instr(r, proto->instructions[i], computation));
+  computation->root = map_get(&r->instrs, &proto->root_id, sizeof proto->root_id);
+  if (!computation->root)
+    return error_at(MESHC_INVALID_INPUT, r->place, "%s has no root", proto->name);
+  *map_slot(r->scratch, &r->computations, &proto->id, sizeof proto->id) = computation;
+  return hlo_import_computation(r->importer, computation);
+}
+
+static void read_stack_frames(reader *r, const Xla__StackFrames *proto) {
+  hlo_importer *importer = r->importer;
+  for (size_t i = 0; i < proto->n_file_names; i++)
+    VEC_PUSH(r->scratch, &importer->file_names,
+             arena_strdup(r->module->arena, proto->file_names[i]));
+  for (size_t i = 0; i < proto->n_locations; i++)
+    VEC_PUSH(r->scratch, &importer->file_locations,
+             (hlo_file_location){proto->locations[i]->file_name_id, proto->locations[i]->line});
+  for (size_t i = 0; i < proto->n_frames; i++)
+    VEC_PUSH(r->scratch, &importer->frame_locations, proto->frames[i]->location_id);
+}
+
+static void read_donations(reader *r, const Xla__Module *proto) {
+  for (size_t i = 0; proto->aliases && i < proto->aliases->n_entries; i++) {
+    const Xla__Aliases__Entry *entry = proto->aliases->entries[i];
+    VEC_PUSH(r->scratch, &r->importer->donations,
+             (hlo_written_donation){r->place, entry->parameter, PROTO_INTS(entry, parameter_index),
+                                    PROTO_INTS(entry, output_index), true});
+  }
+  for (size_t i = 0; proto->donors && i < proto->donors->n_entries; i++) {
+    const Xla__Donors__Entry *entry = proto->donors->entries[i];
+    VEC_PUSH(
+        r->scratch, &r->importer->donations,
+        (hlo_written_donation){r->place, entry->parameter, PROTO_INTS(entry, parameter_index)});
+  }
+}
+
+static const Xla__Module *unpack_module(arena *a, const hlo_input *input) {
+  const Xla__Dump *dump = message_unpack(a, &xla__dump__descriptor, input->data, input->size);
+  if (dump && dump->module && dump->module->n_computations) return dump->module;
+  const Xla__Module *module = message_unpack(a, &xla__module__descriptor, input->data, input->size);
+  return module && module->n_computations ? module : NULL;
+}
+
+meshc_error *hlo_read_proto(hlo_importer *importer) {
+  reader r = {importer, importer->module, importer->scratch, {importer->input->name}};
+  const Xla__Module *proto = unpack_module(r.scratch, importer->input);
+  if (!proto)
+    return error_at(MESHC_INVALID_INPUT, r.place,
+                    "this is neither HLO text nor a whole HloModuleProto or HloProto");
+  r.module->name = arena_strdup(r.module->arena, proto->name);
+  if (proto->stack_frames) read_stack_frames(&r, proto->stack_frames);
+  read_donations(&r, proto);
+  const Xla__FrontendAttributes *attributes = proto->frontend_attributes;
+  for (size_t i = 0; attributes && i < attributes->n_entries; i++)
+    TRY(hlo_import_module_attribute(importer, r.place, attributes->entries[i]->key,
+                                    attributes->entries[i]->value));
+  for (size_t i = 0; i < proto->n_computations; i++)
+    TRY(read_computation(&r, proto->computations[i]));
+  r.module->entry = map_get(&r.computations, &proto->entry_computation_id, sizeof(int64_t));
+  return r.module->entry ? NULL : error_at(MESHC_INVALID_INPUT, r.place, "the module has no entry");
+}

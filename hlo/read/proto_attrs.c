@@ -1,0 +1,222 @@
+/* Attributes, literals and shardings from their protos. */
+#include "hlo/read/proto_attrs.h"
+
+#include "base/integers.h"
+#include "hlo/attrs.h"
+
+/* One int64 field of each message in a repeated field. */
+#define COLUMN(a, message, repeated, field)                                    \
+  column(a, (const void *const *)(message)->repeated, (message)->n_##repeated, \
+         offsetof(__typeof__(**(message)->repeated), field))
+
+static hlo_ints column(arena *a, const void *const *rows, size_t count, size_t offset) {
+  int64_t *values = ARENA_ARRAY(a, int64_t, count);
+  for (size_t i = 0; i < count; i++) values[i] = *(const int64_t *)((const char *)rows[i] + offset);
+  return (hlo_ints){(int)count, values};
+}
+
+typedef struct {
+  const void *data;
+  size_t size;
+} byte_span;
+
+static byte_span literal_bytes(arena *a, const Xla__Literal *literal, dtype type) {
+#define REPEATED(field) ((byte_span){literal->field, literal->n_##field * sizeof *literal->field})
+#define PACKED(field) ((byte_span){literal->field.data, literal->field.len})
+  switch (type) {
+    case DTYPE_S8: return PACKED(s8s);
+    case DTYPE_U8: return PACKED(u8s);
+    case DTYPE_S16: return PACKED(s16s);
+    case DTYPE_U16: return PACKED(u16s);
+    case DTYPE_F16: return PACKED(f16s);
+    case DTYPE_BF16: return PACKED(bf16s);
+    case DTYPE_S32: return REPEATED(s32s);
+    case DTYPE_U32: return REPEATED(u32s);
+    case DTYPE_S64: return REPEATED(s64s);
+    case DTYPE_U64: return REPEATED(u64s);
+    case DTYPE_F32: return REPEATED(f32s);
+    case DTYPE_F64: return REPEATED(f64s);
+    default: break;
+  }
+#undef REPEATED
+#undef PACKED
+  uint8_t *preds = ARENA_ARRAY(a, uint8_t, literal->n_preds);
+  for (size_t i = 0; i < literal->n_preds; i++) preds[i] = literal->preds[i] != 0;
+  return (byte_span){preds, literal->n_preds};
+}
+
+/* The distance between neighbours along each dimension, in the literal's own layout. */
+static hlo_dims literal_strides(const Xla__Literal *literal, const hlo_shape *shape) {
+  hlo_dims strides = hlo_shape_strides(shape);
+  if (!literal->shape || !literal->shape->layout) return strides;
+  hlo_ints order = PROTO_INTS(literal->shape->layout, minor_to_major);
+  if (order.count != shape->rank || hlo_dims_except(shape->rank, order, (hlo_ints){0}).count)
+    return strides;
+  int64_t stride = 1;
+  for (int i = 0; i < order.count; stride *= shape->dims[order.at[i++]])
+    strides.at[order.at[i]] = stride;
+  return strides;
+}
+
+static meshc_error *read_literal(hlo_importer *importer, const Xla__Literal *literal,
+                                 hlo_instr *instr) {
+  const hlo_shape *shape = instr->shape;
+  if (hlo_is_tuple(shape))
+    return hlo_error(MESHC_UNSUPPORTED, instr, "a constant tuple is not supported");
+  byte_span bytes = literal_bytes(importer->scratch, literal, shape->type);
+  if ((int64_t)bytes.size != hlo_shape_bytes(shape))
+    return hlo_error(MESHC_INVALID_INPUT, instr, "the constant does not have the elements of %s",
+                     hlo_shape_string(importer->scratch, shape));
+  hlo_dims strides = literal_strides(literal, shape), index = hlo_dims_filled(shape->rank, 0);
+  int width = dtype_bytes(shape->type);
+  char *elements = arena_alloc(importer->module->arena, bytes.size, 1);
+  for (int64_t i = 0; i < shape->count; i++, hlo_next_index(&index, hlo_shape_dims(shape)))
+    memcpy(elements + i * width, (const char *)bytes.data + hlo_offset(&index, &strides) * width,
+           width);
+  instr->attr.literal = elements;
+  return NULL;
+}
+
+static void read_window(arena *a, const Xla__Window *window, hlo_attrs *attr) {
+  attr->window.sizes = COLUMN(a, window, dimensions, size);
+  attr->window.strides = COLUMN(a, window, dimensions, stride);
+  attr->window.low = COLUMN(a, window, dimensions, padding_low);
+  attr->window.high = COLUMN(a, window, dimensions, padding_high);
+  attr->window.base_dilations = COLUMN(a, window, dimensions, base_dilation);
+  attr->window.dilations = COLUMN(a, window, dimensions, window_dilation);
+}
+
+static void read_dot(const Xla__Instruction *proto, hlo_attrs *attr) {
+  const Xla__DotDimensions *dims = proto->dot_dimensions;
+  if (dims) {
+    attr->dot.lhs = (hlo_dot_side){PROTO_INTS(dims, lhs_batch), PROTO_INTS(dims, lhs_contracting)};
+    attr->dot.rhs = (hlo_dot_side){PROTO_INTS(dims, rhs_batch), PROTO_INTS(dims, rhs_contracting)};
+  }
+  if (!proto->precision) return;
+  /* The highest precision is at least as exact as any algorithm. */
+  int64_t precision = proto->precision->algorithm ? HLO_PRECISION_HIGHEST : HLO_PRECISION_DEFAULT;
+  for (size_t i = 0; i < proto->precision->n_operand_precision; i++)
+    precision = max64(precision, proto->precision->operand_precision[i]);
+  attr->dot.precision = min64(precision, HLO_PRECISION_HIGHEST);
+}
+
+static hlo_indexing gather_indexing(const Xla__Instruction *proto) {
+  const Xla__GatherDimensions *dims = proto->gather_dimensions;
+  return (hlo_indexing){
+      PROTO_INTS(dims, offset_dims),           PROTO_INTS(dims, collapsed_slice_dims),
+      PROTO_INTS(dims, start_index_map),       PROTO_INTS(dims, operand_batching_dims),
+      PROTO_INTS(dims, indices_batching_dims), dims->index_vector_dim,
+      PROTO_INTS(proto, gather_slice_sizes)};
+}
+
+static hlo_indexing scatter_indexing(const Xla__ScatterDimensions *dims) {
+  return (hlo_indexing){
+      PROTO_INTS(dims, update_window_dims),           PROTO_INTS(dims, inserted_window_dims),
+      PROTO_INTS(dims, scatter_dims_to_operand_dims), PROTO_INTS(dims, operand_batching_dims),
+      PROTO_INTS(dims, indices_batching_dims),        dims->index_vector_dim};
+}
+
+/* False if something that the op needs is missing or out of range. */
+static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_attrs *attr) {
+  switch (op) {
+    case HLO_PARAMETER: attr->index = proto->parameter_number; return true;
+    case HLO_TUPLE_ELEMENT: attr->index = proto->tuple_index; return true;
+    case HLO_IOTA: attr->index = proto->n_dimensions ? proto->dimensions[0] : -1; return true;
+    case HLO_REDUCE_PRECISION:
+      attr->precision.exponent_bits = proto->exponent_bits;
+      attr->precision.mantissa_bits = proto->mantissa_bits;
+      return true;
+    case HLO_COMPARE:
+      attr->compare.direction = hlo_attr_spelled(hlo_attrs_of(op).at, proto->comparison_direction);
+      attr->compare.order = strcmp(proto->comparison_type, "TOTALORDER") == 0;
+      return attr->compare.direction >= 0;
+    case HLO_BROADCAST:
+    case HLO_TRANSPOSE:
+    case HLO_REVERSE:
+    case HLO_CONCATENATE:
+    case HLO_REDUCE: attr->dims = PROTO_INTS(proto, dimensions); return true;
+    case HLO_SLICE:
+      attr->slice.starts = COLUMN(a, proto, slice_dimensions, start);
+      attr->slice.limits = COLUMN(a, proto, slice_dimensions, limit);
+      attr->slice.strides = COLUMN(a, proto, slice_dimensions, stride);
+      return true;
+    case HLO_PAD:
+      if (proto->padding)
+        attr->padding = (hlo_padding){COLUMN(a, proto->padding, dimensions, low),
+                                      COLUMN(a, proto->padding, dimensions, high),
+                                      COLUMN(a, proto->padding, dimensions, interior)};
+      return true;
+    case HLO_DYNAMIC_SLICE: attr->sizes = PROTO_INTS(proto, dynamic_slice_sizes); return true;
+    case HLO_GATHER:
+      if (proto->gather_dimensions) attr->indexing = gather_indexing(proto);
+      return proto->gather_dimensions;
+    case HLO_SCATTER:
+      if (proto->scatter_dimensions) attr->indexing = scatter_indexing(proto->scatter_dimensions);
+      return proto->scatter_dimensions;
+    case HLO_DOT: read_dot(proto, attr); return true;
+    case HLO_REDUCE_WINDOW:
+      if (proto->window) read_window(a, proto->window, attr);
+      return true;
+    case HLO_TOPK:
+      attr->topk.k = proto->k;
+      attr->topk.largest = proto->largest != 0;
+      return true;
+    case HLO_RNG_BIT_GENERATOR:
+      attr->random.algorithm = proto->rng_algorithm;
+      return proto->rng_algorithm >= HLO_RNG_DEFAULT && proto->rng_algorithm <= HLO_RNG_PHILOX;
+    case HLO_CONSTANT: return proto->literal;
+    default: return true;
+  }
+}
+
+meshc_error *hlo_read_proto_attrs(hlo_importer *importer, const Xla__Instruction *proto,
+                                  hlo_instr *instr) {
+  if (!read_attrs(importer->scratch, proto, instr->op, &instr->attr))
+    return hlo_error(MESHC_INVALID_INPUT, instr, "an attribute of this %s is missing or invalid",
+                     proto->opcode);
+  hlo_copy_attr_lists(importer->module->arena, instr->op, &instr->attr);
+  return instr->op == HLO_CONSTANT ? read_literal(importer, proto->literal, instr) : NULL;
+}
+
+static meshc_error *read_named_sharding(arena *a, file_place place, const Xla__NamedSharding *proto,
+                                        hlo_annotation *out) {
+  if (proto->n_manual_axes) return hlo_refuse_manual_sharding(place);
+  if (!proto->mesh) return NULL;
+  hlo_axes axes = {0};
+  for (size_t i = 0; i < proto->mesh->n_axes; i++)
+    VEC_PUSH(a, &axes, (hlo_axis){proto->mesh->axes[i]->name, proto->mesh->axes[i]->size});
+  TRY(hlo_annotate_mesh(place, axes, PROTO_INTS(proto->mesh, device_ids), out));
+  for (size_t d = 0; d < proto->n_dimensions; d++) {
+    TRY(hlo_annotate_dim(a, place, out));
+    if (!proto->dimensions[d]->is_closed) out->open_dims |= 1U << d;
+    for (size_t i = 0; i < proto->dimensions[d]->n_axes; i++) {
+      const Xla__NamedSharding__AxisRef *ref = proto->dimensions[d]->axes[i];
+      TRY(hlo_annotate_axis(a, place, (int)ref->axis, ref->part ? ref->part->pre_size : 1,
+                            ref->part ? ref->part->size : 0, out));
+    }
+  }
+  return NULL;
+}
+
+meshc_error *hlo_read_proto_sharding(arena *a, file_place place, const Xla__Sharding *proto,
+                                     hlo_annotations *out) {
+  enum { TUPLE = 2, TILED = 3, MANUAL = 4, UNKNOWN = 5 };
+  if (proto->type == TUPLE) {
+    for (size_t i = 0; i < proto->n_elements; i++)
+      TRY(hlo_read_proto_sharding(a, place, proto->elements[i], out));
+    return NULL;
+  }
+  bool is_manual = proto->type == MANUAL;
+  for (size_t i = 0; i < proto->n_last_tile_dims; i++)
+    is_manual |= proto->last_tile_dims[i] == MANUAL;
+  if (is_manual) return hlo_refuse_manual_sharding(place);
+  hlo_annotation *annotation = ARENA_NEW(a, hlo_annotation);
+  VEC_PUSH(a, out, proto->type == UNKNOWN ? NULL : annotation);
+  if (proto->named) return read_named_sharding(a, place, proto->named, annotation);
+  if (proto->type != TILED) return NULL;
+  hlo_device_grid grid = {PROTO_INTS(proto, tile_dimensions), PROTO_INTS(proto, devices),
+                          PROTO_INTS(proto, iota_reshape_dims),
+                          PROTO_INTS(proto, iota_transpose_perm)};
+  int replicated_dims = proto->replicate_on_last_tile_dim ? 1 : (int)proto->n_last_tile_dims;
+  return hlo_annotate_grid(a, place, &grid, replicated_dims, annotation);
+}

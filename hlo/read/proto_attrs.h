@@ -1,0 +1,16 @@
+/* Reads the parts of an instruction's proto that depend on its op. */
+#pragma once
+
+#include "hlo/read/import.h"
+#include "proto/hlo.pb-c.h"
+
+/* A repeated int64 field as a list, which borrows it. */
+#define PROTO_INTS(message, field) ((hlo_ints){(int)(message)->n_##field, (message)->field})
+
+/* Sets all attributes but the callees. */
+meshc_error *hlo_read_proto_attrs(hlo_importer *importer, const Xla__Instruction *proto,
+                                  hlo_instr *instr);
+
+/* Adds one annotation for each leaf. */
+meshc_error *hlo_read_proto_sharding(arena *a, file_place place, const Xla__Sharding *proto,
+                                     hlo_annotations *out);

@@ -1,0 +1,358 @@
+/* Reads HLO text: the header, the stack frame tables, then computations. Definitions come before
+ * their uses, so one pass builds the module. Layouts are dropped: values are row-major. */
+#include <ctype.h>
+
+#include "base/file.h"
+#include "base/integers.h"
+#include "hlo/read/text_attrs.h"
+
+typedef struct {
+  scanner *s;
+  hlo_importer *importer;
+  hlo_module *module;
+  map computations, instrs; /* By name; `instrs` are the current computation's. */
+} reader;
+
+/* Reads "name=" and returns the name. */
+static const char *scan_key(scanner *s) {
+  const char *key = scan_name(s);
+  scan_expect(s, "=");
+  return key;
+}
+
+static bool is(const char *string, const char *other) { return strcmp(string, other) == 0; }
+
+static const hlo_shape *read_array_shape(reader *r) {
+  scanner *s = r->s;
+  file_place place = scan_place(s);
+  const char *name = scan_name(s);
+  dtype type = dtype_from_name(name);
+  VEC(int64_t) dims = {0};
+  scan_expect(s, "[");
+  if (!type) scan_fail_at(s, place, MESHC_UNSUPPORTED, "the type %s is not supported", name);
+  while (scan_item(s, "]")) {
+    if (scan_accept(s, "<=") || scan_accept(s, "?"))
+      scan_fail_at(s, place, MESHC_UNSUPPORTED, "dynamic shapes are not supported");
+    VEC_PUSH(s->arena, &dims, scan_int(s));
+  }
+  if (scan_accept_adjacent(s, '{'))
+    while (scan_item(s, "}")) scan_value(s);
+  const hlo_shape *shape = hlo_array_shape(&r->module->shapes, DTYPE_PRED, (hlo_ints){0});
+  if (!s->error)
+    scan_adopt(s, hlo_import_array_shape(r->importer, place, type, (hlo_ints){dims.count, dims.at},
+                                         &shape));
+  return shape;
+}
+
+/* Gives some shape even after a failure. */
+static const hlo_shape *read_shape(reader *r, int nesting) {
+  scanner *s = r->s;
+  if (nesting > HLO_MAX_NESTING)
+    scan_fail_at(s, scan_place(s), MESHC_UNSUPPORTED, "tuples nest over %d deep", HLO_MAX_NESTING);
+  if (!scan_accept(s, "(")) return read_array_shape(r);
+  VEC(const hlo_shape *) elements = {0};
+  while (scan_item(s, ")")) VEC_PUSH(s->arena, &elements, read_shape(r, nesting + 1));
+  return hlo_tuple_shape(&r->module->shapes, elements.at, elements.count);
+}
+
+static bool at_shape(scanner *s) {
+  if (scan_peek(s) == '(') return true;
+  const char *end = s->at;
+  while (isalnum((unsigned char)*end)) end++;
+  return *end == '[';
+}
+
+static hlo_instr *read_operand(reader *r) {
+  scanner *s = r->s;
+  const hlo_shape *shape = at_shape(s) ? read_shape(r, 0) : NULL;
+  file_place place = scan_place(s);
+  const char *name = scan_name(s);
+  hlo_instr *operand = map_get(&r->instrs, name, strlen(name));
+  if (!operand)
+    scan_fail_at(s, place, MESHC_INVALID_INPUT, "%s is not defined before this use", name);
+  else if (shape && shape != operand->shape)
+    scan_fail_at(s, place, MESHC_INVALID_INPUT, "%s is %s, not %s", name,
+                 hlo_shape_string(s->arena, operand->shape), hlo_shape_string(s->arena, shape));
+  return operand;
+}
+
+static void read_operands(reader *r, hlo_instr *instr) {
+  scanner *s = r->s;
+  arena *a = r->module->arena;
+  hlo_instr_vec operands = {0};
+  scan_expect(s, "(");
+  if (instr->op == HLO_PARAMETER) instr->attr.index = scan_int(s);
+  if (instr->op == HLO_CONSTANT) instr->attr.literal = hlo_scan_literal(s, instr->shape, a);
+  while (scan_item(s, ")")) VEC_PUSH(s->arena, &operands, read_operand(r));
+  instr->operands = ARENA_COPY(a, hlo_instr *, operands.at, operands.count);
+  instr->num_operands = operands.count;
+}
+
+static void read_metadata(reader *r, hlo_origin *origin) {
+  scanner *s = r->s;
+  arena *a = r->module->arena;
+  scan_expect(s, "{");
+  while (scan_item(s, "}")) {
+    const char *key = scan_key(s);
+    if (is(key, "op_name"))
+      origin->op_name = arena_strdup(a, scan_string(s));
+    else if (is(key, "source_file"))
+      origin->source_file = arena_strdup(a, scan_string(s));
+    else if (is(key, "source_line"))
+      origin->source_line = (int)scan_element(s, DTYPE_S32).i;
+    else if (is(key, "stack_frame_id"))
+      hlo_import_frame(r->importer, scan_int(s), origin);
+    else
+      scan_value(s);
+  }
+}
+
+static const char *read_shardy_attribute(scanner *s) {
+  const char *sharding = NULL;
+  scan_expect(s, "{");
+  while (scan_item(s, "}")) {
+    const char *key = scan_key(s), *value = scan_value(s);
+    if (is(key, "xla.sdy.sharding")) sharding = value;
+  }
+  return sharding;
+}
+
+/* Whether the attribute is only a hint, or says what we assume anyway. */
+static bool is_ignored(const char *key) {
+  static const char *const ignored[] = {"api_version",
+                                        "channel_id",
+                                        "control-predecessors",
+                                        "custom_call_has_side_effect",
+                                        "indices_are_sorted",
+                                        "is_composite",
+                                        "is_stable",
+                                        "operand_layout_constraints",
+                                        "origin",
+                                        "parameter_replication",
+                                        "result_accuracy",
+                                        "statistics",
+                                        "unique_indices",
+                                        "use_global_device_ids"};
+  for (int i = 0; i < COUNT_OF(ignored); i++)
+    if (is(key, ignored[i])) return true;
+  return false;
+}
+
+typedef struct {
+  hlo_pending pending;
+  hlo_origin *origin;
+  const char *opcode, *target;
+  uint32_t attrs_seen; /* By position among the op's attributes. */
+} instr_reading;
+
+static void read_attribute(reader *r, instr_reading *reading) {
+  scanner *s = r->s;
+  hlo_pending *pending = &reading->pending;
+  hlo_instr *instr = pending->instr;
+  file_place place = scan_place(s);
+  const char *key = scan_key(s);
+  hlo_attr_infos infos = hlo_attrs_of(instr->op);
+  for (int i = 0; i < infos.count; i++) {
+    if (!is(key, infos.at[i].name)) continue;
+    hlo_scan_attr(s, &infos.at[i], &r->computations, pending);
+    reading->attrs_seen |= 1U << i;
+    return;
+  }
+  if (is(key, "metadata")) {
+    read_metadata(r, reading->origin);
+  } else if (instr->op == HLO_NUM_OPS && !is(key, "custom_call_target")) {
+    scan_value(s); /* Only its source line matters, for the message that refuses it. */
+  } else if (is(key, "sharding")) {
+    pending->leaves = hlo_scan_sharding(s);
+  } else if (is(key, "frontend_attributes")) {
+    pending->shardy_text = read_shardy_attribute(s);
+  } else if (is(key, "backend_config")) {
+    pending->backend_config = scan_value(s);
+  } else if (is(key, "custom_call_target") && is(reading->opcode, "custom-call")) {
+    reading->target = scan_string(s);
+    instr->op = hlo_import_find_op(reading->opcode, reading->target);
+  } else if (is(key, "algorithm") && instr->op == HLO_DOT) {
+    scan_value(s);
+    instr->attr.dot.precision = HLO_PRECISION_HIGHEST; /* At least as exact as any algorithm. */
+  } else if (is_ignored(key)) {
+    scan_value(s);
+  } else {
+    scan_fail_at(s, place, MESHC_INVALID_INPUT, "%s has no attribute called %s", reading->opcode,
+                 key);
+  }
+}
+
+static meshc_error *check_complete(const instr_reading *reading) {
+  const hlo_instr *instr = reading->pending.instr;
+  if (instr->op == HLO_NUM_OPS)
+    return hlo_import_refuse_op(instr, reading->opcode, reading->target);
+  hlo_attr_infos infos = hlo_attrs_of(instr->op);
+  for (int i = 0; i < infos.count; i++)
+    if (infos.at[i].syntax < HLO_SYNTAX_FIRST_OPTIONAL && !(reading->attrs_seen >> i & 1))
+      return hlo_error(MESHC_INVALID_INPUT, instr, "%s needs the attribute %s", reading->opcode,
+                       infos.at[i].name);
+  return NULL;
+}
+
+static void read_instr(reader *r, hlo_computation *computation) {
+  scanner *s = r->s;
+  arena *a = r->module->arena;
+  hlo_origin *origin = ARENA_NEW(a, hlo_origin);
+  origin->place = scan_place(s);
+  bool is_root = scan_accept(s, "ROOT");
+  const char *name = scan_key(s);
+  hlo_builder b = {r->module, computation, NULL, origin};
+  hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, read_shape(r, 0), NULL, 0, NULL);
+  instr_reading reading = {{instr}, origin, scan_name(s)};
+  instr->name = arena_strdup(a, name);
+  instr->op = hlo_import_find_op(reading.opcode, NULL);
+  read_operands(r, instr);
+  while (scan_accept(s, ",")) read_attribute(r, &reading);
+  if (!s->error) scan_adopt(s, check_complete(&reading));
+  hlo_copy_attr_lists(a, instr->op, &instr->attr);
+  hlo_import_pending(r->importer, &reading.pending);
+
+  void **slot = map_slot(s->arena, &r->instrs, name, strlen(name));
+  if (*slot) scan_fail_at(s, origin->place, MESHC_INVALID_INPUT, "%s is defined twice", name);
+  *slot = instr;
+  if (is_root && computation->root)
+    scan_fail_at(s, origin->place, MESHC_INVALID_INPUT, "%s has a second ROOT", computation->name);
+  if (is_root) computation->root = instr;
+}
+
+static hlo_computation *read_computation(reader *r) {
+  scanner *s = r->s;
+  file_place place = scan_place(s);
+  const char *name = arena_strdup(r->module->arena, scan_name(s));
+  hlo_computation *computation = hlo_computation_new(r->module, name);
+  if (scan_accept(s, "(")) { /* The signature repeats what the instructions say. */
+    while (scan_item(s, ")")) scan_value(s);
+    scan_expect(s, "->");
+    read_shape(r, 0);
+  }
+  scan_expect(s, "{");
+  r->instrs = (map){0};
+  while (scan_item(s, "}")) read_instr(r, computation);
+  if (!computation->root) computation->root = computation->last;
+  if (!computation->root) scan_fail_at(s, place, MESHC_INVALID_INPUT, "%s is empty", name);
+  if (!s->error) scan_adopt(s, hlo_import_computation(r->importer, computation));
+  void **slot = map_slot(s->arena, &r->computations, name, strlen(name));
+  if (*slot) scan_fail_at(s, place, MESHC_INVALID_INPUT, "%s is defined twice", name);
+  *slot = computation;
+  return computation;
+}
+
+/* { {0}: (0, {}, may-alias), ... } or { (1, {}), ... } */
+static void read_donations(reader *r, bool have_results) {
+  scanner *s = r->s;
+  scan_expect(s, "{");
+  while (scan_item(s, "}")) {
+    hlo_written_donation donation = {scan_place(s), .has_result = have_results};
+    if (have_results) {
+      donation.result_path = scan_ints(s, "{", "}");
+      scan_expect(s, ":");
+    }
+    scan_expect(s, "(");
+    donation.parameter = scan_int(s);
+    scan_expect(s, ",");
+    donation.parameter_path = scan_ints(s, "{", "}");
+    if (scan_accept(s, ",")) scan_name(s);
+    scan_expect(s, ")");
+    VEC_PUSH(s->arena, &r->importer->donations, donation);
+  }
+}
+
+static void read_module_attributes(reader *r) {
+  scanner *s = r->s;
+  scan_expect(s, "{");
+  while (scan_item(s, "}")) {
+    const char *key = scan_key(s);
+    file_place place = scan_place(s);
+    scan_adopt(s, hlo_import_module_attribute(r->importer, place, key, scan_value(s)));
+  }
+}
+
+static int64_t read_device_count(scanner *s) {
+  file_place place = scan_place(s);
+  int64_t count = scan_int(s);
+  if (count < 1 || count > HLO_MAX_DEVICES)
+    scan_fail_at(s, place, MESHC_INVALID_INPUT, "this must be from 1 to %d", HLO_MAX_DEVICES);
+  return count;
+}
+
+static void read_header(reader *r) {
+  scanner *s = r->s;
+  r->module->name = arena_strdup(r->module->arena, scan_name(s));
+  while (scan_accept(s, ",")) {
+    file_place place = scan_place(s);
+    const char *key = scan_key(s);
+    if (is(key, "input_output_alias"))
+      read_donations(r, true);
+    else if (is(key, "buffer_donor"))
+      read_donations(r, false);
+    else if (is(key, "frontend_attributes"))
+      read_module_attributes(r);
+    else if (is(key, "num_partitions"))
+      r->importer->num_partitions = read_device_count(s);
+    else if (!is(key, "replica_count"))
+      scan_value(s);
+    else if (read_device_count(s) > 1)
+      scan_fail_at(s, place, MESHC_UNSUPPORTED, "replicas are not supported yet");
+  }
+}
+
+/* The rows of these tables are numbered from 1, in order. */
+static bool at_table_row(scanner *s) { return isdigit((unsigned char)scan_peek(s)) && scan_int(s); }
+
+/* The value of `wanted` in a row such as {file_name_id=1 line=7 column=2}, and its line. */
+static int64_t read_table_row(scanner *s, const char *wanted, int64_t *line) {
+  int64_t found = 0;
+  scan_expect(s, "{");
+  while (scan_item(s, "}")) {
+    const char *key = scan_key(s);
+    int64_t value = scan_int(s);
+    if (is(key, wanted)) found = value;
+    if (is(key, "line") && line) *line = value;
+  }
+  return found;
+}
+
+static void read_stack_frames(reader *r) {
+  scanner *s = r->s;
+  hlo_importer *importer = r->importer;
+  while (at_table_row(s))
+    VEC_PUSH(s->arena, &importer->file_names, arena_strdup(r->module->arena, scan_string(s)));
+  scan_expect(s, "FunctionNames");
+  while (at_table_row(s)) scan_string(s);
+  scan_expect(s, "FileLocations");
+  while (at_table_row(s)) {
+    hlo_file_location location = {0};
+    location.file_name_id = read_table_row(s, "file_name_id", &location.line);
+    VEC_PUSH(s->arena, &importer->file_locations, location);
+  }
+  scan_expect(s, "StackFrames");
+  while (at_table_row(s))
+    VEC_PUSH(s->arena, &importer->frame_locations, read_table_row(s, "file_location_id", NULL));
+}
+
+meshc_error *hlo_read_text(hlo_importer *importer) {
+  const hlo_input *input = importer->input;
+  size_t mark = byte_order_mark_length(input->data);
+  scanner text_scanner =
+      scanner_for_file(importer->scratch, input->name, input->data + mark, input->size - mark);
+  scanner *s = &text_scanner;
+  reader r = {s, importer, importer->module};
+  if (scan_accept(s, "HloModule")) read_header(&r);
+  if (scan_accept(s, "FileNames")) read_stack_frames(&r);
+  while (scan_peek(s) || s->at < s->end) {
+    file_place place = scan_place(s);
+    bool is_entry = scan_accept(s, "ENTRY");
+    if (is_entry && r.module->entry)
+      scan_fail_at(s, place, MESHC_INVALID_INPUT, "the module has a second ENTRY");
+    hlo_computation *computation = read_computation(&r);
+    if (is_entry) r.module->entry = computation;
+  }
+  /* Taking the last computation instead, as XLA does, would accept a file that was cut off. */
+  if (!r.module->entry) scan_fail_expecting(s, "an ENTRY computation");
+  return s->error;
+}

@@ -1,0 +1,76 @@
+/* Uses are moved lazily: a replaced instruction forwards to its replacement, and each user follows
+ * that when the sweep reaches it. So the IR needs no use lists. */
+#include "hlo/rewrite.h"
+
+#include "hlo/print.h"
+
+typedef struct {
+  arena *scratch;
+  hlo_instr_vec replacements; /* By id. */
+  map known;                  /* Instructions, by their key and operands. */
+  text key;
+} sweep;
+
+static hlo_instr *current_form(const sweep *s, hlo_instr *instr) {
+  while (instr->id < s->replacements.count && s->replacements.at[instr->id])
+    instr = s->replacements.at[instr->id];
+  return instr;
+}
+
+/* An earlier instruction with the same value, or NULL. */
+static hlo_instr *find_twin(sweep *s, hlo_instr *instr) {
+  /* A barrier's purpose is to keep equal values apart, and loops do not share their bodies. */
+  if (instr->shardings || instr->op == HLO_BARRIER || instr->op == HLO_WHILE) return NULL;
+  s->key.length = 0;
+  hlo_add_instr_key(&s->key, instr);
+  for (int i = 0; i < instr->num_operands; i++) TEXT_ADD_VALUE(&s->key, instr->operands[i]->id);
+  void **slot = map_slot(s->scratch, &s->known, s->key.chars, s->key.length);
+  if (*slot) return *slot;
+  *slot = instr;
+  return NULL;
+}
+
+void hlo_rewrite(hlo_module *module, hlo_computation *computation, arena *scratch,
+                 hlo_rewrite_fn *rewrite, void *context) {
+  sweep s = {scratch, .key = {scratch}};
+  for (hlo_instr *instr = computation->first; instr;) {
+    for (int i = 0; i < instr->num_operands; i++)
+      instr->operands[i] = current_form(&s, instr->operands[i]);
+    hlo_instr *before = instr->previous;
+    int first_new_id = computation->id_limit;
+    hlo_builder b = {module, computation, instr, instr->origin};
+    hlo_instr *replacement = rewrite(&b, instr, context);
+    if (!replacement) replacement = find_twin(&s, instr);
+    if (!replacement) {
+      instr = instr->next;
+      continue;
+    }
+    if (replacement->id >= first_new_id && instr->name != hlo_ops[instr->op].name)
+      replacement->name = instr->name;
+    while (s.replacements.count <= instr->id) VEC_PUSH(scratch, &s.replacements, NULL);
+    s.replacements.at[instr->id] = replacement;
+    hlo_unlink(computation, instr);
+    instr = before ? before->next : computation->first;
+  }
+  computation->root = current_form(&s, computation->root);
+  hlo_remove_dead(computation, scratch);
+}
+
+void hlo_rewrite_module(hlo_module *module, arena *scratch, hlo_rewrite_fn *rewrite,
+                        void *context) {
+  hlo_computation_vec computations = hlo_module_computations(module, scratch);
+  VEC_FOR_EACH(computation, &computations)
+    hlo_rewrite(module, *computation, scratch, rewrite, context);
+}
+
+/* Definitions precede uses, so one backward sweep finds everything live. */
+void hlo_remove_dead(hlo_computation *computation, arena *scratch) {
+  bool *used = ARENA_ARRAY(scratch, bool, computation->id_limit);
+  used[computation->root->id] = true;
+  HLO_FOR_EACH_REVERSE(instr, computation) {
+    if (!used[instr->id] && instr->op != HLO_PARAMETER)
+      hlo_unlink(computation, instr);
+    else
+      for (int i = 0; i < instr->num_operands; i++) used[instr->operands[i]->id] = true;
+  }
+}

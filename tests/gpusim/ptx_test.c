@@ -64,6 +64,7 @@ static void instructions_compute_as_specified(void **state) {
       {"shf.l.wrap.b32 %r1, 0x80000001, 0x80000001, 33;", 3},
       {"clz.b64 %r1, 1;", 63},
       {"add.cc.u32 %r1, -1, 1; addc.u32 %r1, 5, 0;", 6},
+      {"min.relu.s32 %r1, -3, 7;", 0},
       {"max.s16x2 %r1, 0xFFFF0002, 0x00010001;", 0x00010002},
       {"mov.b32 {_, %h0}, 0x12345678; mov.b32 %r1, {%h0, %h0};", 0x12341234},
       {"fma.rn.f32 %r1, 0f3F800001, 0f3F800001, 0fBF800002;", 0x28800000},

@@ -43,6 +43,10 @@ static inline __attribute__((always_inline)) void for_all_lanes(const ptx_warp *
 
 static bool less(operands x) { return x.is_signed ? (int64_t)x.a < (int64_t)x.b : x.a < x.b; }
 
+static uint64_t rectified(operands x, uint64_t value) {
+  return PTX_HAS(x.in, relu) && (int64_t)value < 0 ? 0 : value;
+}
+
 static uint64_t shift_right(operands x, uint64_t count) {
   if (x.is_signed) return (uint64_t)((int64_t)x.a >> (count > 63 ? 63 : count));
   return count > 63 ? 0 : x.a >> count;
@@ -130,8 +134,8 @@ EXPRESSION(multiply_add, product(x) + x.c)
 EXPRESSION(modulo, x.a - (x.b ? quotient(x) * x.b : quotient(x)))
 EXPRESSION(negate, -x.a)
 EXPRESSION(magnitude, (int64_t)x.a < 0 ? -x.a : x.a)
-EXPRESSION(minimum, less(x) ? x.a : x.b)
-EXPRESSION(maximum, less(x) ? x.b : x.a)
+EXPRESSION(minimum, rectified(x, less(x) ? x.a : x.b))
+EXPRESSION(maximum, rectified(x, less(x) ? x.b : x.a))
 EXPRESSION(bit_and, (x.a & x.b))
 EXPRESSION(bit_or, x.a | x.b)
 EXPRESSION(bit_xor, x.a ^ x.b)
@@ -177,8 +181,8 @@ const ptx_op ptx_integer_ops[] = {
     {"rem", PTX_INTEGER, "dss", "", run_modulo},
     {"neg", PTX_SIGNED, "ds", "", run_negate},
     {"abs", PTX_SIGNED, "ds", "", run_magnitude},
-    {"min", PTX_INTEGER, "dss", "", run_minimum},
-    {"max", PTX_INTEGER, "dss", "", run_maximum},
+    {"min", PTX_INTEGER, "dss", " relu ", run_minimum},
+    {"max", PTX_INTEGER, "dss", " relu ", run_maximum},
     {"and", PTX_BITS | PTX_PRED, "dss", "", run_bit_and},
     {"or", PTX_BITS | PTX_PRED, "dss", "", run_bit_or},
     {"xor", PTX_BITS | PTX_PRED, "dss", "", run_bit_xor},

@@ -11,3 +11,6 @@
  * the PTX are written there too. */
 meshc_error *codegen_executable(arena *a, const plan *p, const target *t,
                                 const char *dump_directory, mexe_container *out);
+
+/* Digits as the executable states them. */
+Mexe__AxisList *codegen_axis_list(arena *a, const hlo_mesh *mesh, const hlo_digits *digits);

@@ -97,20 +97,24 @@ static uint32_t number_of(writer *w, map *numbers, const void *key, size_t key_s
   return **number;
 }
 
-static uint32_t groups_number(writer *w, const hlo_digits *digits) {
-  uint32_t number = number_of(w, &w->group_numbers, digits, sizeof *digits);
-  if (number < (uint32_t)w->groups.count) return number;
+Mexe__AxisList *codegen_axis_list(arena *a, const hlo_mesh *mesh, const hlo_digits *digits) {
   hlo_sub_axis axes[HLO_MAX_DIGITS];
-  Mexe__AxisList *along = MESSAGE_NEW(w->arena, Mexe__AxisList, mexe__axis_list);
-  along->n_axes = hlo_digits_sub_axes(w->mesh, digits, axes);
-  along->axes = ARENA_ARRAY(w->arena, Mexe__SubAxis *, along->n_axes);
+  Mexe__AxisList *along = MESSAGE_NEW(a, Mexe__AxisList, mexe__axis_list);
+  along->n_axes = hlo_digits_sub_axes(mesh, digits, axes);
+  along->axes = ARENA_ARRAY(a, Mexe__SubAxis *, along->n_axes);
   for (size_t i = 0; i < along->n_axes; i++) {
-    along->axes[i] = MESSAGE_NEW(w->arena, Mexe__SubAxis, mexe__sub_axis);
+    along->axes[i] = MESSAGE_NEW(a, Mexe__SubAxis, mexe__sub_axis);
     along->axes[i]->stride = (uint32_t)axes[i].stride;
     along->axes[i]->size = (uint32_t)axes[i].size;
   }
+  return along;
+}
+
+static uint32_t groups_number(writer *w, const hlo_digits *digits) {
+  uint32_t number = number_of(w, &w->group_numbers, digits, sizeof *digits);
+  if (number < (uint32_t)w->groups.count) return number;
   VEC_PUSH(w->arena, &w->groups, MESSAGE_NEW(w->arena, Mexe__DeviceGroups, mexe__device_groups));
-  VEC_LAST(&w->groups)->along = along;
+  VEC_LAST(&w->groups)->along = codegen_axis_list(w->arena, w->mesh, digits);
   return number;
 }
 

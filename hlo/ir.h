@@ -67,7 +67,6 @@ typedef struct {
   VEC(hlo_donation) donations;
 
   /* Once partitioned, the entry is what each device runs, and these keep the global view. */
-  bool is_partitioned;
   VEC(hlo_global_value) arguments, results;
 } hlo_module;
 

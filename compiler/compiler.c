@@ -1,0 +1,165 @@
+/* The API's plans, and running passes by name. */
+#include <stdlib.h>
+
+#include "codegen/codegen.h"
+#include "compiler/describe.h"
+#include "compiler/guard.h"
+#include "compiler/program.h"
+#include "compiler/report/report.h"
+#include "hlo/print.h"
+
+struct meshc_plan {
+  arena arena;
+  Mexe__Executable *description;
+  /* The rest is missing from a plan that was read from an executable. */
+  const plan *plan;
+  target target;
+  meshc_options options; /* Those that code generation needs. */
+};
+
+typedef struct {
+  const meshc_program *program;
+  const meshc_options *options;
+  const char *passes;
+  arena *arena;
+  meshc_plan *plan;
+  meshc_bytes **out;
+} program_call;
+
+typedef struct {
+  const meshc_plan *plan;
+  const char *format;
+  meshc_bytes **out;
+} plan_call;
+
+static const meshc_options default_options;
+
+static meshc_error *refuse_executable(const char *wanted) {
+  return error_new(MESHC_INVALID_INPUT, "%s needs a module, and this is an executable", wanted);
+}
+
+static meshc_error *run_passes(arena *scratch, void *context) {
+  const program_call *call = context;
+  if (meshc_program_is_executable(call->program)) return refuse_executable("running passes");
+  pipeline p;
+  TRY(pipeline_start(&p, call->arena, scratch, call->program, call->options));
+  char *rest = arena_strdup(call->arena, call->passes);
+  for (const char *pass; (pass = strsep(&rest, ", "));)
+    if (*pass) TRY(pipeline_run(&p, pass));
+  text out = {scratch};
+  pipeline_print(&out, &p, HLO_PRINT_ORIGINS);
+  return bytes_from_text(&out, call->out);
+}
+
+meshc_error *meshc_program_run_passes(const meshc_program *program, const meshc_options *options,
+                                      const char *passes, meshc_bytes **out) {
+  *out = NULL;
+  arena a = {0};
+  program_call call = {program, options ? options : &default_options, passes, &a, NULL, out};
+  meshc_error *error = guard_call(&a, run_passes, &call);
+  arena_release(&a);
+  return error;
+}
+
+static meshc_error *read_description(const meshc_program *program, meshc_plan *own) {
+  mexe_container container;
+  TRY_WITH(mexe_read(&own->arena, program->bytes.data, program->bytes.size, &container), "in %s",
+           program->name);
+  own->description = container.executable;
+  if (own->description->report && own->description->target && own->description->mesh) return NULL;
+  return error_at(MESHC_INVALID_INPUT, (file_place){program->name}, "the executable has no report");
+}
+
+static meshc_error *make_plan(arena *scratch, void *context) {
+  const program_call *call = context;
+  const meshc_options *options = call->options;
+  meshc_plan *own = call->plan;
+  if (meshc_program_is_executable(call->program)) return read_description(call->program, own);
+  pipeline p;
+  TRY(pipeline_start(&p, &own->arena, scratch, call->program, options));
+  TRY(pipeline_run(&p, "plan"));
+  own->description = describe_plan(&own->arena, &p);
+  own->plan = p.plan;
+  own->target = p.target;
+  meshc_options_set_progress(&own->options, options->progress, options->progress_context);
+  if (options->dump_directory)
+    own->options.dump_directory = arena_strdup(&own->arena, options->dump_directory);
+  return NULL;
+}
+
+meshc_error *meshc_plan_create(const meshc_program *program, const meshc_options *options,
+                               meshc_plan **out) {
+  *out = NULL;
+  meshc_plan *own = calloc(1, sizeof *own);
+  if (!own) return error_out_of_memory();
+  program_call call = {program, options ? options : &default_options, .plan = own};
+  meshc_error *error = guard_call(&own->arena, make_plan, &call);
+  if (error)
+    meshc_plan_destroy(own);
+  else
+    *out = own;
+  return error;
+}
+
+void meshc_plan_destroy(meshc_plan *own) {
+  if (own) arena_release(&own->arena);
+  free(own);
+}
+
+meshc_error *meshc_plan_check_fit(const meshc_plan *own) {
+  return report_check_fit(own->description->report);
+}
+
+static meshc_error *write_report(arena *scratch, void *context) {
+  const plan_call *call = context;
+  text out = {scratch};
+  if (strcmp(call->format, "text") == 0)
+    report_write_text(&out, call->plan->description);
+  else if (strcmp(call->format, "json") == 0)
+    TRY(report_write_json(&out, call->plan->description));
+  else
+    return error_new(MESHC_INVALID_OPTION, "the format is \"%s\", but must be text or json",
+                     call->format);
+  return bytes_from_text(&out, call->out);
+}
+
+meshc_error *meshc_plan_report(const meshc_plan *own, const char *format, meshc_bytes **out) {
+  *out = NULL;
+  return guard_call(NULL, write_report, &(plan_call){own, format, out});
+}
+
+static meshc_error *write_hlo(arena *scratch, void *context) {
+  const plan_call *call = context;
+  if (!call->plan->plan) return refuse_executable("printing the per-device program");
+  text out = {scratch};
+  hlo_print_module(&out, call->plan->plan->module, HLO_PRINT_ORIGINS);
+  return bytes_from_text(&out, call->out);
+}
+
+meshc_error *meshc_plan_partitioned_hlo(const meshc_plan *own, meshc_bytes **out) {
+  *out = NULL;
+  return guard_call(NULL, write_hlo, &(plan_call){own, NULL, out});
+}
+
+static meshc_error *write_executable(arena *scratch, void *context) {
+  const plan_call *call = context;
+  const meshc_plan *own = call->plan;
+  if (!own->plan) return refuse_executable("compiling");
+  TRY(meshc_plan_check_fit(own));
+  options_report_progress(&own->options, "generating code");
+  /* Copies, because code generation adds to them and the plan may be in use elsewhere. */
+  Mexe__Executable executable = *own->description;
+  Mexe__Target described_target = *executable.target;
+  executable.target = &described_target;
+  mexe_container container = {&executable};
+  TRY(codegen_executable(scratch, own->plan, &own->target, own->options.dump_directory,
+                         &container));
+  text image = {scratch};
+  mexe_write(&container, &image);
+  return bytes_from_text(&image, call->out);
+}
+
+meshc_error *meshc_plan_compile(const meshc_plan *own, meshc_bytes **out) {
+  *out = NULL;
+  return guard_call(NULL, write_executable, &(plan_call){own, NULL, out});
+}

@@ -1,0 +1,119 @@
+/* Parses options from their text. */
+#include "compiler/options.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/integers.h"
+#include "compiler/guard.h"
+
+typedef struct {
+  meshc_options *options;
+  const char *name, *value;
+} setting;
+
+static meshc_error *refuse(const setting *s, const char *expected) {
+  return error_new(MESHC_INVALID_OPTION, "%s is \"%s\", but must be %s", s->name, s->value,
+                   expected);
+}
+
+static const char *skip_spaces(const char *chars) { return chars + strspn(chars, " \t"); }
+
+static bool parse_size(const char *value, size_option *out) {
+  static const struct {
+    const char *name;
+    double bytes;
+  } units[] = {{"", 1},         {"B", 1},    {"kB", 1e3},     {"KiB", 0x1p10}, {"MB", 1e6},
+               {"MiB", 0x1p20}, {"GB", 1e9}, {"GiB", 0x1p30}, {"TB", 1e12},    {"TiB", 0x1p40}};
+  char *end;
+  double number = strtod(value, &end);
+  for (int i = 0; i < COUNT_OF(units) && end != value; i++) {
+    double bytes = floor(number * units[i].bytes);
+    if (strcasecmp(skip_spaces(end), units[i].name) != 0 || !(bytes >= 0 && bytes < 0x1p62))
+      continue;
+    *out = (size_option){SIZE_GIVEN, (int64_t)bytes};
+    return true;
+  }
+  return false;
+}
+
+static meshc_error *set_limit(const setting *s) {
+  if (strcasecmp(s->value, "none") == 0)
+    s->options->limit = (size_option){SIZE_NONE};
+  else if (!parse_size(s->value, &s->options->limit))
+    return refuse(s, "none or a size, such as 31.75GiB, 80GB or 1000000");
+  return NULL;
+}
+
+static meshc_error *set_reserve(const setting *s) {
+  return parse_size(s->value, &s->options->reserve) ? NULL : refuse(s, "a size, such as 2GiB");
+}
+
+/* Adds the axis that `item` describes, as "data=4". */
+static bool parse_axis(arena *a, const char *item, hlo_axes *axes) {
+  item = skip_spaces(item);
+  size_t length = strcspn(item, "= \t");
+  const char *equals = skip_spaces(item + length);
+  if (length == 0 || *equals != '=') return false;
+  char *end;
+  hlo_axis axis = {arena_strndup(a, item, length), strtoll(equals + 1, &end, 10)};
+  int64_t devices = axis.size;
+  VEC_FOR_EACH(other, axes) {
+    if (strcmp(other->name, axis.name) == 0) return false;
+    devices = saturating_multiply(max64(devices, 0), other->size);
+  }
+  VEC_PUSH(a, axes, axis);
+  return !*skip_spaces(end) && devices >= 1 && devices <= HLO_MAX_DEVICES;
+}
+
+static meshc_error *set_mesh(const setting *s) {
+  arena *a = &s->options->arena;
+  hlo_axes axes = {0};
+  for (char *rest = arena_strdup(a, s->value); rest;)
+    if (!parse_axis(a, strsep(&rest, ","), &axes))
+      return refuse(
+          s, "distinct axes with their sizes, such as data=4,model=2, of at most 2^20 devices");
+  s->options->mesh = axes;
+  return NULL;
+}
+
+static meshc_error *set_string(const setting *s, const char **field) {
+  if (!*s->value) return refuse(s, "a name");
+  *field = arena_strdup(&s->options->arena, s->value);
+  return NULL;
+}
+
+static meshc_error *set(arena *scratch, void *context) {
+  (void)scratch;
+  const setting *s = context;
+  if (strcmp(s->name, "target") == 0) return set_string(s, &s->options->target);
+  if (strcmp(s->name, "dump") == 0) return set_string(s, &s->options->dump_directory);
+  if (strcmp(s->name, "hbm-limit") == 0) return set_limit(s);
+  if (strcmp(s->name, "reserve") == 0) return set_reserve(s);
+  if (strcmp(s->name, "mesh") == 0) return set_mesh(s);
+  return error_new(MESHC_INVALID_OPTION, "there is no option called \"%s\"", s->name);
+}
+
+meshc_error *meshc_options_create(meshc_options **out) {
+  *out = calloc(1, sizeof **out);
+  return *out ? NULL : error_out_of_memory();
+}
+
+meshc_error *meshc_options_set(meshc_options *options, const char *name, const char *value) {
+  return guard_call(&options->arena, set, &(setting){options, name, value});
+}
+
+void meshc_options_set_progress(meshc_options *options, meshc_progress_fn *report, void *context) {
+  options->progress = report;
+  options->progress_context = context;
+}
+
+void meshc_options_destroy(meshc_options *options) {
+  if (options) arena_release(&options->arena);
+  free(options);
+}
+
+void options_report_progress(const meshc_options *options, const char *stage) {
+  if (options->progress) options->progress(options->progress_context, stage);
+}

@@ -1,0 +1,130 @@
+/* The order of the passes, and what happens around each: progress, verification and dumps. */
+#include "compiler/pipeline.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/integers.h"
+#include "compiler/program.h"
+#include "hlo/print.h"
+#include "hlo/query.h"
+#include "hlo/read.h"
+#include "hlo/verify.h"
+#include "passes/passes.h"
+#include "passes/planner.h"
+#include "spmd/spmd.h"
+
+static meshc_error *run_inline(pipeline *p) { return passes_inline(p->module, p->scratch); }
+static meshc_error *run_expand(pipeline *p) { return passes_expand(p->module, p->scratch); }
+static meshc_error *run_simplify(pipeline *p) { return passes_simplify(p->module, p->scratch); }
+static meshc_error *run_propagate(pipeline *p) { return spmd_propagate(p->module, p->scratch); }
+
+static meshc_error *run_sink(pipeline *p) {
+  TRY(passes_sink(p->module, p->scratch));
+  return run_simplify(p);
+}
+
+static int64_t count_flops(const hlo_computation *sequence) {
+  int64_t flops = 0;
+  HLO_FOR_EACH(instr, sequence) {
+    if (instr->op == HLO_DOT) flops = saturating_add(flops, hlo_dot_flops(instr));
+    if (instr->op != HLO_WHILE) continue;
+    int64_t trips = instr->attr.loop.counted ? instr->attr.loop.trip_count : 1;
+    int64_t once =
+        saturating_add(count_flops(instr->attr.callee), count_flops(instr->attr.condition));
+    flops = saturating_add(flops, saturating_multiply(trips, once));
+  }
+  return flops;
+}
+
+/* Dots are counted here, because lowering turns some into other ops. */
+static meshc_error *run_partition(pipeline *p) {
+  TRY(spmd_partition(p->module, p->scratch));
+  TRY(run_simplify(p));
+  p->flops = count_flops(p->module->entry);
+  return NULL;
+}
+
+static meshc_error *run_lower(pipeline *p) {
+  TRY(passes_lower(p->module, p->scratch));
+  return run_simplify(p);
+}
+
+static meshc_error *run_layout(pipeline *p) {
+  return passes_layout(p->module, &p->target, p->scratch);
+}
+
+static meshc_error *run_plan(pipeline *p) {
+  p->plan = plan_create(p->module, &p->target, p->scratch);
+  return plan_verify(p->plan, target_alignment(&p->target), p->scratch);
+}
+
+static const struct {
+  const char *name, *activity;
+  meshc_error *(*run)(pipeline *);
+} passes[] = {
+    {"inline", "inlining", run_inline},
+    {"expand", "expanding", run_expand},
+    {"simplify", "simplifying", run_simplify},
+    {"sink", "simplifying loops", run_sink},
+    {"propagate", "propagating shardings", run_propagate},
+    {"partition", "partitioning", run_partition},
+    {"lower", "lowering", run_lower},
+    {"layout", "placing transposes", run_layout},
+    {"plan", "fusing, scheduling and assigning buffers", run_plan},
+};
+
+void pipeline_print(text *out, const pipeline *p, unsigned flags) {
+  hlo_print_module(out, p->module, flags);
+  if (!p->plan) return;
+  text_add(out, "\n/* The plan\n");
+  plan_print(out, p->plan);
+  text_add(out, "*/\n");
+}
+
+static meshc_error *dump(pipeline *p, const char *stage) {
+  const char *directory = p->options->dump_directory;
+  if (!directory) return NULL;
+  if (mkdir(directory, 0777) != 0 && errno != EEXIST)
+    return error_new(MESHC_IO_FAILURE, "cannot make %s: %s", directory, strerror(errno));
+  text contents = {p->scratch};
+  pipeline_print(&contents, p, HLO_PRINT_ORIGINS);
+  const char *path = arena_printf(p->scratch, "%s/%02d-%s.hlo", directory, p->dumps++, stage);
+  return file_write(path, contents.chars, contents.length);
+}
+
+meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_program *program,
+                            const meshc_options *options) {
+  *p = (pipeline){options, scratch};
+  TRY(target_find(a, options->target ? options->target : "cpu", &p->target));
+  options_report_progress(options, "reading");
+  hlo_input input = {arena_strdup(a, program->name), program->bytes.data, program->bytes.size,
+                     options->mesh};
+  TRY(hlo_read(a, scratch, &input, &p->module));
+  return dump(p, "read");
+}
+
+static meshc_error *run_next(pipeline *p) {
+  __auto_type pass = &passes[p->passes_done++];
+  arena_release(p->scratch);
+  options_report_progress(p->options, pass->activity);
+  TRY(pass->run(p));
+  TRY_WITH(hlo_verify(p->module, p->scratch), "after %s, which is a fault in meshc",
+           pass->activity);
+  return dump(p, pass->name);
+}
+
+meshc_error *pipeline_run(pipeline *p, const char *pass) {
+  int index = 0;
+  while (index < COUNT_OF(passes) && strcmp(passes[index].name, pass) != 0) index++;
+  if (index == COUNT_OF(passes)) {
+    text names = {p->scratch};
+    for (int i = 0; i < COUNT_OF(passes); i++)
+      text_printf(&names, "%s%s", i ? ", " : "", passes[i].name);
+    return error_new(MESHC_INVALID_OPTION, "there is no pass called \"%s\"; the passes are %s",
+                     pass, names.chars);
+  }
+  while (p->passes_done <= index) TRY(run_next(p));
+  return NULL;
+}

@@ -1,0 +1,26 @@
+/* The passes from a program's bytes to its plan. */
+#pragma once
+
+#include "compiler/options.h"
+#include "passes/plan.h"
+#include "target/target.h"
+
+typedef struct {
+  const meshc_options *options;
+  arena *scratch; /* Emptied after each pass. */
+  target target;
+  hlo_module *module;
+  int64_t flops; /* Known once partitioned. */
+  plan *plan;    /* Known once planned. */
+  int passes_done, dumps;
+} pipeline;
+
+/* Finds the target and reads the module, both into `a`. */
+meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_program *program,
+                            const meshc_options *options);
+
+/* Runs the named pass, after any earlier ones that have not run yet. "plan" is the last. */
+meshc_error *pipeline_run(pipeline *p, const char *pass);
+
+/* The module as it is now; once planned, with its steps in a comment. */
+void pipeline_print(text *out, const pipeline *p, unsigned flags);

@@ -1,0 +1,150 @@
+/* The report for people: the verdict, the peak's parts, then the largest buffers alive at the peak.
+ */
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "base/integers.h"
+#include "base/map.h"
+#include "base/vec.h"
+#include "compiler/report/report.h"
+
+enum { MAX_ROWS = 12, MAX_LABEL = 48 };
+
+/* Buffers that one source line makes in one shape, as each layer of a model does. */
+typedef struct {
+  const Mexe__Report__Buffer *first;
+  int number, count;
+  int64_t bytes;
+} row;
+
+static bytes_text size_of(uint64_t bytes) { return format_bytes((int64_t)bytes); }
+
+/* A module's names must not be able to steer the terminal. */
+static const char *printable(arena *a, const char *string) {
+  unsigned char *copy = (unsigned char *)arena_strdup(a, string);
+  for (unsigned char *c = copy; *c; c++) {
+    if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0) c[0] = c[1] = '?'; /* The C1 controls. */
+    if (*c < ' ' || *c == 0x7f) *c = '?';
+  }
+  return (const char *)copy;
+}
+
+/* The end of a long name says the most. */
+static const char *shortened(arena *a, const char *name) {
+  size_t length = strlen(name);
+  if (length <= MAX_LABEL) return printable(a, name);
+  const char *tail = name + length - (MAX_LABEL - 3);
+  while ((*tail & 0xc0) == 0x80) tail++;
+  return arena_printf(a, "...%s", printable(a, tail));
+}
+
+static void write_heading(text *out, const Mexe__Executable *executable) {
+  const Mexe__Mesh *mesh = executable->mesh;
+  uint64_t devices = 1;
+  for (size_t i = 0; i < mesh->n_axes; i++) devices *= mesh->axes[i]->size;
+  text_printf(out, "%s on %" PRIu64 " x %s", printable(out->arena, executable->name), devices,
+              printable(out->arena, executable->target->name));
+  for (size_t i = 0; i < mesh->n_axes; i++)
+    text_printf(out, "%s%s=%u", i ? ", " : " (", printable(out->arena, mesh->axes[i]->name),
+                mesh->axes[i]->size);
+  text_add(out, mesh->n_axes ? ")\n\n" : "\n\n");
+}
+
+static void write_verdict(text *out, const Mexe__Report *report) {
+  uint64_t peak = report_peak_bytes(report), limit = report->limit_bytes;
+  if (!report->has_limit)
+    text_printf(out, "Peak: %s on each device, with no limit set.\n\n", size_of(peak).chars);
+  else if (peak <= limit)
+    text_printf(out, "Fits: %s of %s on each device, with %s to spare.\n\n", size_of(peak).chars,
+                size_of(limit).chars, size_of(limit - peak).chars);
+  else
+    text_printf(out, "Does not fit: %s of %s on each device, %s over.\n\n", size_of(peak).chars,
+                size_of(limit).chars, size_of(peak - limit).chars);
+}
+
+static void write_part(text *out, const char *name, uint64_t bytes, const char *remark) {
+  text_printf(out, "  %-14s%12s%s%s\n", name, size_of(bytes).chars, *remark ? "  " : "", remark);
+}
+
+static void write_parts(text *out, const Mexe__Executable *executable, report_fullest fullest) {
+  const Mexe__Report *report = executable->report;
+  arena *a = out->arena;
+  write_part(out, "arguments", report->argument_bytes,
+             report->alias_bytes
+                 ? arena_printf(a, "of which results reuse %s", size_of(report->alias_bytes).chars)
+                 : "");
+  write_part(out, "other results", report->output_bytes - report->alias_bytes, "");
+  write_part(
+      out, "temporaries", fullest.live_bytes,
+      report->steps ? arena_printf(a, "alive at step %u of %u", fullest.step, report->steps) : "");
+  write_part(out, "packing loss", executable->arena_bytes - fullest.live_bytes, "");
+  write_part(out, "constants", report->temp_bytes - executable->arena_bytes, "");
+  write_part(out, "peak", report_peak_bytes(report), "");
+  if (report->reserve_bytes)
+    write_part(out, "reserve", report->reserve_bytes,
+               "outside the plan, estimated: context, code and NCCL");
+}
+
+static int compare_rows(const void *a, const void *b) {
+  const row *x = *(row *const *)a, *y = *(row *const *)b;
+  return x->bytes != y->bytes ? compare64(y->bytes, x->bytes) : x->number - y->number;
+}
+
+typedef VEC(row *) row_vec;
+
+static row_vec rows_alive_at(arena *a, const Mexe__Report *report, uint32_t step) {
+  row_vec rows = {0};
+  map known = {0};
+  for (size_t i = 0; i < report->n_buffers; i++) {
+    const Mexe__Report__Buffer *buffer = report->buffers[i];
+    if (!buffer->bytes || buffer->first_step > step || buffer->last_step < step) continue;
+    const char *key = arena_printf(a, "%d %s %u %s", buffer->space, buffer->shape,
+                                   buffer->source_line, buffer->source_file);
+    void **slot = map_slot(a, &known, key, strlen(key));
+    if (!*slot) {
+      *slot = ARENA_COPY(a, row, (&(row){buffer, rows.count}), 1);
+      VEC_PUSH(a, &rows, *slot);
+    }
+    row *own = *slot;
+    own->count++;
+    own->bytes = saturating_add(own->bytes, (int64_t)(buffer->bytes & INT64_MAX));
+  }
+  if (rows.count) qsort((void *)rows.at, rows.count, sizeof(row *), compare_rows);
+  return rows;
+}
+
+static const char *source_of(arena *a, const Mexe__Report__Buffer *buffer) {
+  if (!*buffer->source_file) return report_space_name(buffer->space);
+  return arena_printf(a, "%s:%u", shortened(a, buffer->source_file), buffer->source_line);
+}
+
+static void write_largest(text *out, const Mexe__Report *report, uint32_t step) {
+  arena *a = out->arena;
+  row_vec rows = rows_alive_at(a, report, step);
+  int count = (int)min64(rows.count, MAX_ROWS), shape_width = 0, source_width = 0;
+  for (int i = 0; i < count; i++) {
+    shape_width = (int)max64(shape_width, (int64_t)strlen(rows.at[i]->first->shape));
+    source_width = (int)max64(source_width, (int64_t)strlen(source_of(a, rows.at[i]->first)));
+  }
+  if (count) text_add(out, "\nLargest at the peak, by source line and shard shape:\n\n");
+  for (int i = 0; i < count; i++) {
+    const Mexe__Report__Buffer *buffer = rows.at[i]->first;
+    bool has_op_name =
+        *buffer->op_name && *buffer->shape && buffer->space != MEXE__REPORT__SPACE__OUTPUT;
+    text_printf(out, "%12s %4d x %-*s  %-*s  %s\n", format_bytes(rows.at[i]->bytes).chars,
+                rows.at[i]->count, shape_width, printable(a, buffer->shape), source_width,
+                source_of(a, buffer), shortened(a, has_op_name ? buffer->op_name : buffer->name));
+  }
+}
+
+void report_write_text(text *out, const Mexe__Executable *executable) {
+  const Mexe__Report *report = executable->report;
+  report_fullest fullest = report_find_fullest(out->arena, report);
+  write_heading(out, executable);
+  write_verdict(out, report);
+  write_parts(out, executable, fullest);
+  write_largest(out, report, fullest.step);
+  text_printf(out, "\nIn one run each device sends %s, and its matmuls take %.3g FLOP.\n",
+              size_of(report->wire_bytes).chars, (double)report->flops);
+}

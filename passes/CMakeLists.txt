@@ -1,0 +1,1 @@
+meshc_library(passes meshc_spmd meshc_hlo meshc_target)

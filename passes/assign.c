@@ -1,0 +1,270 @@
+/* Gives each value of a scheduled sequence a buffer, and writes the sequence's steps. Values share
+ * a buffer in three ways, which are tried in this order:
+ *
+ *   1. An update or a loop works in the memory of the value that it overwrites.
+ *   2. A result is made straight in its destination: an output, a donated argument or a loop's
+ * state.
+ *   3. A kernel writes an output over an input that it streams and that dies there.
+ *
+ * Where one of the first two is unsafe, a copy takes its place. */
+#include "passes/assign.h"
+
+#include <limits.h>
+
+#include "passes/dataflow.h"
+#include "passes/loops.h"
+
+enum { NEVER = INT_MAX };
+
+/* A buffer as one sequence sees it. Times are positions in its schedule. */
+typedef struct storage storage;
+struct storage {
+  storage *merged_into;
+  plan_buffer *buffer; /* NULL for a temporary, until steps are written. */
+  bool is_writable;
+  bool is_awaiting_copy;
+  const flow_value *first, *last;
+  int born, dies; /* `born` is -1 if it holds a value from the start. */
+};
+
+typedef struct {
+  assigner *assigner;
+  arena *scratch;
+  dataflow flow;
+  storage **storage_of; /* By value. */
+  int *last_read;       /* By value. */
+  bool *starts_as_copy; /* By value. */
+  plan_sequence *steps;
+} sequence_assigner;
+
+static storage *storage_of(const sequence_assigner *s, const flow_value *value) {
+  storage **own = &s->storage_of[value->id];
+  while ((*own)->merged_into) *own = (*own)->merged_into;
+  return *own;
+}
+
+plan_buffer *assign_new_buffer(assigner *a, plan_space space, const hlo_instr *value,
+                               int64_t bytes) {
+  plan_buffer *buffer = ARENA_NEW(a->module->arena, plan_buffer);
+  *buffer = (plan_buffer){space, .bytes = bytes, .first_step = INT_MAX, .value = value};
+  VEC_PUSH(a->module->arena, &a->plan->buffers, buffer);
+  return buffer;
+}
+
+static plan_buffer *buffer_of(sequence_assigner *s, const flow_value *value) {
+  storage *own = storage_of(s, value);
+  if (own->buffer) return own->buffer;
+  const hlo_instr *instr = own->first->instr;
+  plan_buffer **shared = instr->op == HLO_PARTITION_ID && !own->is_writable
+                             ? &s->assigner->partition_id
+                             : &own->buffer;
+  if (!*shared)
+    *shared = assign_new_buffer(s->assigner, own->is_writable ? PLAN_TEMP : PLAN_CONSTANT, instr,
+                                value->bytes);
+  return own->buffer = *shared;
+}
+
+static storage *new_storage(sequence_assigner *s, const flow_value *value, int born,
+                            bool is_writable) {
+  storage *fresh = ARENA_NEW(s->scratch, storage);
+  *fresh = (storage){NULL,  NULL,  is_writable, false,
+                     value, value, born,        value ? s->last_read[value->id] : -1};
+  if (value) s->storage_of[value->id] = fresh;
+  return fresh;
+}
+
+static bool is_temporary(const storage *own) { return own->born >= 0; }
+
+/* `later` takes over the memory of `earlier`. */
+static void merge(storage *earlier, storage *later) {
+  later->merged_into = earlier;
+  earlier->last = later->last;
+  earlier->dies = later->dies;
+}
+
+static void find_last_reads(sequence_assigner *s) {
+  VEC_FOR_EACH(value, &s->flow.values) s->last_read[(*value)->id] = -1;
+  for (int time = 0; time < s->flow.tasks.count; time++) {
+    const flow_task *task = s->flow.tasks.at[time];
+    VEC_FOR_EACH(value, &task->reads) s->last_read[(*value)->id] = time;
+    VEC_FOR_EACH(value, &task->writes) s->last_read[(*value)->id] = time;
+  }
+  VEC_FOR_EACH(value, &s->flow.results) s->last_read[(*value)->id] = NEVER;
+}
+
+static void place_writes(sequence_assigner *s, int time, int *times_read) {
+  const flow_task *task = s->flow.tasks.at[time];
+  VEC_FOR_EACH(value, &task->reads) times_read[(*value)->id] = 0;
+  VEC_FOR_EACH(value, &task->reads) times_read[(*value)->id]++;
+  VEC_FOR_EACH(value, &task->writes) {
+    storage *own = new_storage(s, *value, time, true);
+    const flow_value *old = (*value)->overwrites;
+    if (!old) continue;
+    if (storage_of(s, old)->is_writable && s->last_read[old->id] == time &&
+        times_read[old->id] == 1)
+      merge(storage_of(s, old), own);
+    else
+      s->starts_as_copy[(*value)->id] = true;
+  }
+}
+
+/* Whether `later`'s first value can be written where `earlier`'s last one is. */
+static bool can_follow(const storage *earlier, const storage *later) {
+  if (earlier->dies != later->born) return earlier->dies < later->born;
+  const flow_task *task = later->first->producer;
+  const kernel *k = task->kernel;
+  if (!k || later->first->overwrites || earlier->last->producer == task ||
+      earlier->last->bytes != later->first->bytes ||
+      later->first->instr->shape->count != k->rows * k->columns)
+    return false;
+  for (int i = 0; i < k->inputs.count; i++)
+    if (task->reads.at[i] == earlier->last && !k->is_streamed[i]) return false;
+  return true;
+}
+
+static void reuse_dying_inputs(sequence_assigner *s, int time) {
+  const flow_task *task = s->flow.tasks.at[time];
+  for (int o = 0; task->kernel && o < task->writes.count; o++) {
+    storage *output = storage_of(s, task->writes.at[o]);
+    for (int i = 0; i < task->reads.count && output->born == time && !output->merged_into; i++) {
+      storage *input = storage_of(s, task->reads.at[i]);
+      if (is_temporary(input) && input->dies == time && can_follow(input, output))
+        merge(input, output);
+    }
+  }
+}
+
+static plan_step *add_step(sequence_assigner *s, plan_step_kind kind, const hlo_instr *instr) {
+  VEC_PUSH(s->assigner->module->arena, s->steps, (plan_step){kind, .instr = instr});
+  return &VEC_LAST(s->steps);
+}
+
+static void add_buffer(sequence_assigner *s, plan_buffer_vec *list, plan_buffer *buffer) {
+  VEC_PUSH(s->assigner->module->arena, list, buffer);
+}
+
+static void add_copy(sequence_assigner *s, const hlo_instr *instr, plan_buffer *from,
+                     plan_buffer *to) {
+  if (from->bytes == 0) return;
+  plan_step *step = add_step(s, PLAN_COPY, instr);
+  add_buffer(s, &step->inputs, from);
+  add_buffer(s, &step->outputs, to);
+}
+
+static plan_step *add_task_step(sequence_assigner *s, plan_step_kind kind, const flow_task *task,
+                                int inputs) {
+  plan_step *step = add_step(s, kind, task->instr);
+  step->kernel = task->kernel;
+  for (int i = 0; i < inputs; i++) add_buffer(s, &step->inputs, buffer_of(s, task->reads.at[i]));
+  VEC_FOR_EACH(value, &task->writes) add_buffer(s, &step->outputs, buffer_of(s, *value));
+  return step;
+}
+
+static void add_loop(sequence_assigner *s, const flow_task *task) {
+  const hlo_instr *loop = task->instr;
+  int count = task->reads.count;
+  plan_step step = {PLAN_LOOP, .instr = loop};
+  int *replaced = ARENA_ARRAY(s->scratch, int, count);
+  bool *is_writable = ARENA_ARRAY(s->scratch, bool, count);
+  for (int i = 0, written = 0; i < count; i++) {
+    is_writable[i] = !loop_is_invariant(loop, i);
+    add_buffer(s, &step.outputs,
+               buffer_of(s, is_writable[i] ? task->writes.at[written++] : task->reads.at[i]));
+    replaced[i] = i;
+  }
+  if (!loop->attr.loop.counted) {
+    assign_bindings test = {step.outputs.at, ARENA_ARRAY(s->scratch, bool, count), &(int){-1},
+                            &(plan_buffer *){NULL}};
+    assign_sequence(s->assigner, loop->attr.condition, &test, &step.condition);
+    add_buffer(s, &step.inputs, test.results[0]);
+  }
+  assign_bindings body = {step.outputs.at, is_writable, replaced,
+                          ARENA_COPY(s->scratch, plan_buffer *, step.outputs.at, count)};
+  assign_sequence(s->assigner, loop->attr.callee, &body, &step.body);
+  *add_step(s, PLAN_LOOP, loop) = step;
+}
+
+static void add_steps(sequence_assigner *s, const flow_task *task) {
+  VEC_FOR_EACH(value, &task->writes)
+    if (s->starts_as_copy[(*value)->id])
+      add_copy(s, (*value)->instr, buffer_of(s, (*value)->overwrites), buffer_of(s, *value));
+  if (task->kernel) {
+    plan_step *step = add_task_step(s, PLAN_KERNEL, task, task->kernel->inputs.count);
+    int64_t workspace = s->assigner->target->matmul_workspace_bytes;
+    if (task->kernel->kind != KERNEL_MATMUL || !workspace) return;
+    step->workspace = assign_new_buffer(s->assigner, PLAN_TEMP, task->instr, workspace);
+    step->workspace->is_workspace = true;
+  } else if (task->instr->op == HLO_WHILE) {
+    add_loop(s, task);
+  } else if (task->instr->op != HLO_BARRIER) {
+    add_task_step(s, PLAN_START, task, 1);
+    add_task_step(s, PLAN_WAIT, task, 1);
+  }
+}
+
+/* The copies happen as if at once: a source that is itself a destination is set aside first. */
+static void copy_results(sequence_assigner *s, storage *const *destinations) {
+  int count = s->flow.results.count;
+  plan_buffer **sources = ARENA_ARRAY(s->scratch, plan_buffer *, count);
+  for (int i = 0; i < count; i++) {
+    const flow_value *result = s->flow.results.at[i];
+    if (!destinations[i] || !destinations[i]->is_awaiting_copy) continue;
+    sources[i] = buffer_of(s, result);
+    if (!storage_of(s, result)->is_awaiting_copy) continue;
+    plan_buffer *aside = assign_new_buffer(s->assigner, PLAN_TEMP, result->instr, result->bytes);
+    add_copy(s, result->instr, sources[i], aside);
+    sources[i] = aside;
+  }
+  for (int i = 0; i < count; i++)
+    if (sources[i]) add_copy(s, s->flow.results.at[i]->instr, sources[i], destinations[i]->buffer);
+}
+
+static storage **place_results(sequence_assigner *s, const assign_bindings *bindings) {
+  storage **destinations = ARENA_ARRAY(s->scratch, storage *, s->flow.results.count);
+  for (int i = 0; i < s->flow.results.count; i++) {
+    if (!bindings->results[i]) continue;
+    int replaced = bindings->replaced[i];
+    storage *destination = destinations[i] = replaced >= 0
+                                                 ? storage_of(s, s->flow.parameters.at[replaced])
+                                                 : new_storage(s, NULL, -1, true);
+    destination->buffer = bindings->results[i];
+    storage *own = storage_of(s, s->flow.results.at[i]);
+    if (is_temporary(own) && can_follow(destination, own))
+      merge(destination, own);
+    else
+      destination->is_awaiting_copy = own != destination;
+  }
+  return destinations;
+}
+
+void assign_sequence(assigner *a, hlo_computation *sequence, const assign_bindings *bindings,
+                     plan_sequence *steps) {
+  arena *scratch = a->scratch;
+  dataflow flow = flow_build(a->module, sequence, bindings->replaced, scratch);
+  flow_schedule(&flow, scratch);
+  int values = flow.values.count;
+  sequence_assigner s = {a,
+                         scratch,
+                         flow,
+                         ARENA_ARRAY(scratch, storage *, values),
+                         ARENA_ARRAY(scratch, int, values),
+                         ARENA_ARRAY(scratch, bool, values),
+                         steps};
+  find_last_reads(&s);
+  VEC_FOR_EACH(value, &flow.values)
+    if (!(*value)->producer) new_storage(&s, *value, -1, false);
+  for (int i = 0; i < flow.parameters.count; i++) {
+    storage *parameter = storage_of(&s, flow.parameters.at[i]);
+    parameter->buffer = bindings->parameters[i];
+    parameter->is_writable = bindings->is_writable[i];
+  }
+  int *times_read = ARENA_ARRAY(scratch, int, values);
+  for (int time = 0; time < flow.tasks.count; time++) place_writes(&s, time, times_read);
+  storage **destinations = place_results(&s, bindings);
+  for (int time = 0; time < flow.tasks.count; time++) reuse_dying_inputs(&s, time);
+
+  VEC_FOR_EACH(task, &flow.tasks) add_steps(&s, *task);
+  copy_results(&s, destinations);
+  for (int i = 0; i < flow.results.count; i++)
+    if (!bindings->results[i]) bindings->results[i] = buffer_of(&s, flow.results.at[i]);
+}

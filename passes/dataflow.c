@@ -1,0 +1,135 @@
+/* Builds the tasks and values of a sequence. */
+#include "passes/dataflow.h"
+
+#include "passes/fuse.h"
+#include "passes/loops.h"
+
+/* A value, and the task after which this name for it may be used: its producer, or a barrier. */
+typedef struct {
+  flow_value *value;
+  flow_task *after;
+} reference;
+
+typedef struct {
+  arena *scratch;
+  dataflow flow;
+  reference **references; /* By instruction id: one for each leaf. */
+} flow_builder;
+
+static flow_value *add_value(flow_builder *f, const hlo_instr *instr, const hlo_shape *shape,
+                             flow_task *producer) {
+  flow_value *value = ARENA_NEW(f->scratch, flow_value);
+  *value = (flow_value){f->flow.values.count, instr, hlo_shape_bytes(shape), producer};
+  VEC_PUSH(f->scratch, &f->flow.values, value);
+  if (producer) VEC_PUSH(f->scratch, &producer->writes, value);
+  return value;
+}
+
+static flow_task *add_task(flow_builder *f, const hlo_instr *instr, const kernel *k) {
+  flow_task *task = ARENA_NEW(f->scratch, flow_task);
+  *task = (flow_task){f->flow.tasks.count, instr, k};
+  VEC_PUSH(f->scratch, &f->flow.tasks, task);
+  return task;
+}
+
+static reference *define(flow_builder *f, const hlo_instr *instr) {
+  return f->references[instr->id] = ARENA_ARRAY(f->scratch, reference, instr->shape->num_leaves);
+}
+
+/* Views are followed here, because an output is defined only where its kernel ends. */
+static reference *find(const flow_builder *f, const hlo_instr *instr) {
+  while (!f->references[instr->id]) instr = instr->operands[0];
+  return f->references[instr->id];
+}
+
+static void run_after(flow_builder *f, flow_task *task, flow_task *before) {
+  if (!before || (before->successors.count && VEC_LAST(&before->successors) == task)) return;
+  VEC_PUSH(f->scratch, &before->successors, task);
+  VEC_PUSH(f->scratch, &task->predecessors, before);
+}
+
+static flow_value *add_read(flow_builder *f, flow_task *task, reference source) {
+  flow_value *value = source.value;
+  run_after(f, task, source.after);
+  VEC_PUSH(f->scratch, &task->reads, value);
+  if (!value->readers.count || VEC_LAST(&value->readers) != task)
+    VEC_PUSH(f->scratch, &value->readers, task);
+  return value;
+}
+
+static flow_value *add_write(flow_builder *f, flow_task *task, const hlo_instr *instr) {
+  flow_value *value = add_value(f, instr, instr->shape, task);
+  *define(f, instr) = (reference){value, task};
+  return value;
+}
+
+static void add_kernel(flow_builder *f, const kernel *k) {
+  flow_task *task = add_task(f, k->hero ? k->hero : VEC_LAST(&k->outputs), k);
+  VEC_FOR_EACH(input, &k->inputs) add_read(f, task, *find(f, *input));
+  VEC_FOR_EACH(output, &k->outputs) {
+    flow_value *value = add_write(f, task, *output);
+    if (hlo_op_is((*output)->op, HLO_IN_PLACE))
+      value->overwrites = add_read(f, task, *find(f, (*output)->operands[0]));
+  }
+}
+
+static void add_loop_or_barrier(flow_builder *f, const hlo_instr *instr) {
+  flow_task *task = add_task(f, instr, NULL);
+  const hlo_instr *state = instr->operands[0];
+  reference *results = define(f, instr);
+  for (int i = 0; i < state->num_operands; i++) {
+    reference initial = *find(f, state->operands[i]);
+    results[i] = (reference){initial.value, task};
+    if (instr->op == HLO_BARRIER)
+      run_after(f, task, initial.after);
+    else
+      add_read(f, task, initial);
+    if (instr->op == HLO_BARRIER || loop_is_invariant(instr, i)) continue;
+    results[i].value = add_value(f, state->operands[i], state->operands[i]->shape, task);
+    results[i].value->overwrites = initial.value;
+  }
+}
+
+static void add_parameters(flow_builder *f, const hlo_computation *sequence) {
+  VEC_FOR_EACH(parameter, &sequence->parameters) {
+    const hlo_shape *shape = (*parameter)->shape;
+    reference *leaves = define(f, *parameter);
+    for (int i = 0; i < shape->num_leaves; i++) {
+      leaves[i].value =
+          add_value(f, *parameter, hlo_is_tuple(shape) ? shape->elements[i] : shape, NULL);
+      VEC_PUSH(f->scratch, &f->flow.parameters, leaves[i].value);
+    }
+  }
+}
+
+static void add_instr(flow_builder *f, const hlo_instr *instr, const kernel *k) {
+  if (k) {
+    if (instr == VEC_LAST(&k->outputs)) add_kernel(f, k);
+  } else if (instr->op == HLO_CONSTANT || instr->op == HLO_PARTITION_ID) {
+    define(f, instr)->value = add_value(f, instr, instr->shape, NULL);
+  } else if (instr->op == HLO_TUPLE_ELEMENT) {
+    f->references[instr->id] = find(f, instr->operands[0]) + instr->attr.index;
+  } else if (instr->op == HLO_WHILE || instr->op == HLO_BARRIER) {
+    add_loop_or_barrier(f, instr);
+  } else if (hlo_op_is(instr->op, HLO_COLLECTIVE)) {
+    flow_task *task = add_task(f, instr, NULL);
+    add_read(f, task, *find(f, instr->operands[0]));
+    add_write(f, task, instr);
+  }
+}
+
+dataflow flow_build(hlo_module *module, hlo_computation *sequence, const int *replaced,
+                    arena *scratch) {
+  kernel **kernel_of = fuse_sequence(module, sequence, scratch);
+  flow_builder f = {scratch, .references = ARENA_ARRAY(scratch, reference *, sequence->id_limit)};
+  add_parameters(&f, sequence);
+  HLO_FOR_EACH(instr, sequence) add_instr(&f, instr, kernel_of[instr->id]);
+  const hlo_instr *root = sequence->root;
+  for (int i = 0; i < root->shape->num_leaves; i++) {
+    flow_value *result = find(&f, root->op == HLO_TUPLE ? root->operands[i] : root)->value;
+    VEC_PUSH(scratch, &f.flow.results, result);
+    result->is_result = true;
+    if (replaced[i] >= 0 && !result->replaces) result->replaces = f.flow.parameters.at[replaced[i]];
+  }
+  return f.flow;
+}

@@ -1,0 +1,396 @@
+/* One backward sweep. When it reaches an instruction, all its users have been placed, so it knows
+ * which kernels ask for the value and at which elements. The value is then
+ *
+ *   - computed again in each of them, if that reads no more than loading it would;
+ *   - computed inside the only one that asks, once for each element;
+ *   - made by the earliest of them as a further output, if their iterations line up; or
+ *   - given a kernel of its own.
+ *
+ * A kernel stays where its last instruction is and values only move down to their earliest user, so
+ * no cycle can form. */
+#include "passes/fuse.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/integers.h"
+#include "hlo/builder.h"
+
+enum {
+  MAX_KERNEL_OPERANDS = 256, /* Summed over its members. */
+  MAX_REPEATED_OPS = 24,     /* Behind one value that several kernels compute again. */
+  MIN_TILED_SIDE = 16,       /* A transpose with a shorter side gains nothing from tiles. */
+  FAR_IN_MATMULS = 8,        /* About a layer. */
+};
+
+/* Names a mapping from a kernel's iteration to a value's elements. ALIGNED: iteration i takes
+ * element floor(i * value's count / iterations). Any other is a hash of the ops on the way. */
+typedef uint64_t access;
+enum { ALIGNED = 0 };
+
+typedef struct {
+  kernel kernel;
+  int position, operands;
+} group;
+
+/* What the users of a value ask for. */
+typedef struct {
+  group *earliest;
+  access access;       /* Of `earliest`. */
+  bool at_several;     /* `earliest` has other accesses too. */
+  bool repeatedly;     /* It asks for an element more than once. */
+  bool elsewhere;      /* Other kernels ask. */
+  int memory_position; /* Of the earliest user that needs the value in memory, or INT_MAX. */
+} demand;
+
+typedef struct {
+  int position, last_use;
+  int repeated_ops;   /* If it is cheap enough to compute again, how many ops that takes; else 0. */
+  int64_t read_bytes; /* What computing it again reads, or else its own size. */
+  bool is_random;
+  int64_t row_length; /* If it holds one number for each row of a reduce, that row's length. */
+  demand demand;
+  hlo_instr_vec results; /* A variadic reduce's tuple elements. */
+  int visit;
+  bool is_skewed;
+} facts;
+
+typedef struct {
+  arena *arena, *scratch;
+  facts *facts;        /* By id. */
+  kernel **kernel_of;  /* By id. */
+  int *matmuls_before; /* By position. */
+  VEC(group *) groups;
+} fuser;
+
+static facts *facts_of(const fuser *f, const hlo_instr *instr) { return &f->facts[instr->id]; }
+
+static bool is_inline_constant(const hlo_instr *instr) {
+  return instr->op == HLO_CONSTANT && instr->shape->count == 1;
+}
+
+static bool is_index_function(const hlo_instr *instr) {
+  return hlo_op_is(instr->op, HLO_INDEX_FUNCTION) || is_inline_constant(instr);
+}
+
+static bool needs_tiles(const hlo_instr *instr) {
+  if (instr->op != HLO_TRANSPOSE) return false;
+  int last = instr->shape->rank - 1;
+  return instr->attr.dims.at[last] != last && instr->shape->dims[last] >= MIN_TILED_SIDE &&
+         instr->operands[0]->shape->dims[last] >= MIN_TILED_SIDE;
+}
+
+static int64_t results_of_reduce(const hlo_instr *reduce) {
+  return (hlo_is_tuple(reduce->shape) ? reduce->shape->elements[0] : reduce->shape)->count;
+}
+
+static bool is_row_reduce(const hlo_instr *instr) {
+  return instr->op == HLO_REDUCE &&
+         hlo_ints_find(instr->attr.dims, instr->operands[0]->shape->rank - 1) >= 0;
+}
+
+static bool is_first_mention(const hlo_instr *instr, int operand) {
+  for (int i = 0; i < operand; i++)
+    if (instr->operands[i] == instr->operands[operand]) return false;
+  return true;
+}
+
+static bool could_repeat(const hlo_instr *instr) {
+  if (instr->op == HLO_RANDOM_BITS) return true; /* A mask is never worth its memory. */
+  return is_index_function(instr) && !hlo_op_is(instr->op, HLO_COSTLY) && !needs_tiles(instr) &&
+         instr->op != HLO_GATHER && instr->op != HLO_PAD && instr->op != HLO_CONCATENATE;
+}
+
+static void weigh_repeating(fuser *f, const hlo_instr *instr) {
+  facts *own = facts_of(f, instr);
+  int64_t bytes = own->read_bytes = hlo_shape_bytes(instr->shape);
+  if (!could_repeat(instr)) return;
+  int ops = 1;
+  bool is_random = instr->op == HLO_RANDOM_BITS;
+  int64_t read = is_random ? instr->shape->count : 0; /* Its work, counted as a byte an element. */
+  for (int i = 0; i < instr->num_operands && instr->op != HLO_RANDOM_BITS; i++) {
+    const facts *operand = facts_of(f, instr->operands[i]);
+    if (!is_first_mention(instr, i)) continue;
+    ops += operand->repeated_ops;
+    is_random |= operand->is_random;
+    read += operand->read_bytes;
+  }
+  if (hlo_op_is(instr->op, HLO_MOVES_DATA)) read = min64(read, bytes);
+  bool is_free = instr->op == HLO_BROADCAST || fuse_is_view(instr);
+  if (!is_free && (ops > MAX_REPEATED_OPS || read > bytes + bytes / 8)) return;
+  own->repeated_ops = ops;
+  own->read_bytes = read;
+  own->is_random = is_random;
+}
+
+static void gather_facts(fuser *f, const hlo_computation *sequence) {
+  int position = 0, matmuls = 0;
+  HLO_FOR_EACH(instr, sequence) {
+    facts *own = facts_of(f, instr);
+    f->matmuls_before[position] = matmuls;
+    own->position = position++;
+    own->demand.memory_position = instr == sequence->root ? own->position : INT_MAX;
+    matmuls += instr->op == HLO_DOT || instr->op == HLO_WHILE;
+    weigh_repeating(f, instr);
+    bool keeps_rows = hlo_op_is(instr->op, HLO_ELEMENTWISE) || instr->op == HLO_RESHAPE;
+    for (int i = 0; i < instr->num_operands; i++) {
+      facts *operand = facts_of(f, instr->operands[i]);
+      operand->last_use = own->position;
+      if (keeps_rows && operand->row_length) own->row_length = operand->row_length;
+    }
+    if (is_row_reduce(instr))
+      own->row_length = instr->operands[0]->shape->count / results_of_reduce(instr);
+  }
+}
+
+static void add_demand(demand *total, demand more) {
+  total->elsewhere |=
+      more.elsewhere || (total->earliest && more.earliest && total->earliest != more.earliest);
+  if (!more.earliest) return;
+  if (total->earliest == more.earliest) {
+    total->at_several |= more.at_several || total->access != more.access;
+    total->repeatedly |= more.repeatedly;
+  } else if (!total->earliest || more.earliest->position < total->earliest->position) {
+    more.elsewhere = total->elsewhere;
+    more.memory_position = total->memory_position;
+    *total = more;
+  }
+}
+
+static void demand_in_memory(fuser *f, const hlo_instr *value, int position) {
+  demand *d = &facts_of(f, value)->demand;
+  if (position < d->memory_position) d->memory_position = position;
+}
+
+/* What `instr` asks of an operand, given what is asked of it. */
+static demand demand_on_operand(const hlo_instr *instr, int index, demand d) {
+  const hlo_shape *operand = instr->operands[index]->shape;
+  bool is_row = is_row_reduce(instr) && operand->rank > 0;
+  bool adds_trailing_dims =
+      instr->op == HLO_BROADCAST &&
+      (operand->rank == 0 || instr->attr.dims.at[operand->rank - 1] == operand->rank - 1);
+  if (is_row) return (demand){d.earliest, ALIGNED};
+  if (hlo_op_is(instr->op, HLO_ELEMENTWISE) || instr->op == HLO_RESHAPE) return d;
+  if (!adds_trailing_dims || d.access != ALIGNED)
+    d.access = (d.access ^ ((uint64_t)instr->id << 8 | (uint8_t)index)) * 0x9e3779b97f4a7c15 | 1;
+  bool is_start =
+      operand->rank == 0 || (index == 1 && (instr->op == HLO_GATHER || instr->op == HLO_SCATTER));
+  d.repeatedly |= instr->op == HLO_BROADCAST || instr->op == HLO_RANDOM_BITS || is_start ||
+                  (instr->op == HLO_GATHER && instr->shape->count > operand->count);
+  return d;
+}
+
+static void demand_operands(fuser *f, const hlo_instr *instr, demand d) {
+  if (!d.earliest) return;
+  d.earliest->operands += instr->num_operands;
+  for (int i = hlo_op_is(instr->op, HLO_IN_PLACE); i < instr->num_operands; i++)
+    add_demand(&facts_of(f, instr->operands[i])->demand, demand_on_operand(instr, i, d));
+}
+
+static void add_output(fuser *f, group *g, hlo_instr *instr) {
+  VEC_PUSH(f->arena, &g->kernel.outputs, instr);
+  f->kernel_of[instr->id] = &g->kernel;
+}
+
+static kernel_kind own_kind(const hlo_instr *instr) {
+  switch (instr->op) {
+    case HLO_DOT: return KERNEL_MATMUL;
+    case HLO_DYNAMIC_UPDATE: return KERNEL_UPDATE;
+    case HLO_SCATTER: return KERNEL_SCATTER;
+    case HLO_REDUCE: return is_row_reduce(instr) ? KERNEL_ROW : KERNEL_COLUMN;
+    default: return needs_tiles(instr) ? KERNEL_TRANSPOSE : KERNEL_LOOP;
+  }
+}
+
+static void start_kernel(fuser *f, hlo_instr *instr) {
+  const facts *own = facts_of(f, instr);
+  group *g = ARENA_NEW(f->arena, group);
+  VEC_PUSH(f->scratch, &f->groups, g);
+  g->position = own->position;
+  kernel *k = &g->kernel;
+  k->kind = own_kind(instr);
+  k->hero = k->kind == KERNEL_LOOP || k->kind == KERNEL_ROW ? NULL : instr;
+  k->rows = k->kind == KERNEL_ROW ? results_of_reduce(instr) : 1;
+  k->columns = k->kind == KERNEL_ROW ? own->row_length : results_of_reduce(instr);
+  if (!hlo_is_tuple(instr->shape)) add_output(f, g, instr);
+  VEC_FOR_EACH(result, &own->results) add_output(f, g, *result);
+
+  int in_memory = k->kind == KERNEL_MATMUL ? 2 : hlo_op_is(instr->op, HLO_IN_PLACE);
+  for (int i = 0; i < in_memory; i++) demand_in_memory(f, instr->operands[i], own->position);
+  if (k->kind != KERNEL_MATMUL) demand_operands(f, instr, (demand){g, ALIGNED});
+}
+
+/* Moving a value down keeps its operands alive instead of it. */
+static bool would_hold_more_memory(const fuser *f, const hlo_instr *instr, const group *g) {
+  const facts *own = facts_of(f, instr);
+  if (f->matmuls_before[g->position] - f->matmuls_before[own->position] < FAR_IN_MATMULS)
+    return false;
+  int64_t held = 0;
+  for (int i = 0; i < instr->num_operands; i++) {
+    const facts *operand = facts_of(f, instr->operands[i]);
+    if (operand->last_use == own->position && instr->operands[i]->op != HLO_PARAMETER &&
+        is_first_mention(instr, i))
+      held += operand->read_bytes;
+  }
+  return held > own->read_bytes + own->read_bytes / 8;
+}
+
+/* Makes the kernel one of `rows` rows of `columns`, if it works through either all their elements
+ * or one for each row. */
+static bool make_rows(kernel *k, int64_t rows, int64_t columns) {
+  if (k->kind == KERNEL_ROW) return k->rows == rows && k->columns == columns;
+  if (k->kind != KERNEL_LOOP || (k->columns != rows && k->columns != rows * columns)) return false;
+  k->kind = KERNEL_ROW;
+  k->rows = rows;
+  k->columns = columns;
+  return true;
+}
+
+/* Adapts the earliest kernel that asks for `instr` to compute it, if it can. */
+static bool join_kernel(const fuser *f, hlo_instr *instr, bool must_store) {
+  const facts *own = facts_of(f, instr);
+  const demand *d = &own->demand;
+  if (!d->earliest || d->at_several || d->earliest->position >= d->memory_position ||
+      d->earliest->operands > MAX_KERNEL_OPERANDS || would_hold_more_memory(f, instr, d->earliest))
+    return false;
+  kernel *k = &d->earliest->kernel;
+  int64_t count = instr->shape->count;
+  bool iterates = k->kind == KERNEL_LOOP || k->kind == KERNEL_TRANSPOSE || k->kind == KERNEL_ROW;
+  bool is_aligned = iterates && d->access == ALIGNED;
+  bool is_whole = is_aligned && count == k->rows * k->columns;
+  if (instr->op == HLO_REDUCE)
+    return is_aligned && own->row_length && make_rows(k, count, own->row_length);
+  if (needs_tiles(instr)) {
+    if (!is_whole || k->kind != KERNEL_LOOP) return false;
+    k->kind = KERNEL_TRANSPOSE;
+    k->hero = instr;
+    return true;
+  }
+  if (is_whole || (!must_store && !d->repeatedly)) return true;
+  if (!is_aligned) return false;
+  if (k->kind == KERNEL_ROW) return count == k->rows;
+  return own->row_length && count * own->row_length == k->columns &&
+         make_rows(k, count, own->row_length);
+}
+
+static void place(fuser *f, hlo_instr *instr) {
+  facts *own = facts_of(f, instr);
+  demand d = own->demand;
+  bool in_memory = d.memory_position != INT_MAX;
+  if (fuse_is_view(instr) && in_memory) {
+    demand_in_memory(f, instr->operands[0], d.memory_position);
+    in_memory = false;
+  }
+  bool is_free = instr->op == HLO_BROADCAST || fuse_is_view(instr) || is_inline_constant(instr);
+  bool repeats = own->repeated_ops && (is_free || !(own->is_random && d.repeatedly));
+  if (repeats && !in_memory) {
+    demand_operands(f, instr, d);
+    return;
+  }
+  bool can_join =
+      is_index_function(instr) || (instr->op == HLO_REDUCE && !hlo_is_tuple(instr->shape));
+  bool must_store = in_memory || d.elsewhere;
+  if (!can_join || !join_kernel(f, instr, must_store)) {
+    start_kernel(f, instr);
+    return;
+  }
+  if (must_store) add_output(f, d.earliest, instr);
+  d.elsewhere = false;
+  /* A row's value is computed once for the row, however often it is used. */
+  d.repeatedly = false;
+  demand_operands(f, instr, d);
+}
+
+static void place_all(fuser *f, const hlo_computation *sequence) {
+  HLO_FOR_EACH_REVERSE(instr, sequence) {
+    bool is_computed = hlo_op_is(instr->op, HLO_INDEX_FUNCTION | HLO_IN_PLACE) ||
+                       instr->op == HLO_REDUCE || instr->op == HLO_DOT;
+    if (is_computed) {
+      place(f, instr);
+    } else if (instr->op == HLO_TUPLE_ELEMENT && instr->operands[0]->op == HLO_REDUCE) {
+      VEC_PUSH(f->scratch, &facts_of(f, instr->operands[0])->results, instr);
+    } else {
+      for (int i = 0; i < instr->num_operands; i++)
+        demand_in_memory(f, instr->operands[i], facts_of(f, instr)->position);
+    }
+  }
+}
+
+static int compare_positions(const void *a, const void *b, void *context) {
+  return facts_of(context, *(hlo_instr *const *)a)->position -
+         facts_of(context, *(hlo_instr *const *)b)->position;
+}
+
+static void sort_by_position(fuser *f, hlo_instr_vec *instrs) {
+  if (instrs->count)
+    qsort_r((void *)instrs->at, instrs->count, sizeof(hlo_instr *), compare_positions, f);
+}
+
+/* Walks back from the outputs to the values in memory. */
+static void collect_members(fuser *f, kernel *k, int visit) {
+  sort_by_position(f, &k->outputs);
+  VEC_FOR_EACH(output, &k->outputs) {
+    facts_of(f, *output)->visit = visit;
+    VEC_PUSH(f->arena, &k->members, *output);
+  }
+  for (int next = 0; next < k->members.count; next++) {
+    const hlo_instr *member = k->members.at[next];
+    for (int i = hlo_op_is(member->op, HLO_IN_PLACE); i < member->num_operands; i++) {
+      hlo_instr *operand = member->operands[i];
+      if (facts_of(f, operand)->visit == visit && k->kind != KERNEL_MATMUL) continue;
+      facts_of(f, operand)->visit = visit;
+      bool is_member = k->kind != KERNEL_MATMUL && !f->kernel_of[operand->id] &&
+                       (is_index_function(operand) || operand->op == HLO_REDUCE);
+      VEC_PUSH(f->arena, is_member ? &k->members : &k->inputs, operand);
+    }
+  }
+  sort_by_position(f, &k->members);
+}
+
+static void find_streamed_inputs(fuser *f, kernel *k) {
+  k->is_streamed = ARENA_ARRAY(f->arena, bool, k->inputs.count);
+  if (k->kind != KERNEL_LOOP && k->kind != KERNEL_TRANSPOSE && k->kind != KERNEL_ROW) return;
+  VEC_FOR_EACH(input, &k->inputs) facts_of(f, *input)->is_skewed = false;
+  VEC_FOR_EACH(member, &k->members) facts_of(f, *member)->is_skewed = false;
+  for (int m = k->members.count - 1; m >= 0; m--) {
+    const hlo_instr *member = k->members.at[m];
+    bool keeps_index = hlo_op_is(member->op, HLO_ELEMENTWISE) || member->op == HLO_RESHAPE;
+    if (member->op == HLO_REDUCE || (keeps_index && !facts_of(f, member)->is_skewed)) continue;
+    for (int i = 0; i < member->num_operands; i++)
+      facts_of(f, member->operands[i])->is_skewed = true;
+  }
+  for (int i = 0; i < k->inputs.count; i++)
+    k->is_streamed[i] = !facts_of(f, k->inputs.at[i])->is_skewed &&
+                        k->inputs.at[i]->shape->count == k->rows * k->columns;
+}
+
+/* A fill that something overwrites or returns gets a copy of its own, which is then written
+ * straight to its place, and only when it is needed. */
+static void unshare_fills(hlo_module *module, hlo_computation *sequence, arena *scratch) {
+  int *uses = hlo_count_uses(sequence, scratch);
+  HLO_FOR_EACH(instr, sequence) {
+    int overwritten =
+        instr->op == HLO_TUPLE ? instr->num_operands : hlo_op_is(instr->op, HLO_IN_PLACE);
+    for (int i = 0; i < overwritten; i++) {
+      const hlo_instr *fill = instr->operands[i];
+      if (fill->op != HLO_BROADCAST || uses[fill->id] == 1) continue;
+      uses[fill->id]--;
+      hlo_builder b = {module, sequence, instr, instr->origin};
+      instr->operands[i] = hlo_build_like(&b, fill, hlo_shape_dims(fill->shape), fill->operands);
+    }
+  }
+}
+
+kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *scratch) {
+  unshare_fills(module, sequence, scratch);
+  int count = sequence->id_limit;
+  fuser f = {module->arena, scratch, ARENA_ARRAY(scratch, facts, count),
+             ARENA_ARRAY(scratch, kernel *, count), ARENA_ARRAY(scratch, int, count)};
+  gather_facts(&f, sequence);
+  place_all(&f, sequence);
+  for (int i = 0; i < f.groups.count; i++) {
+    collect_members(&f, &f.groups.at[i]->kernel, i + 1);
+    find_streamed_inputs(&f, &f.groups.at[i]->kernel);
+  }
+  return f.kernel_of;
+}

@@ -1,0 +1,14 @@
+/* Fusion: decides which values go to memory, and groups the rest into the kernels that need them.
+ */
+#pragma once
+
+#include "passes/kernel.h"
+
+/* By instruction id, the kernel of which each is an output, or NULL. Kernels go in the module's
+ * arena, and the table in `scratch`. */
+kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *scratch);
+
+/* Whether the instruction's value is its operand's bytes under another shape. */
+static inline bool fuse_is_view(const hlo_instr *instr) {
+  return instr->op == HLO_RESHAPE || instr->op == HLO_BITCAST;
+}

@@ -1,0 +1,196 @@
+/* Copies the program into normal form. Every value is held as its list of arrays, so calls, tuples
+ * and their nesting leave no trace. */
+#include "hlo/builder.h"
+#include "hlo/query.h"
+#include "hlo/rewrite.h"
+#include "passes/passes.h"
+
+enum { MAX_INSTRUCTIONS = 20 * 1000 * 1000 };
+
+typedef hlo_instr **leaves;
+
+typedef struct {
+  hlo_module *module;
+  arena *scratch;
+  hlo_computation **reducers; /* The copy of each, by the original's id. */
+} inliner;
+
+static leaves inline_body(inliner *in, hlo_builder *b, const hlo_computation *computation,
+                          const leaves *arguments);
+
+static leaves new_leaves(inliner *in, const hlo_shape *shape) {
+  return ARENA_ARRAY(in->scratch, hlo_instr *, shape->num_leaves);
+}
+
+static const hlo_shape **leaf_shapes(inliner *in, const hlo_shape *shape) {
+  const hlo_shape **shapes = ARENA_ARRAY(in->scratch, const hlo_shape *, shape->num_leaves);
+  hlo_shape_leaves(shape, shapes);
+  return shapes;
+}
+
+static leaves take_apart(inliner *in, hlo_builder *b, hlo_instr *instr) {
+  leaves parts = new_leaves(in, instr->shape);
+  for (int i = 0; i < instr->shape->num_leaves; i++) parts[i] = hlo_build_result(b, instr, i);
+  return parts;
+}
+
+static bool says_nothing(const hlo_sharding *sharding) {
+  return !sharding ||
+         (!hlo_sharding_digits(sharding) && sharding->open_dims == (1U << sharding->rank) - 1);
+}
+
+static leaves constrain(inliner *in, hlo_builder *b, const hlo_instr *instr, leaves parts) {
+  leaves constrained = ARENA_COPY(in->scratch, hlo_instr *, parts, instr->shape->num_leaves);
+  for (int i = 0; i < instr->shape->num_leaves; i++) {
+    if (says_nothing(instr->shardings[i])) continue;
+    constrained[i] = hlo_build_unary(b, HLO_CONSTRAINT, parts[i]);
+    constrained[i]->name = instr->name;
+    hlo_set_sharding(in->module, constrained[i], instr->shardings[i]);
+  }
+  return constrained;
+}
+
+/* Gives `b`'s computation one parameter for each array that `original` takes. */
+static const leaves *spread_parameters(inliner *in, hlo_builder *b,
+                                       const hlo_computation *original) {
+  leaves *arguments = ARENA_ARRAY(in->scratch, leaves, original->parameters.count);
+  for (int p = 0; p < original->parameters.count; p++) {
+    const hlo_instr *parameter = original->parameters.at[p];
+    const hlo_shape **shapes = leaf_shapes(in, parameter->shape);
+    arguments[p] = new_leaves(in, parameter->shape);
+    b->origin = parameter->origin;
+    for (int i = 0; i < parameter->shape->num_leaves; i++) {
+      hlo_instr *leaf = arguments[p][i] = hlo_build_parameter(b, shapes[i]);
+      leaf->name = parameter->name;
+      if (original == in->module->entry && parameter->shardings && parameter->shardings[i])
+        hlo_set_sharding(in->module, leaf, parameter->shardings[i]);
+    }
+  }
+  return arguments;
+}
+
+static hlo_computation *finish(inliner *in, hlo_builder *b, const hlo_computation *original,
+                               const leaves *arguments, bool returns_tuple) {
+  leaves results = inline_body(in, b, original, arguments);
+  b->origin = original->root->origin;
+  b->computation->root =
+      returns_tuple ? hlo_build_tuple(b, results, original->root->shape->num_leaves) : results[0];
+  hlo_remove_dead(b->computation, in->scratch);
+  return b->computation;
+}
+
+static hlo_computation *copy_reducer(inliner *in, hlo_builder *outer,
+                                     const hlo_computation *original) {
+  hlo_computation **copy = &in->reducers[original->id];
+  if (*copy) return *copy;
+  hlo_builder b = hlo_builder_for_new(outer, original->name);
+  *copy = finish(in, &b, original, spread_parameters(in, &b, original),
+                 hlo_is_tuple(original->root->shape));
+  hlo_op op = hlo_folding_op(*copy);
+  if (op != HLO_NUM_OPS) *copy = hlo_binary_computation(outer, op, (*copy)->root->shape->type);
+  return *copy;
+}
+
+static hlo_computation *copy_loop_part(inliner *in, const hlo_builder *outer,
+                                       const hlo_computation *original, const hlo_shape *state,
+                                       bool is_body) {
+  hlo_builder b = hlo_builder_for_new(outer, original->name);
+  hlo_instr *parameter = hlo_build_parameter(&b, state);
+  parameter->name = original->parameters.at[0]->name;
+  leaves carried = take_apart(in, &b, parameter);
+  return finish(in, &b, original, &carried, is_body);
+}
+
+/* A loop or a barrier, which takes and gives one flat tuple. */
+static leaves copy_stateful(inliner *in, hlo_builder *b, const hlo_instr *instr, leaves initial) {
+  hlo_instr *state = hlo_build_tuple(b, initial, instr->shape->num_leaves);
+  hlo_attrs attrs = instr->attr;
+  if (instr->op == HLO_WHILE) {
+    attrs.condition = copy_loop_part(in, b, attrs.condition, state->shape, false);
+    attrs.callee = copy_loop_part(in, b, attrs.callee, state->shape, true);
+  }
+  hlo_instr *copy = hlo_build(b, instr->op, NULL, &state, 1, &attrs);
+  copy->name = instr->name;
+  return take_apart(in, b, copy);
+}
+
+static leaves copy_plain(inliner *in, hlo_builder *b, const hlo_instr *instr,
+                         const leaves *operands) {
+  leaves arrays = ARENA_ARRAY(in->scratch, hlo_instr *, instr->num_operands);
+  for (int i = 0; i < instr->num_operands; i++) arrays[i] = operands[i][0];
+  hlo_instr *copy =
+      hlo_add_unchecked(b, instr->op, instr->shape, arrays, instr->num_operands, &instr->attr);
+  copy->name = instr->name;
+  if (instr->attr.callee) copy->attr.callee = copy_reducer(in, b, instr->attr.callee);
+  return take_apart(in, b, copy);
+}
+
+static leaves inline_instr(inliner *in, hlo_builder *b, const hlo_instr *instr,
+                           const leaves *operands) {
+  switch (instr->op) {
+    case HLO_COPY:
+    case HLO_CONSTRAINT: return operands[0];
+    case HLO_CALL: return inline_body(in, b, instr->attr.callee, operands);
+    case HLO_TUPLE_ELEMENT:
+      return operands[0] + instr->operands[0]->shape->first_leaves[instr->attr.index];
+    case HLO_TUPLE: {
+      leaves all = new_leaves(in, instr->shape);
+      for (int i = 0; i < instr->num_operands; i++)
+        for (int leaf = 0; leaf < instr->operands[i]->shape->num_leaves; leaf++)
+          all[instr->shape->first_leaves[i] + leaf] = operands[i][leaf];
+      return all;
+    }
+    case HLO_BARRIER:
+    case HLO_WHILE: return copy_stateful(in, b, instr, operands[0]);
+    default: return copy_plain(in, b, instr, operands);
+  }
+}
+
+static leaves inline_body(inliner *in, hlo_builder *b, const hlo_computation *computation,
+                          const leaves *arguments) {
+  leaves *values = ARENA_ARRAY(in->scratch, leaves, computation->id_limit);
+  /* Frontends share one function among its calls, so only a call may know the user's line. */
+  const hlo_origin *caller = b->origin;
+  HLO_FOR_EACH(instr, computation) {
+    leaves *operands = ARENA_ARRAY(in->scratch, leaves, instr->num_operands);
+    for (int i = 0; i < instr->num_operands; i++) operands[i] = values[instr->operands[i]->id];
+    bool is_entry = computation == in->module->entry, is_parameter = instr->op == HLO_PARAMETER;
+    const hlo_origin *origin =
+        instr->origin->source_file || is_entry || !caller->source_file ? instr->origin : caller;
+    b->origin = origin;
+    values[instr->id] =
+        is_parameter ? arguments[instr->attr.index] : inline_instr(in, b, instr, operands);
+    b->origin = origin;
+    if (instr->shardings && !(is_parameter && is_entry))
+      values[instr->id] = constrain(in, b, instr, values[instr->id]);
+  }
+  return values[computation->root->id];
+}
+
+/* Calls within calls can stand for exponentially many instructions. */
+static meshc_error *check_size(const hlo_module *module, arena *scratch) {
+  int64_t *sizes = ARENA_ARRAY(scratch, int64_t, module->computation_id_limit);
+  hlo_computation_vec computations = hlo_module_computations(module, scratch);
+  VEC_FOR_EACH(computation, &computations) {
+    int64_t *size = &sizes[(*computation)->id];
+    HLO_FOR_EACH(instr, *computation) {
+      *size += 1 + (instr->attr.callee ? sizes[instr->attr.callee->id] : 0) +
+               (instr->attr.condition ? sizes[instr->attr.condition->id] : 0);
+      if (*size > MAX_INSTRUCTIONS)
+        return hlo_error(MESHC_UNSUPPORTED, instr,
+                         "with its calls inlined, the program has over %d instructions",
+                         MAX_INSTRUCTIONS);
+    }
+  }
+  return NULL;
+}
+
+meshc_error *passes_inline(hlo_module *module, arena *scratch) {
+  TRY(check_size(module, scratch));
+  inliner in = {module, scratch,
+                ARENA_ARRAY(scratch, hlo_computation *, module->computation_id_limit)};
+  const hlo_computation *entry = module->entry;
+  hlo_builder b = {module, hlo_computation_new(module, entry->name), NULL, entry->root->origin};
+  module->entry = finish(&in, &b, entry, spread_parameters(&in, &b, entry), true);
+  return NULL;
+}

@@ -1,0 +1,10 @@
+/* What can be known about a loop in normal form. */
+#pragma once
+
+#include "hlo/ir.h"
+
+/* Whether the body passes element `index` of the state on unchanged. */
+bool loop_is_invariant(const hlo_instr *loop, int index);
+
+/* Marks the loop as counted if it steps an integer by a constant between constant bounds. */
+void loop_count_trips(hlo_instr *loop);

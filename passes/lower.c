@@ -1,0 +1,106 @@
+/* Leaves only ops, and forms of them, that have a kernel. */
+#include "passes/lower.h"
+
+#include "base/integers.h"
+#include "hlo/query.h"
+#include "hlo/rewrite.h"
+#include "passes/passes.h"
+#include "target/target.h"
+
+/* A kernel's operands are its parameters, of which a GPU allows only so many. */
+enum { MAX_JOINED = 32 };
+
+static hlo_instr *lower_concatenate(hlo_builder *b, const hlo_instr *instr) {
+  if (instr->num_operands <= MAX_JOINED) return NULL;
+  int dim = (int)instr->attr.dims.at[0], count = 0;
+  int group = (int)ceil_div(instr->num_operands, MAX_JOINED);
+  hlo_instr *groups[MAX_JOINED];
+  for (int first = 0; first < instr->num_operands; first += group)
+    groups[count++] = hlo_build_concatenate(b, instr->operands + first,
+                                            (int)min64(group, instr->num_operands - first), dim);
+  return hlo_build_concatenate(b, groups, count, dim);
+}
+
+/* A dot as the sum of its products, over the result's dimensions followed by the summed ones. */
+static hlo_instr *sum_of_products(hlo_builder *b, const hlo_instr *dot) {
+  const hlo_dot_side *sides[] = {&dot->attr.dot.lhs, &dot->attr.dot.rhs};
+  hlo_dims summed = hlo_dims_pick(hlo_shape_dims(dot->operands[0]->shape), sides[0]->summed);
+  hlo_dims dims = hlo_dims_copy(hlo_shape_dims(dot->shape));
+  hlo_dims_append(&dims, hlo_ints_of(&summed));
+  dtype type = dot->shape->type;
+  if (type == DTYPE_F16 || type == DTYPE_BF16) type = DTYPE_F32;
+  hlo_instr *factors[2];
+  for (int k = 0, next = sides[0]->batch.count; k < 2; k++) {
+    hlo_dims free = hlo_dot_free_dims(dot, k),
+             places = hlo_dims_filled(dot->operands[k]->shape->rank, 0);
+    for (int i = 0; i < sides[k]->batch.count; i++) places.at[sides[k]->batch.at[i]] = i;
+    for (int i = 0; i < free.count; i++) places.at[free.at[i]] = next++;
+    for (int i = 0; i < summed.count; i++) places.at[sides[k]->summed.at[i]] = dot->shape->rank + i;
+    factors[k] = hlo_build_broadcast(b, hlo_build_convert(b, dot->operands[k], type),
+                                     hlo_ints_of(&dims), hlo_ints_of(&places));
+  }
+  bool is_pred = type == DTYPE_PRED;
+  hlo_instr *products =
+      hlo_build_binary(b, is_pred ? HLO_AND : HLO_MULTIPLY, factors[0], factors[1]);
+  hlo_dims trailing = hlo_dims_range(dot->shape->rank, summed.count);
+  hlo_instr *sum = hlo_build_fold(b, is_pred ? HLO_OR : HLO_ADD, products, hlo_ints_of(&trailing));
+  return hlo_build_convert(b, sum, dot->shape->type);
+}
+
+static hlo_instr *lower_dot(hlo_builder *b, const hlo_instr *dot) {
+  dtype from = dot->operands[0]->shape->type, to = dot->shape->type;
+  int64_t products = hlo_dot_flops(dot) / 2;
+  /* An outer product sums nothing, and a batch of inner products reuses nothing. */
+  bool is_matmul = products > dot->shape->count && (products > dot->operands[0]->shape->count ||
+                                                    products > dot->operands[1]->shape->count);
+  if (!is_matmul || !dtype_is(from, DTYPE_FLOAT) || !dtype_is(to, DTYPE_FLOAT))
+    return sum_of_products(b, dot);
+  if (target_has_matmul(from, to)) return NULL;
+  dtype wide = from == DTYPE_F64 || to == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+  hlo_instr *operands[] = {hlo_build_convert(b, dot->operands[0], wide), NULL};
+  operands[1] = hlo_build_convert(b, dot->operands[1], wide);
+  return hlo_build_convert(b, hlo_build(b, HLO_DOT, operands[0]->shape, operands, 2, &dot->attr),
+                           to);
+}
+
+static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *scratch) {
+  switch (instr->op) {
+    case HLO_CONCATENATE: return lower_concatenate(b, instr);
+    case HLO_DOT: return lower_dot(b, instr);
+    case HLO_REDUCE: return lower_reduce(b, instr);
+    case HLO_REDUCE_WINDOW: return lower_reduce_window(b, instr, scratch);
+    case HLO_TOPK: return lower_topk(b, instr);
+    case HLO_TUPLE_ELEMENT:
+      return instr->operands[0]->op == HLO_TUPLE ? instr->operands[0]->operands[instr->attr.index]
+                                                 : NULL;
+    default: return NULL;
+  }
+}
+
+static meshc_error *check_reducer(const hlo_computation *reducer) {
+  HLO_FOR_EACH(instr, reducer) {
+    bool is_plain = instr->op == HLO_PARAMETER || instr->op == HLO_CONSTANT ||
+                    hlo_op_is(instr->op, HLO_ELEMENTWISE);
+    if (!(is_plain && instr->shape->rank == 0) &&
+        !(instr == reducer->root && instr->op == HLO_TUPLE))
+      return hlo_error(MESHC_UNSUPPORTED, instr,
+                       "a reducer may hold only elementwise ops on scalars, not this %s",
+                       hlo_ops[instr->op].name);
+  }
+  return NULL;
+}
+
+meshc_error *passes_lower(hlo_module *module, arena *scratch) {
+  bool *checked = ARENA_ARRAY(scratch, bool, module->computation_id_limit);
+  hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
+  VEC_FOR_EACH(sequence, &sequences) {
+    HLO_FOR_EACH(instr, *sequence) {
+      const hlo_computation *reducer = instr->op == HLO_WHILE ? NULL : instr->attr.callee;
+      if (reducer && !checked[reducer->id]) TRY(check_reducer(reducer));
+      if (reducer) checked[reducer->id] = true;
+    }
+  }
+  hlo_rewrite_module(module, scratch, lower, scratch);
+  hlo_rewrite_module(module, scratch, lower, scratch); /* For the loops that top-k has become. */
+  return NULL;
+}

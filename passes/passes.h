@@ -1,0 +1,32 @@
+/* The passes that rewrite the graph, in the order in which the pipeline first runs them. Each works
+ * in `scratch`, which its caller resets afterwards. */
+#pragma once
+
+#include "hlo/ir.h"
+#include "target/target.h"
+
+/* Brings a module to the form that all later stages assume:
+ * - There are no calls or copies, and every loop has a body and a condition of its own.
+ * - Tuples are flat. One is built only as a root or as the operand of a loop or barrier, and is
+ *   taken apart only by tuple elements.
+ * - The entry takes arrays and returns a tuple.
+ * - Only its parameters and constraints have shardings. */
+meshc_error *passes_inline(hlo_module *module, arena *scratch);
+
+/* Rewrites the ops that need no sharding rule or kernel of their own. Afterwards the operands of an
+ * elementwise op all have its dimensions, and every reduce starts from an identity. */
+meshc_error *passes_expand(hlo_module *module, arena *scratch);
+
+/* Algebra that changes no value, constant folding, merging of equal instructions, removal of dead
+ * ones, and counting of loops' trips. Afterwards only parameters and constants are empty. */
+meshc_error *passes_simplify(hlo_module *module, arena *scratch);
+
+/* Makes a loop broadcast for itself what it would otherwise carry, unchanged, at full size. */
+meshc_error *passes_sink(hlo_module *module, arena *scratch);
+
+/* On the per-device program: rewrites what is left without a kernel, and brings reduces to the
+ * forms that kernels take. */
+meshc_error *passes_lower(hlo_module *module, arena *scratch);
+
+/* Places the transposes that collectives and matmuls need, and cancels those that meet. */
+meshc_error *passes_layout(hlo_module *module, const target *t, arena *scratch);

@@ -1,0 +1,63 @@
+/* A plan as text, for dumps and tests:
+ *
+ *   3 row[8,128] maximum subtract exponential: arg0 -> temp+512 */
+#include <inttypes.h>
+
+#include "passes/planner.h"
+
+static void print_buffers(text *out, const plan_buffer_vec *buffers) {
+  static const char *const prefixes[] = {[PLAN_ARGUMENT] = "arg",
+                                         [PLAN_OUTPUT] = "out",
+                                         [PLAN_CONSTANT] = "constant+",
+                                         [PLAN_TEMP] = "temp+"};
+  VEC_FOR_EACH(buffer, buffers) {
+    plan_space space = (*buffer)->space;
+    text_printf(
+        out, " %s%" PRId64, prefixes[space],
+        space == PLAN_ARGUMENT || space == PLAN_OUTPUT ? (*buffer)->index : (*buffer)->offset);
+  }
+}
+
+static void print_kernel(text *out, const kernel *k) {
+  static const char *const kinds[] = {[KERNEL_LOOP] = "loop",     [KERNEL_TRANSPOSE] = "transpose",
+                                      [KERNEL_ROW] = "row",       [KERNEL_COLUMN] = "column",
+                                      [KERNEL_UPDATE] = "update", [KERNEL_SCATTER] = "scatter",
+                                      [KERNEL_MATMUL] = "matmul"};
+  text_printf(out, "%s[", kinds[k->kind]);
+  if (k->kind == KERNEL_ROW) text_printf(out, "%" PRId64 ",", k->rows);
+  text_printf(out, "%" PRId64 "]", k->columns);
+  VEC_FOR_EACH(member, &k->members) {
+    hlo_op op = (*member)->op;
+    bool says_little =
+        op == HLO_CONSTANT || op == HLO_RESHAPE || op == HLO_BROADCAST || op == HLO_TUPLE_ELEMENT;
+    if (!says_little) text_printf(out, " %s", hlo_ops[op].name);
+  }
+}
+
+static void print_steps(text *out, const plan_sequence *steps, int depth) {
+  VEC_FOR_EACH(step, steps) {
+    text_printf(out, "%*s%d ", 2 * depth, "", step->number);
+    const char *op = hlo_ops[step->instr->op].name;
+    switch (step->kind) {
+      case PLAN_KERNEL: print_kernel(out, step->kernel); break;
+      case PLAN_COPY: text_add(out, "copy"); break;
+      case PLAN_START: text_printf(out, "start %s", op); break;
+      case PLAN_WAIT: text_printf(out, "wait %s", op); break;
+      case PLAN_LOOP: text_add(out, op); break;
+    }
+    if (step->kind == PLAN_LOOP && step->instr->attr.loop.counted)
+      text_printf(out, " x%" PRId64, step->instr->attr.loop.trip_count);
+    text_add(out, ":");
+    print_buffers(out, &step->inputs);
+    text_add(out, " ->");
+    print_buffers(out, &step->outputs);
+    text_add(out, "\n");
+    print_steps(out, &step->condition, depth + 1);
+    print_steps(out, &step->body, depth + 1);
+  }
+}
+
+void plan_print(text *out, const plan *p) {
+  print_steps(out, &p->steps, 0);
+  text_printf(out, "arena: %" PRId64 " bytes\n", p->arena_bytes);
+}

@@ -1,0 +1,109 @@
+/* Binds the entry to its arguments and results, has its steps made, and finds each buffer's
+ * lifetime and place. */
+#include "passes/planner.h"
+
+#include "base/integers.h"
+#include "passes/assign.h"
+
+/* The next step's argument is this step's result, so the two must look alike to the caller. */
+static bool are_alike(const hlo_global_value *a, const hlo_global_value *b) {
+  return a->shape == b->shape && hlo_sharding_equal(a->sharding, b->sharding);
+}
+
+static int_vec *results_like(arena *scratch, map *kinds, const hlo_global_value *value) {
+  text key = {scratch};
+  TEXT_ADD_VALUE(&key, value->shape);
+  text_add_bytes(&key, value->sharding->dims, value->shape->rank * sizeof(hlo_digits));
+  void **slot = map_slot(scratch, kinds, key.chars, key.length);
+  if (!*slot) *slot = ARENA_NEW(scratch, int_vec);
+  return *slot;
+}
+
+/* By result, the donated argument whose memory it takes, or -1. */
+static int *match_donations(const hlo_module *module, arena *scratch) {
+  int *replaced = ARENA_ARRAY(scratch, int, module->results.count);
+  for (int i = 0; i < module->results.count; i++) replaced[i] = -1;
+  VEC_FOR_EACH(donation, &module->donations)
+    if (donation->result != HLO_ANY_RESULT &&
+        are_alike(&module->arguments.at[donation->argument], &module->results.at[donation->result]))
+      replaced[donation->result] = donation->argument;
+  map kinds = {0};
+  for (int i = module->results.count - 1; i >= 0; i--)
+    if (replaced[i] < 0)
+      VEC_PUSH(scratch, results_like(scratch, &kinds, &module->results.at[i]), i);
+  VEC_FOR_EACH(donation, &module->donations) {
+    int_vec *free_results =
+        results_like(scratch, &kinds, &module->arguments.at[donation->argument]);
+    if (donation->result == HLO_ANY_RESULT && free_results->count)
+      replaced[VEC_POP(free_results)] = donation->argument;
+  }
+  return replaced;
+}
+
+static plan_buffer *caller_buffer(assigner *a, plan_space space, int index,
+                                  const hlo_instr *value) {
+  plan_buffer *buffer = assign_new_buffer(a, space, value, hlo_shape_bytes(value->shape));
+  buffer->index = index;
+  return buffer;
+}
+
+static void assign_entry(assigner *a) {
+  hlo_computation *entry = a->module->entry;
+  plan *p = a->plan;
+  int count = entry->parameters.count;
+  plan_buffer **arguments = ARENA_ARRAY(a->scratch, plan_buffer *, count);
+  bool *is_donated = ARENA_ARRAY(a->scratch, bool, count);
+  for (int i = 0; i < count; i++)
+    arguments[i] = caller_buffer(a, PLAN_ARGUMENT, i, entry->parameters.at[i]);
+  const int *replaced = match_donations(a->module, a->scratch);
+  for (int i = 0; i < entry->root->num_operands; i++) {
+    if (replaced[i] >= 0) is_donated[replaced[i]] = true;
+    VEC_PUSH(a->module->arena, &p->results,
+             replaced[i] >= 0 ? arguments[replaced[i]]
+                              : caller_buffer(a, PLAN_OUTPUT, i, entry->root->operands[i]));
+  }
+  assign_sequence(a, entry, &(assign_bindings){arguments, is_donated, replaced, p->results.at},
+                  &p->steps);
+}
+
+static void keep_alive(plan_buffer *buffer, int step) {
+  buffer->first_step = (int)min64(buffer->first_step, step);
+  buffer->last_step = (int)max64(buffer->last_step, step);
+}
+
+static void keep_all_alive(const plan_buffer_vec *buffers, int step) {
+  VEC_FOR_EACH(buffer, buffers) keep_alive(*buffer, step);
+}
+
+/* A loop reaches the outside only through its state, which lives for the whole loop. */
+static void number_steps(plan *p, plan_sequence *steps) {
+  VEC_FOR_EACH(step, steps) {
+    step->number = p->num_steps++;
+    keep_all_alive(&step->outputs, step->number);
+    if (step->workspace) keep_alive(step->workspace, step->number);
+    number_steps(p, &step->condition);
+    keep_all_alive(&step->inputs, p->num_steps - 1);
+    number_steps(p, &step->body);
+    keep_all_alive(&step->outputs, p->num_steps - 1);
+  }
+}
+
+plan *plan_create(hlo_module *module, const target *t, arena *scratch) {
+  plan *p = ARENA_NEW(module->arena, plan);
+  p->module = module;
+  assign_entry(&(assigner){module, t, scratch, p});
+  number_steps(p, &p->steps);
+  int64_t alignment = target_alignment(t);
+  VEC_FOR_EACH(each, &p->buffers) {
+    plan_buffer *buffer = *each;
+    if (buffer->space != PLAN_TEMP || buffer->bytes == 0) {
+      buffer->first_step = 0;
+      buffer->last_step = (int)max64(p->num_steps - 1, 0);
+    }
+    if (buffer->space != PLAN_CONSTANT) continue;
+    buffer->offset = p->constant_bytes;
+    p->constant_bytes += round_up(buffer->bytes, alignment);
+  }
+  p->arena_bytes = plan_pack(&p->buffers, p->num_steps, alignment, scratch);
+  return p;
+}

@@ -1,0 +1,137 @@
+/* Follows the order of the source, with two exceptions. A task that frees about as much as it takes
+ * runs as soon as it can: a gradient is reduced and applied at once. A task that takes more waits
+ * until something needs it: a weight is gathered just before its use.
+ *
+ * Matmuls and loops never wait, which keeps the program's own order of layers. */
+#include "passes/dataflow.h"
+
+typedef struct {
+  arena *scratch;
+  flow_task_vec order, candidates, path;
+  bool *is_done;         /* By task. */
+  int *waiting_for;      /* By task: predecessors not yet done. */
+  int *next_predecessor; /* By task. */
+  flow_task **replacer;  /* By value: the task whose result takes its memory. */
+  int *readers_left;     /* By value. */
+  int *counted_in; /* By value: the last query that counted it, since a task may read it twice. */
+  int queries;
+} scheduler;
+
+typedef struct {
+  int64_t read, freed; /* Of temporaries only. */
+} consumption;
+
+static consumption consumed_by(scheduler *s, const flow_task *task) {
+  consumption total = {0};
+  s->queries++;
+  VEC_FOR_EACH(read, &task->reads) {
+    const flow_value *value = *read;
+    if (!value->producer || s->counted_in[value->id] == s->queries) continue;
+    s->counted_in[value->id] = s->queries;
+    total.read += value->bytes;
+    if (s->readers_left[value->id] == 1 && !value->is_result) total.freed += value->bytes;
+  }
+  return total;
+}
+
+/* Whether another task has yet to read `value`. */
+static bool has_other_readers(const scheduler *s, const flow_value *value, const flow_task *task) {
+  int left = s->readers_left[value->id];
+  for (int i = 0; i < task->reads.count && left == 1; i++)
+    if (task->reads.at[i] == value) return false;
+  return left > 0;
+}
+
+static bool should_run_now(scheduler *s, const flow_task *task) {
+  if (s->is_done[task->id] || s->waiting_for[task->id] || task->instr->op == HLO_WHILE)
+    return false;
+  int64_t taken = 0;
+  VEC_FOR_EACH(write, &task->writes) {
+    const flow_value *value = *write;
+    /* Running it before the old value's last reader would cost a copy. */
+    if (value->replaces && has_other_readers(s, value->replaces, task)) return false;
+    if (value->overwrites && has_other_readers(s, value->overwrites, task)) return false;
+    if (!value->replaces && !(value->overwrites && !value->overwrites->producer))
+      taken += value->bytes;
+  }
+  consumption consumed = consumed_by(s, task);
+  /* A reduction takes little, and brings its operand's death nearer. */
+  return taken <= consumed.freed + consumed.read / 16;
+}
+
+static bool can_wait(scheduler *s, const flow_task *task) {
+  if (task->instr->op == HLO_DOT || task->instr->op == HLO_WHILE) return false;
+  int64_t taken = 0;
+  VEC_FOR_EACH(write, &task->writes) {
+    if ((*write)->replaces) return true;
+    taken += (*write)->bytes;
+  }
+  return taken > consumed_by(s, task).read;
+}
+
+static void note_last_reader(scheduler *s, const flow_value *value) {
+  flow_task *replacer = s->replacer[value->id];
+  if (s->readers_left[value->id] == 0 && replacer) VEC_PUSH(s->scratch, &s->candidates, replacer);
+  if (s->readers_left[value->id] != 1) return;
+  VEC_FOR_EACH(reader, &value->readers)
+    if (!s->is_done[(*reader)->id]) VEC_PUSH(s->scratch, &s->candidates, *reader);
+}
+
+static void append(scheduler *s, flow_task *task) {
+  VEC_PUSH(s->scratch, &s->order, task);
+  s->is_done[task->id] = true;
+  s->queries++;
+  VEC_FOR_EACH(read, &task->reads) {
+    if (s->counted_in[(*read)->id] == s->queries) continue;
+    s->counted_in[(*read)->id] = s->queries;
+    s->readers_left[(*read)->id]--;
+    note_last_reader(s, *read);
+  }
+  for (int i = task->successors.count - 1; i >= 0; i--)
+    if (--s->waiting_for[task->successors.at[i]->id] == 0)
+      VEC_PUSH(s->scratch, &s->candidates, task->successors.at[i]);
+}
+
+static void run(scheduler *s, flow_task *task) {
+  append(s, task);
+  while (s->candidates.count) {
+    flow_task *candidate = VEC_POP(&s->candidates);
+    if (should_run_now(s, candidate)) append(s, candidate);
+  }
+}
+
+/* Runs `goal` after whatever it still waits for, depth first. */
+static void run_with_predecessors(scheduler *s, flow_task *goal) {
+  s->path.count = 0;
+  VEC_PUSH(s->scratch, &s->path, goal);
+  while (s->path.count) {
+    flow_task *task = VEC_LAST(&s->path);
+    int *next = &s->next_predecessor[task->id];
+    if (s->is_done[task->id])
+      s->path.count--;
+    else if (*next == task->predecessors.count)
+      run(s, task);
+    else
+      VEC_PUSH(s->scratch, &s->path, task->predecessors.at[(*next)++]);
+  }
+}
+
+void flow_schedule(dataflow *flow, arena *scratch) {
+  int tasks = flow->tasks.count, values = flow->values.count;
+  scheduler s = {scratch,
+                 .is_done = ARENA_ARRAY(scratch, bool, tasks),
+                 .waiting_for = ARENA_ARRAY(scratch, int, tasks),
+                 .next_predecessor = ARENA_ARRAY(scratch, int, tasks),
+                 .readers_left = ARENA_ARRAY(scratch, int, values),
+                 .replacer = ARENA_ARRAY(scratch, flow_task *, values),
+                 .counted_in = ARENA_ARRAY(scratch, int, values)};
+  VEC_FOR_EACH(task, &flow->tasks) s.waiting_for[(*task)->id] = (*task)->predecessors.count;
+  VEC_FOR_EACH(value, &flow->values) {
+    s.readers_left[(*value)->id] = (*value)->readers.count;
+    if ((*value)->replaces) s.replacer[(*value)->replaces->id] = (*value)->producer;
+  }
+  VEC_FOR_EACH(task, &flow->tasks)
+    if (!can_wait(&s, *task)) run_with_predecessors(&s, *task);
+  VEC_FOR_EACH(task, &flow->tasks) run_with_predecessors(&s, *task);
+  flow->tasks = s.order;
+}

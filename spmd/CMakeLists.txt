@@ -1,0 +1,1 @@
+meshc_library(spmd meshc_hlo)

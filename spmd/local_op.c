@@ -1,0 +1,215 @@
+/* Most ops run on shards as they are. The rest need to know where their shard starts, or must keep
+ * padding out of a reduction. Padding may hold anything, NaN included, so it is replaced by a
+ * select and never multiplied away. */
+#include "spmd/local_op.h"
+
+#include "base/integers.h"
+#include "hlo/query.h"
+#include "spmd/reshard.h"
+
+typedef struct {
+  hlo_builder *b;
+  const hlo_mesh *mesh;
+  const spmd_rule *rule;
+  const hlo_instr *instr;
+  hlo_instr **operands;
+  hlo_sharding first_sharding, result_sharding; /* Of operand 0, if any, and of the first result. */
+  hlo_dims dims;                                /* Of the result's shard. */
+  hlo_digits unreduced;
+} local_op;
+
+static hlo_instr *global_indices(hlo_builder *b, hlo_ints dims, int dim, const hlo_digits *digits) {
+  hlo_instr *offset = spmd_build_offset(b, digits, dims.at[dim]);
+  return hlo_build_binary(b, HLO_ADD, hlo_build_iota(b, offset->shape->type, dims, dim), offset);
+}
+
+static void mask_padding(const local_op *op, const spmd_factor *factor, const hlo_digits *digits) {
+  hlo_builder *b = op->b;
+  for (int i = 0; i < op->instr->num_operands; i++) {
+    if (factor->dims[i] == SPMD_NO_DIM) continue;
+    hlo_instr *x = op->operands[i];
+    hlo_instr *indices = global_indices(b, hlo_shape_dims(x->shape), factor->dims[i], digits);
+    hlo_instr *is_data = hlo_build_compare(b, HLO_LT, indices,
+                                           hlo_build_number(b, indices->shape->type, factor->size));
+    hlo_instr *identity = op->instr->op == HLO_REDUCE
+                              ? op->operands[i + op->instr->num_operands / 2]
+                              : hlo_build_identity(b, op->rule->combiner, x->shape->type);
+    op->operands[i] = hlo_build_select(b, is_data, x, identity);
+  }
+}
+
+static hlo_instr *build_with_attrs(const local_op *op, const hlo_attrs *attrs) {
+  hlo_instr *local =
+      hlo_build(op->b, op->instr->op, NULL, op->operands, op->instr->num_operands, attrs);
+  local->name = op->instr->name;
+  return local;
+}
+
+/* `sizes` with each split dimension of operand 0, which the op takes whole, at its shard's size. */
+static hlo_dims local_sizes(const local_op *op, hlo_ints sizes) {
+  hlo_dims local = hlo_dims_copy(sizes);
+  for (int d = 0; d < local.count; d++)
+    if (op->first_sharding.dims[d].count)
+      local.at[d] = min64(local.at[d], op->operands[0]->shape->dims[d]);
+  return local;
+}
+
+static hlo_instr *local_iota(const local_op *op) {
+  int dim = (int)op->instr->attr.index;
+  const hlo_digits *digits = &op->result_sharding.dims[dim];
+  if (!digits->count) return hlo_build_like(op->b, op->instr, hlo_ints_of(&op->dims), NULL);
+  return hlo_build_convert(op->b, global_indices(op->b, hlo_ints_of(&op->dims), dim, digits),
+                           op->instr->shape->type);
+}
+
+/* Random bits are a function of the global index, so a device makes its own part by starting there.
+ */
+static void offset_random_bits(const local_op *op) {
+  for (int d = 0; d < op->dims.count; d++) {
+    if (!op->result_sharding.dims[d].count) continue;
+    hlo_instr *offset = spmd_build_offset(op->b, &op->result_sharding.dims[d], op->dims.at[d]);
+    hlo_instr *start = hlo_build_convert(op->b, op->operands[1 + d], offset->shape->type);
+    op->operands[1 + d] = hlo_build_binary(op->b, HLO_ADD, start, offset);
+  }
+}
+
+static bool is_split_lookup(const local_op *op, int64_t dim) {
+  return op->first_sharding.dims[dim].count &&
+         hlo_ints_find(op->instr->attr.indexing.collapsed_dims, dim) >= 0;
+}
+
+/* As signed integers that are wide enough for any offset, and with a dimension for the index
+ * vector. */
+static hlo_instr *widened_indices(const local_op *op) {
+  hlo_builder *b = op->b;
+  hlo_instr *indices = op->operands[1];
+  hlo_dims dims = hlo_dims_copy(hlo_shape_dims(indices->shape));
+  if (op->instr->attr.indexing.index_vector_dim == dims.count) hlo_dims_add(&dims, 1);
+  if (indices->shape->type == DTYPE_U64)
+    indices = hlo_build_with_number(b, HLO_MINIMUM, indices, INT64_MAX);
+  bool stays = indices->shape->type == DTYPE_S32 && op->rule->shapes[0]->count <= INT32_MAX / 4;
+  return hlo_build_reshape(b, hlo_build_convert(b, indices, stays ? DTYPE_S32 : DTYPE_S64),
+                           hlo_ints_of(&dims));
+}
+
+static hlo_instr *clamp_index(hlo_builder *b, hlo_instr *index, int64_t size) {
+  return hlo_build_with_number(b, HLO_MINIMUM, hlo_build_with_number(b, HLO_MAXIMUM, index, 0),
+                               size - 1);
+}
+
+/* Makes the indices relative to this device's part of the table. Returns which of them fall in that
+ * part, or NULL if the table is not split where it is looked up. */
+static hlo_instr *localize_indices(const local_op *op) {
+  hlo_builder *b = op->b;
+  const hlo_indexing *indexing = &op->instr->attr.indexing;
+  int vector_dim = (int)indexing->index_vector_dim;
+  hlo_instr *indices = widened_indices(op), *entries[HLO_MAX_RANK], *is_here = NULL;
+  for (int i = 0; i < indexing->start_dims.count; i++) {
+    int64_t dim = indexing->start_dims.at[i], shard = op->operands[0]->shape->dims[dim];
+    entries[i] = hlo_build_slice_dim(b, indices, vector_dim, i, i + 1, 1);
+    if (!is_split_lookup(op, dim)) continue;
+    if (op->instr->op == HLO_GATHER)
+      entries[i] = clamp_index(b, entries[i], op->rule->shapes[0]->dims[dim]);
+    hlo_instr *offset = spmd_build_offset(b, &op->first_sharding.dims[dim], shard);
+    entries[i] = hlo_build_binary(b, HLO_SUBTRACT, entries[i],
+                                  hlo_build_convert(b, offset, indices->shape->type));
+    hlo_instr *inside = hlo_build_compare(b, HLO_EQ, entries[i], clamp_index(b, entries[i], shard));
+    is_here = is_here ? hlo_build_binary(b, HLO_AND, is_here, inside) : inside;
+  }
+  if (is_here)
+    op->operands[1] = hlo_build_concatenate(b, entries, indexing->start_dims.count, vector_dim);
+  return is_here;
+}
+
+static hlo_instr *local_gather(const local_op *op) {
+  hlo_builder *b = op->b;
+  hlo_instr *is_here = localize_indices(op);
+  hlo_attrs attrs = op->instr->attr;
+  hlo_dims sizes = local_sizes(op, attrs.indexing.slice_sizes);
+  attrs.indexing.slice_sizes = hlo_ints_of(&sizes);
+  hlo_instr *rows = build_with_attrs(op, &attrs);
+  if (!is_here) return rows;
+  hlo_ints dims = hlo_shape_dims(rows->shape);
+  hlo_dims batch = hlo_dims_except(dims.count, attrs.indexing.window_dims, (hlo_ints){0});
+  hlo_dims batch_sizes = hlo_dims_pick(dims, hlo_ints_of(&batch));
+  is_here = hlo_build_broadcast(b, hlo_build_reshape(b, is_here, hlo_ints_of(&batch_sizes)), dims,
+                                hlo_ints_of(&batch));
+  return hlo_build_select(b, is_here, rows, hlo_build_identity(b, HLO_ADD, rows->shape->type));
+}
+
+/* Among devices whose results will be combined, the operand must count once. */
+static void prepare_scatter(const local_op *op) {
+  hlo_builder *b = op->b;
+  localize_indices(op);
+  if (!op->unreduced.count || hlo_is_identity_of(op->instr->operands[0], op->rule->combiner))
+    return;
+  hlo_instr *position = spmd_build_offset(b, &op->unreduced, 1);
+  hlo_instr *is_first =
+      hlo_build_compare(b, HLO_EQ, position, hlo_build_number_like(b, position, 0));
+  op->operands[0] =
+      hlo_build_select(b, is_first, op->operands[0],
+                       hlo_build_identity(b, op->rule->combiner, op->instr->shape->type));
+}
+
+static hlo_instr *build(const local_op *op) {
+  hlo_attrs attrs = op->instr->attr;
+  hlo_dims sizes;
+  switch (op->instr->op) {
+    case HLO_IOTA: return local_iota(op);
+    case HLO_GATHER: return local_gather(op);
+    case HLO_SLICE:
+      sizes = local_sizes(op, attrs.slice.limits);
+      attrs.slice.limits = hlo_ints_of(&sizes);
+      return build_with_attrs(op, &attrs);
+    case HLO_DYNAMIC_SLICE:
+      attrs.sizes = hlo_ints_of(&op->dims);
+      return build_with_attrs(op, &attrs);
+    case HLO_RANDOM_BITS: offset_random_bits(op); break;
+    case HLO_SCATTER: prepare_scatter(op); break;
+    default: break;
+  }
+  return hlo_build_like(op->b, op->instr, hlo_ints_of(&op->dims), op->operands);
+}
+
+/* For a reducer that collectives lack: every device gathers the partial results and reduces them.
+ */
+static hlo_instr *finish_reduce(const local_op *op, hlo_instr *partial) {
+  int count = op->instr->num_operands / 2;
+  hlo_dims stacked = hlo_dims_filled(1, 1);
+  hlo_dims_append(&stacked, hlo_ints_of(&op->dims));
+  for (int i = 0; i < count; i++) {
+    hlo_instr *own =
+        hlo_build_reshape(op->b, hlo_build_result(op->b, partial, i), hlo_ints_of(&stacked));
+    op->operands[i] = spmd_build_all_gather(op->b, own, 0, &op->unreduced);
+  }
+  return hlo_build_reduce(op->b, op->operands, count, HLO_INTS(0), op->instr->attr.callee);
+}
+
+hlo_digit_set spmd_build_local_op(hlo_builder *b, const spmd_rule *rule, const spmd_split *split,
+                                  hlo_instr **operands, hlo_instr **results) {
+  const hlo_mesh *mesh = &b->module->mesh;
+  hlo_digit_set unreduced = spmd_unreduced_digits(rule, split);
+  local_op op = {b,
+                 mesh,
+                 rule,
+                 rule->instr,
+                 operands,
+                 spmd_sharding_under(mesh, rule, split, 0),
+                 spmd_sharding_under(mesh, rule, split, rule->num_operands),
+                 .unreduced = hlo_digits_of_set(unreduced)};
+  op.dims = hlo_shard_dims(mesh, &op.result_sharding, rule->shapes[rule->num_operands]);
+  /* A gather reads no padding: its indices are clamped first. */
+  for (int f = 0; f < rule->factors.count && rule->instr->op != HLO_GATHER; f++) {
+    const spmd_factor *factor = &rule->factors.at[f];
+    if (factor->kind == SPMD_REDUCED && factor->size % hlo_digits_size(mesh, &split->of_factor[f]))
+      mask_padding(&op, factor, &split->of_factor[f]);
+  }
+  hlo_instr *local = build(&op);
+  if (unreduced && rule->combiner == HLO_NUM_OPS) {
+    local = finish_reduce(&op, local);
+    unreduced = 0;
+  }
+  for (int i = 0; i < rule->num_arrays - rule->num_operands; i++)
+    results[i] = hlo_build_result(b, local, i);
+  return unreduced;
+}

@@ -1,0 +1,256 @@
+/* Writes the per-device program. For each op it chooses a split, reshards the operands to suit it,
+ * builds the op on the shards, and reshards the result to the sharding that propagation gave it.
+ * Every sharding in which a value has been made is remembered and used again. */
+#include "hlo/rewrite.h"
+#include "spmd/local_op.h"
+#include "spmd/reshard.h"
+#include "spmd/spmd.h"
+
+/* The forms in which the devices hold one global array. */
+typedef struct {
+  spmd_sharding_vec shardings;
+  hlo_instr_vec shards;
+  /* The partial results that it was combined from. A sum of such values can start from these, and
+   * be combined once; their own collectives are then dead. */
+  hlo_instr *partial;
+  spmd_layout partial_layout;
+} holdings;
+
+typedef struct {
+  hlo_builder b;
+  const hlo_mesh *mesh;
+  arena *scratch;
+  holdings **values; /* By id: one for each leaf. */
+  const bool *generated;
+  const int *uses;
+} partitioner;
+
+static hlo_instr *shard_of(partitioner *p, const hlo_instr *value, const hlo_sharding *wanted);
+
+static holdings *holdings_of(partitioner *p, const hlo_instr *instr) {
+  holdings **own = &p->values[instr->id];
+  if (!*own) *own = ARENA_ARRAY(p->scratch, holdings, instr->shape->num_leaves);
+  return *own;
+}
+
+static hlo_instr *hold(partitioner *p, holdings *h, const hlo_sharding *sharding,
+                       hlo_instr *shard) {
+  VEC_PUSH(p->scratch, &h->shardings, hlo_intern_sharding(p->b.module, sharding));
+  VEC_PUSH(p->scratch, &h->shards, shard);
+  return shard;
+}
+
+/* A broadcast is made to order too: its operand is the smaller thing to send. */
+static bool is_made_to_order(const partitioner *p, const hlo_instr *instr) {
+  return p->generated[instr->id] || instr->op == HLO_BROADCAST;
+}
+
+static hlo_instr *reshard_cheapest(partitioner *p, holdings *h, const hlo_shape *shape,
+                                   const hlo_sharding *wanted) {
+  int best = 0;
+  double best_cost = 0;
+  for (int i = 0; i < h->shards.count; i++) {
+    if (hlo_sharding_equal(h->shardings.at[i], wanted)) return h->shards.at[i];
+    double cost = spmd_reshard_cost(p->mesh, shape, (spmd_layout){h->shardings.at[i]}, wanted);
+    if (i == 0 || cost < best_cost) best = i, best_cost = cost;
+  }
+  return hold(
+      p, h, wanted,
+      spmd_reshard(&p->b, h->shards.at[best], shape, (spmd_layout){h->shardings.at[best]}, wanted));
+}
+
+static hlo_instr **shard_operands(partitioner *p, const spmd_rule *rule, const spmd_split *split) {
+  hlo_instr **operands = ARENA_ARRAY(p->scratch, hlo_instr *, rule->num_operands);
+  for (int i = 0; i < rule->num_operands; i++) {
+    hlo_sharding needed = spmd_sharding_under(p->mesh, rule, split, i);
+    operands[i] = shard_of(p, rule->instr->operands[i], &needed);
+  }
+  return operands;
+}
+
+static hlo_instr *make_to_order(partitioner *p, const hlo_instr *value,
+                                const hlo_sharding *wanted) {
+  const spmd_rule *rule = spmd_rule_of(p->scratch, value);
+  spmd_split split = spmd_split_like(p->mesh, rule, rule->num_operands, wanted);
+  const hlo_origin *user = p->b.origin;
+  p->b.origin = value->origin;
+  hlo_instr *shard;
+  spmd_build_local_op(&p->b, rule, &split, shard_operands(p, rule, &split), &shard);
+  p->b.origin = user;
+  hlo_sharding made = spmd_sharding_under(p->mesh, rule, &split, rule->num_operands);
+  return spmd_reshard(&p->b, shard, value->shape, (spmd_layout){&made}, wanted);
+}
+
+static hlo_instr *shard_of(partitioner *p, const hlo_instr *value, const hlo_sharding *wanted) {
+  holdings *h = holdings_of(p, value);
+  if (!is_made_to_order(p, value)) return reshard_cheapest(p, h, value->shape, wanted);
+  for (int i = 0; i < h->shards.count; i++)
+    if (hlo_sharding_equal(h->shardings.at[i], wanted)) return h->shards.at[i];
+  return hold(p, h, wanted, make_to_order(p, value, wanted));
+}
+
+static void define(partitioner *p, const hlo_instr *instr, int leaf, hlo_instr *shard,
+                   spmd_layout made) {
+  holdings *h = &holdings_of(p, instr)[leaf];
+  const hlo_shape *shape = hlo_is_tuple(instr->shape) ? instr->shape->elements[leaf] : instr->shape;
+  const hlo_sharding *own = instr->shardings[leaf];
+  hold(p, h, own, spmd_reshard(&p->b, shard, shape, made, own));
+  if (made.unreduced) {
+    made.sharding = hlo_intern_sharding(p->b.module, made.sharding);
+    h->partial = shard;
+    h->partial_layout = made;
+  } else if (!hlo_sharding_equal(made.sharding, own)) {
+    hold(p, h, made.sharding, shard);
+  }
+}
+
+static bool commutes_with(hlo_op op, hlo_op combiner) {
+  return op == combiner || op == HLO_RESHAPE || op == HLO_TRANSPOSE ||
+         (combiner == HLO_ADD && (op == HLO_SUBTRACT || op == HLO_NEGATE));
+}
+
+/* Applies the op to its operands' partial results, if they are alike and nothing else needs them
+ * combined. */
+static bool partition_partial(partitioner *p, const spmd_rule *rule) {
+  const hlo_instr *instr = rule->instr;
+  if (instr->num_operands < 1 || instr->num_operands > 2) return false;
+  spmd_layout layout = holdings_of(p, instr->operands[0])->partial_layout;
+  if (!layout.unreduced || !commutes_with(instr->op, layout.combiner)) return false;
+  hlo_instr *operands[2], *shard;
+  for (int i = 0; i < instr->num_operands; i++) {
+    const holdings *h = holdings_of(p, instr->operands[i]);
+    if (p->uses[instr->operands[i]->id] > 1 || h->partial_layout.sharding != layout.sharding ||
+        h->partial_layout.unreduced != layout.unreduced ||
+        h->partial_layout.combiner != layout.combiner)
+      return false;
+    operands[i] = h->partial;
+  }
+  spmd_split split = spmd_split_like(p->mesh, rule, 0, layout.sharding);
+  hlo_sharding needed = spmd_sharding_under(p->mesh, rule, &split, 0);
+  hlo_sharding made = spmd_sharding_under(p->mesh, rule, &split, rule->num_operands);
+  if (!hlo_sharding_equal(&needed, layout.sharding)) return false;
+  spmd_build_local_op(&p->b, rule, &split, operands, &shard);
+  layout.sharding = &made;
+  define(p, instr, 0, shard, layout);
+  return true;
+}
+
+static void partition_op(partitioner *p, const hlo_instr *instr) {
+  const spmd_rule *rule = spmd_rule_of(p->scratch, instr);
+  if (partition_partial(p, rule)) return;
+  int num_results = instr->shape->num_leaves;
+  spmd_array *arrays = ARENA_ARRAY(p->scratch, spmd_array, rule->num_arrays);
+  for (int i = 0; i < instr->num_operands; i++)
+    if (!is_made_to_order(p, instr->operands[i]))
+      arrays[i] = (spmd_array){hlo_sharding_of(instr->operands[i]),
+                               holdings_of(p, instr->operands[i])->shardings};
+  for (int i = 0; i < num_results; i++)
+    arrays[instr->num_operands + i].sharding = instr->shardings[i];
+  spmd_split split = spmd_choose_split(p->mesh, rule, arrays, SPMD_TO_COMPUTE);
+  hlo_instr **results = ARENA_ARRAY(p->scratch, hlo_instr *, num_results);
+  hlo_digit_set unreduced =
+      spmd_build_local_op(&p->b, rule, &split, shard_operands(p, rule, &split), results);
+  for (int i = 0; i < num_results; i++) {
+    hlo_sharding made = spmd_sharding_under(p->mesh, rule, &split, instr->num_operands + i);
+    define(p, instr, i, results[i], (spmd_layout){&made, unreduced, rule->combiner});
+  }
+}
+
+static hlo_instr *shard_tuple(partitioner *p, const hlo_instr *tuple,
+                              const hlo_sharding *const *shardings) {
+  hlo_instr **shards = ARENA_ARRAY(p->scratch, hlo_instr *, tuple->num_operands);
+  for (int i = 0; i < tuple->num_operands; i++) {
+    p->b.origin = tuple->operands[i]->origin;
+    shards[i] = shard_of(p, tuple->operands[i], shardings[i]);
+  }
+  p->b.origin = tuple->origin;
+  return hlo_build_tuple(&p->b, shards, tuple->num_operands);
+}
+
+/* For an instruction whose local form already lies as it should. */
+static void define_all(partitioner *p, const hlo_instr *instr, hlo_instr *local) {
+  local->name = instr->name;
+  for (int i = 0; i < instr->shape->num_leaves; i++)
+    hold(p, &holdings_of(p, instr)[i], instr->shardings[i], hlo_build_result(&p->b, local, i));
+}
+
+static hlo_computation *partition_sequence(hlo_module *module, arena *scratch,
+                                           const hlo_computation *sequence, const hlo_shape *state,
+                                           const hlo_sharding *const *result_shardings);
+
+static void partition_loop_or_barrier(partitioner *p, const hlo_instr *instr) {
+  hlo_instr *state = shard_tuple(p, instr->operands[0], instr->shardings);
+  hlo_attrs attrs = instr->attr;
+  if (instr->op == HLO_WHILE) {
+    attrs.condition =
+        partition_sequence(p->b.module, p->scratch, attrs.condition, state->shape, NULL);
+    attrs.callee =
+        partition_sequence(p->b.module, p->scratch, attrs.callee, state->shape, instr->shardings);
+  }
+  p->b.origin = instr->origin;
+  define_all(p, instr, hlo_build(&p->b, instr->op, NULL, &state, 1, &attrs));
+}
+
+static void partition_instr(partitioner *p, const hlo_instr *instr) {
+  p->b.origin = instr->origin;
+  switch (instr->op) {
+    case HLO_PARAMETER:
+    case HLO_TUPLE: break;
+    case HLO_TUPLE_ELEMENT:
+      p->values[instr->id] = holdings_of(p, instr->operands[0]) + instr->attr.index;
+      break;
+    case HLO_CONSTRAINT:
+      hold(p, holdings_of(p, instr), hlo_sharding_of(instr),
+           shard_of(p, instr->operands[0], hlo_sharding_of(instr)));
+      break;
+    case HLO_WHILE:
+    case HLO_BARRIER: partition_loop_or_barrier(p, instr); break;
+    default:
+      if (!is_made_to_order(p, instr)) partition_op(p, instr);
+  }
+}
+
+/* `state` is the local shape of a loop's state, and NULL for the entry. Without `result_shardings`
+ * the result is a loop's predicate, which every device needs. */
+static hlo_computation *partition_sequence(hlo_module *module, arena *scratch,
+                                           const hlo_computation *sequence, const hlo_shape *state,
+                                           const hlo_sharding *const *result_shardings) {
+  partitioner p = {{module, hlo_computation_new(module, sequence->name)},
+                   &module->mesh,
+                   scratch,
+                   ARENA_ARRAY(scratch, holdings *, sequence->id_limit),
+                   spmd_find_generated(sequence, scratch),
+                   hlo_count_uses(sequence, scratch)};
+  VEC_FOR_EACH(each, &sequence->parameters) {
+    const hlo_instr *parameter = *each;
+    const hlo_shape *shape = state;
+    if (!state) {
+      hlo_dims shard = hlo_shard_dims(p.mesh, hlo_sharding_of(parameter), parameter->shape);
+      shape = hlo_builder_shape(&p.b, parameter->shape->type, hlo_ints_of(&shard));
+    }
+    p.b.origin = parameter->origin;
+    define_all(&p, parameter, hlo_build_parameter(&p.b, shape));
+  }
+  HLO_FOR_EACH(instr, sequence) partition_instr(&p, instr);
+  hlo_computation *local = p.b.computation;
+  local->root = result_shardings ? shard_tuple(&p, sequence->root, result_shardings)
+                                 : shard_of(&p, sequence->root, &(hlo_sharding){0});
+  hlo_remove_dead(local, scratch);
+  return local;
+}
+
+meshc_error *spmd_partition(hlo_module *module, arena *scratch) {
+  const hlo_computation *entry = module->entry;
+  const hlo_instr *root = entry->root;
+  VEC_FOR_EACH(each, &entry->parameters) {
+    const hlo_instr *parameter = *each;
+    const char *name = parameter->origin->op_name ? parameter->origin->op_name : parameter->name;
+    VEC_PUSH(module->arena, &module->arguments,
+             (hlo_global_value){name, parameter->shape, hlo_sharding_of(parameter)});
+  }
+  for (int i = 0; i < root->num_operands; i++)
+    VEC_PUSH(module->arena, &module->results,
+             (hlo_global_value){NULL, root->operands[i]->shape, root->shardings[i]});
+  module->entry = partition_sequence(module, scratch, entry, NULL, root->shardings);
+  return NULL;
+}

@@ -1,0 +1,234 @@
+/* The rules that ops.def names. */
+#include "spmd/rule.h"
+
+#include "base/integers.h"
+#include "hlo/query.h"
+
+bool spmd_collectives_can_reduce(hlo_op op, dtype type) {
+  bool has_op = op == HLO_ADD || op == HLO_MULTIPLY || op == HLO_MINIMUM || op == HLO_MAXIMUM;
+  return has_op && type != DTYPE_PRED && type != DTYPE_S16 && type != DTYPE_U16;
+}
+
+static const hlo_shape *result_shape(const spmd_rule *r) { return r->shapes[r->num_operands]; }
+
+/* Returns the factor's dimensions, all unset. A factor of one element has nothing to split, and is
+ * left out of the rule. */
+static int8_t *add_factor(spmd_rule *r, spmd_factor_kind kind, int64_t size) {
+  int8_t *dims = memset(ARENA_ARRAY(r->arena, int8_t, r->num_arrays), SPMD_NO_DIM, r->num_arrays);
+  if (size > 1) VEC_PUSH(r->arena, &r->factors, (spmd_factor){kind, size, false, dims});
+  return dims;
+}
+
+/* `dims` has one entry for each array. */
+static void add_factor_at(spmd_rule *r, spmd_factor_kind kind, const int64_t *dims) {
+  int first = 0;
+  while (dims[first] == SPMD_NO_DIM) first++;
+  int8_t *own = add_factor(r, kind, r->shapes[first]->dims[dims[first]]);
+  for (int array = 0; array < r->num_arrays; array++) own[array] = (int8_t)dims[array];
+}
+
+/* Dimension `d` of every array that has more than one element along it. */
+static void add_common_dim(spmd_rule *r, spmd_factor_kind kind, int d) {
+  int8_t *dims = add_factor(r, kind, result_shape(r)->dims[d]);
+  for (int array = 0; array < r->num_arrays; array++)
+    if (r->shapes[array]->rank > d && r->shapes[array]->dims[d] > 1) dims[array] = (int8_t)d;
+}
+
+static void rule_none(spmd_rule *r) { (void)r; }
+
+static void rule_pointwise(spmd_rule *r) {
+  r->urgency = SPMD_KEEPS_ELEMENTS;
+  for (int d = 0; d < result_shape(r)->rank; d++) add_common_dim(r, SPMD_PARALLEL, d);
+}
+
+static void rule_generator(spmd_rule *r) {
+  for (int d = 0; d < result_shape(r)->rank; d++)
+    add_factor(r, SPMD_PARALLEL, result_shape(r)->dims[d])[r->num_operands] = (int8_t)d;
+}
+
+static void rule_broadcast(spmd_rule *r) {
+  for (int d = 0; d < result_shape(r)->rank; d++)
+    add_factor_at(r, SPMD_PARALLEL, (int64_t[]){hlo_ints_find(r->instr->attr.dims, d), d});
+}
+
+static void rule_transpose(spmd_rule *r) {
+  r->urgency = SPMD_KEEPS_ELEMENTS;
+  for (int d = 0; d < result_shape(r)->rank; d++)
+    add_factor_at(r, SPMD_PARALLEL, (int64_t[]){r->instr->attr.dims.at[d], d});
+}
+
+/* A place in a shape's dimensions, between the factors that have been taken and the rest. */
+typedef struct {
+  const hlo_shape *shape;
+  int dim;
+  int64_t rest, taken; /* Of this dimension; and of the whole shape. */
+} cursor;
+
+static bool reach_next_factor(cursor *c) {
+  while (c->rest == 1 && c->dim + 1 < c->shape->rank) c->rest = c->shape->dims[++c->dim];
+  return c->rest > 1;
+}
+
+static void take_factor(spmd_rule *r, cursor *sides, spmd_factor_kind kind, int64_t size,
+                        unsigned which) {
+  int8_t *dims = add_factor(r, kind, size);
+  for (int side = 0; side < 2; side++) {
+    cursor *c = &sides[side];
+    if (!(which >> side & 1)) continue;
+    dims[side] = (int8_t)c->dim;
+    VEC_LAST(&r->factors).is_part |= size != c->shape->dims[c->dim];
+    c->rest /= size;
+    c->taken *= size;
+  }
+}
+
+/* [8,6] -> [2,24] has the factors 2, 4 and 6. Where the two sides share no factor, each has its own
+ * until they are level again. */
+static void rule_reshape(spmd_rule *r) {
+  r->urgency = SPMD_KEEPS_ELEMENTS;
+  cursor sides[2] = {{r->shapes[0], -1, 1, 1}, {r->shapes[1], -1, 1, 1}};
+  for (;;) {
+    bool more[] = {reach_next_factor(&sides[0]), reach_next_factor(&sides[1])};
+    if (!more[0] && !more[1]) return;
+    int64_t common = sides[0].taken == sides[1].taken ? gcd64(sides[0].rest, sides[1].rest) : 1;
+    int behind = sides[1].taken < sides[0].taken;
+    if (common > 1)
+      take_factor(r, sides, SPMD_PARALLEL, common, 3);
+    else
+      take_factor(r, sides, SPMD_SHIFTED, sides[behind].rest, 1U << behind);
+  }
+}
+
+static bool moves_along(const hlo_instr *instr, int d) {
+  const hlo_attrs *attr = &instr->attr;
+  int64_t size = instr->shape->dims[d];
+  if (instr->operands[instr->op == HLO_DYNAMIC_UPDATE]->shape->dims[d] != size) return true;
+  switch (instr->op) {
+    case HLO_REVERSE: return hlo_ints_find(attr->dims, d) >= 0;
+    case HLO_PAD: return attr->padding.low.at[d] || attr->padding.high.at[d];
+    case HLO_REDUCE_WINDOW:
+      return attr->window.sizes.at[d] > 1 || attr->window.strides.at[d] > 1 ||
+             attr->window.low.at[d] || attr->window.high.at[d];
+    default: return false;
+  }
+}
+
+/* Slices, pads, updates and the like leave most dimensions alone. */
+static void rule_shifted(spmd_rule *r) {
+  for (int d = 0; d < result_shape(r)->rank; d++)
+    add_common_dim(r, moves_along(r->instr, d) ? SPMD_SHIFTED : SPMD_PARALLEL, d);
+}
+
+static void rule_topk(spmd_rule *r) {
+  for (int d = 0; d < result_shape(r)->rank - 1; d++) add_common_dim(r, SPMD_PARALLEL, d);
+}
+
+static void rule_reduce(spmd_rule *r) {
+  int count = r->num_operands / 2, kept = 0;
+  hlo_op op = hlo_folding_op(r->instr->attr.callee);
+  r->combiner = spmd_collectives_can_reduce(op, r->shapes[0]->type) ? op : HLO_NUM_OPS;
+  for (int d = 0; d < r->shapes[0]->rank; d++) {
+    bool is_reduced = hlo_ints_find(r->instr->attr.dims, d) >= 0;
+    int8_t *dims = add_factor(r, is_reduced ? SPMD_REDUCED : SPMD_PARALLEL, r->shapes[0]->dims[d]);
+    memset(dims, d, count);
+    if (!is_reduced) memset(dims + r->num_operands, kept++, count);
+  }
+}
+
+/* [b,m,k] x [b,k,n] -> [b,m,n] */
+static void rule_dot(spmd_rule *r) {
+  r->urgency = SPMD_COMBINES_ARRAYS;
+  const hlo_dot_side *lhs = &r->instr->attr.dot.lhs, *rhs = &r->instr->attr.dot.rhs;
+  hlo_dims lhs_free = hlo_dot_free_dims(r->instr, 0), rhs_free = hlo_dot_free_dims(r->instr, 1);
+  int out = 0;
+  for (int i = 0; i < lhs->batch.count; i++)
+    add_factor_at(r, SPMD_PARALLEL, (int64_t[]){lhs->batch.at[i], rhs->batch.at[i], out++});
+  for (int i = 0; i < lhs_free.count; i++)
+    add_factor_at(r, SPMD_PARALLEL, (int64_t[]){lhs_free.at[i], SPMD_NO_DIM, out++});
+  for (int i = 0; i < rhs_free.count; i++)
+    add_factor_at(r, SPMD_PARALLEL, (int64_t[]){SPMD_NO_DIM, rhs_free.at[i], out++});
+  for (int i = 0;
+       i < lhs->summed.count && spmd_collectives_can_reduce(HLO_ADD, result_shape(r)->type); i++)
+    add_factor_at(r, SPMD_REDUCED, (int64_t[]){lhs->summed.at[i], rhs->summed.at[i], SPMD_NO_DIM});
+}
+
+/* Whether dimension `d` of the slices is a batch dimension, or a window over a whole dimension. */
+static bool is_splittable(const spmd_rule *r, const hlo_slices_map *slices, int d) {
+  return slices->indices_dim[d] >= 0 ||
+         r->shapes[2]->dims[d] == r->shapes[0]->dims[slices->operand_dim[d]];
+}
+
+/* Whether the indices pick single elements along dimension `d` of the operand. */
+static bool is_looked_up(const spmd_rule *r, int d) {
+  const hlo_indexing *indexing = &r->instr->attr.indexing;
+  return hlo_ints_find(indexing->start_dims, d) >= 0 &&
+         hlo_ints_find(indexing->collapsed_dims, d) >= 0;
+}
+
+/* With the table split where it is looked up, each device supplies the rows that it has, and zeros
+ * for the rest. The indices lead: they carry the batch, which the rest of the program wants split.
+ */
+static void rule_gather(spmd_rule *r) {
+  r->urgency = SPMD_COMBINES_ARRAYS;
+  r->leader = 1;
+  hlo_slices_map slices = hlo_map_slices(r->instr);
+  for (int d = 0; d < slices.rank; d++)
+    if (is_splittable(r, &slices, d))
+      add_factor_at(r, SPMD_PARALLEL, (int64_t[]){slices.operand_dim[d], slices.indices_dim[d], d});
+  for (int d = 0; d < r->shapes[0]->rank; d++)
+    if (is_looked_up(r, d) && spmd_collectives_can_reduce(HLO_ADD, r->shapes[0]->type))
+      add_factor_at(r, SPMD_REDUCED, (int64_t[]){d, SPMD_NO_DIM, SPMD_NO_DIM});
+}
+
+/* With the table split where it is looked up, each device drops the updates that are not its own.
+ */
+static void rule_scatter(spmd_rule *r) {
+  r->urgency = SPMD_COMBINES_ARRAYS;
+  r->combiner = hlo_folding_op(r->instr->attr.callee);
+  hlo_slices_map slices = hlo_map_slices(r->instr);
+  for (int d = 0; d < slices.rank; d++) {
+    int64_t own = slices.operand_dim[d];
+    if (own >= 0 ? is_splittable(r, &slices, d)
+                 : spmd_collectives_can_reduce(r->combiner, r->shapes[0]->type))
+      add_factor_at(r, own >= 0 ? SPMD_PARALLEL : SPMD_REDUCED,
+                    (int64_t[]){own, slices.indices_dim[d], d, own});
+  }
+  for (int d = 0; d < r->shapes[0]->rank; d++)
+    if (is_looked_up(r, d))
+      add_factor_at(r, SPMD_PARALLEL, (int64_t[]){d, SPMD_NO_DIM, SPMD_NO_DIM, d});
+}
+
+static spmd_rule *new_rule(arena *a, const hlo_instr *instr, int num_operands,
+                           const hlo_shape *result) {
+  spmd_rule *r = ARENA_NEW(a, spmd_rule);
+  int num_arrays = num_operands + result->num_leaves;
+  *r = (spmd_rule){a,
+                   instr,
+                   num_operands,
+                   num_arrays,
+                   ARENA_ARRAY(a, const hlo_shape *, num_arrays),
+                   .combiner = HLO_ADD,
+                   .urgency = SPMD_CHANGES_SIZE,
+                   .leader = -1};
+  hlo_shape_leaves(result, r->shapes + num_operands);
+  return r;
+}
+
+spmd_rule *spmd_rule_of(arena *a, const hlo_instr *instr) {
+  static void (*const rules[HLO_NUM_OPS])(spmd_rule *) = {
+#define HLO_OP(id, text, operands, traits, types, shape, factors) rule_##factors,
+#include "hlo/ops.def"
+#undef HLO_OP
+  };
+  spmd_rule *r = new_rule(a, instr, instr->num_operands, instr->shape);
+  for (int i = 0; i < instr->num_operands; i++) r->shapes[i] = instr->operands[i]->shape;
+  rules[instr->op](r);
+  return r;
+}
+
+spmd_rule *spmd_identity_rule(arena *a, const hlo_shape *shape) {
+  spmd_rule *r = new_rule(a, NULL, 1, shape);
+  r->shapes[0] = shape;
+  rule_pointwise(r);
+  return r;
+}

@@ -1,0 +1,229 @@
+/* Candidates come from the arrays themselves: one array leads and gives the factors its digits, and
+ * the others add theirs where nothing conflicts. */
+#include "spmd/split.h"
+
+#include <math.h>
+
+#include "hlo/query.h"
+#include "spmd/reshard.h"
+
+/* Work is weighed against traffic at about an accelerator's ratios, whatever the target, so that a
+ * program is partitioned on a laptop as it will be on the cluster. */
+static const double flops_per_byte_sent = 4096, bytes_touched_per_byte_sent = 16;
+
+enum { MAX_LEADERS = 4 };
+
+typedef struct {
+  const hlo_mesh *mesh;
+  const spmd_rule *rule;
+  const spmd_array *arrays;
+  spmd_purpose purpose;
+  spmd_split best;
+  double best_cost;
+} search;
+
+static bool is_fully_split(const hlo_mesh *mesh, const spmd_factor *factor,
+                           const hlo_digits *digits) {
+  return !factor->is_part || hlo_digits_size(mesh, digits) == factor->size;
+}
+
+/* Deals each dimension's digits out to its factors. */
+static void project(const hlo_mesh *mesh, const spmd_rule *rule, int array,
+                    const hlo_sharding *sharding, spmd_split *out) {
+  int dealt[HLO_MAX_RANK] = {0};
+  for (int f = 0; f < rule->factors.count; f++) {
+    const spmd_factor *factor = &rule->factors.at[f];
+    hlo_digits *own = &out->of_factor[f];
+    *own = (hlo_digits){0};
+    int d = (int)factor->dims[array];
+    if (d == SPMD_NO_DIM) continue;
+    const hlo_digits *list = &sharding->dims[d];
+    for (int64_t ways = 1; dealt[d] < list->count; dealt[d]++) {
+      ways *= mesh->digits[list->at[dealt[d]]].size;
+      if (factor->is_part && factor->size % ways) break;
+      hlo_digits_add(own, list->at[dealt[d]]);
+    }
+    if (!is_fully_split(mesh, factor, own)) dealt[d] = list->count;
+  }
+}
+
+hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
+                                 const spmd_split *split, int array) {
+  hlo_sharding sharding = {rule->shapes[array]->rank};
+  uint32_t finished = 0;
+  for (int f = 0; f < rule->factors.count; f++) {
+    const hlo_digits *own = &split->of_factor[f];
+    int d = (int)rule->factors.at[f].dims[array];
+    if (d == SPMD_NO_DIM || finished >> d & 1) continue;
+    for (int i = 0; i < own->count; i++) hlo_digits_add(&sharding.dims[d], own->at[i]);
+    if (!is_fully_split(mesh, &rule->factors.at[f], own)) finished |= 1U << d;
+  }
+  return sharding;
+}
+
+hlo_digit_set spmd_unreduced_digits(const spmd_rule *rule, const spmd_split *split) {
+  hlo_digit_set digits = 0;
+  for (int f = 0; f < rule->factors.count; f++)
+    if (rule->factors.at[f].kind == SPMD_REDUCED) digits |= hlo_digits_set(&split->of_factor[f]);
+  return digits;
+}
+
+/* If `list` is the start of `model`, continues it up to the first digit that is in `*used`. */
+static bool extend_digits(hlo_digits *list, const hlo_digits *model, hlo_digit_set *used) {
+  int had = list->count;
+  if (hlo_digits_common_prefix(list, model) < had) return false;
+  for (int i = had; i < model->count && !(*used >> model->at[i] & 1); i++) {
+    hlo_digits_add(list, model->at[i]);
+    *used |= 1U << model->at[i];
+  }
+  return list->count > had;
+}
+
+bool spmd_extend_sharding(hlo_sharding *sharding, const hlo_sharding *model) {
+  hlo_digit_set used = hlo_sharding_digits(sharding);
+  bool changed = false;
+  for (int d = 0; d < sharding->rank; d++)
+    if (sharding->open_dims >> d & 1)
+      changed |= extend_digits(&sharding->dims[d], &model->dims[d], &used);
+  return changed;
+}
+
+/* Takes the digits from each factor that some array cannot show, since an earlier part of the same
+ * dimension is not completely split. */
+static void drop_unreachable(const hlo_mesh *mesh, const spmd_rule *rule, spmd_split *split) {
+  for (int f = 0; f < rule->factors.count; f++) {
+    const spmd_factor *factor = &rule->factors.at[f];
+    for (int earlier = 0; earlier < f && factor->is_part; earlier++) {
+      const spmd_factor *major = &rule->factors.at[earlier];
+      if (is_fully_split(mesh, major, &split->of_factor[earlier])) continue;
+      for (int array = 0; array < rule->num_arrays; array++)
+        if (factor->dims[array] != SPMD_NO_DIM && factor->dims[array] == major->dims[array])
+          split->of_factor[f] = (hlo_digits){0};
+    }
+  }
+}
+
+/* `kinds` is a mask of the factor kinds that may be split. */
+static void follow(const hlo_mesh *mesh, const spmd_rule *rule, int array,
+                   const hlo_sharding *sharding, unsigned kinds, spmd_split *split) {
+  spmd_split wish;
+  project(mesh, rule, array, sharding, &wish);
+  hlo_digit_set used = 0;
+  for (int f = 0; f < rule->factors.count; f++) used |= hlo_digits_set(&split->of_factor[f]);
+  for (int f = 0; f < rule->factors.count; f++)
+    if (kinds >> rule->factors.at[f].kind & 1)
+      extend_digits(&split->of_factor[f], &wish.of_factor[f], &used);
+  drop_unreachable(mesh, rule, split);
+}
+
+spmd_split spmd_split_like(const hlo_mesh *mesh, const spmd_rule *rule, int array,
+                           const hlo_sharding *sharding) {
+  spmd_split split = {0};
+  follow(mesh, rule, array, sharding, 1U << SPMD_PARALLEL, &split);
+  return split;
+}
+
+static double operand_cost(const search *s, int array, const hlo_sharding *held,
+                           const hlo_sharding *needed) {
+  const hlo_shape *shape = s->rule->shapes[array];
+  double cost = spmd_reshard_cost(s->mesh, shape, (spmd_layout){held}, needed);
+  VEC_FOR_EACH(copy, &s->arrays[array].copies)
+    cost = fmin(cost, spmd_reshard_cost(s->mesh, shape, (spmd_layout){*copy}, needed));
+  return cost;
+}
+
+static bool repeats_an_operand(const spmd_rule *rule, int array) {
+  return array == 1 && rule->num_operands == 2 &&
+         rule->instr->operands[0] == rule->instr->operands[1] &&
+         hlo_op_is(rule->instr->op, HLO_ELEMENTWISE);
+}
+
+static void consider(search *s, const spmd_split *split) {
+  const spmd_rule *rule = s->rule;
+  double cost = 0, ways = 1;
+  for (int array = 0; array < rule->num_arrays; array++) {
+    if (!s->arrays[array].sharding || repeats_an_operand(rule, array)) continue;
+    hlo_sharding needed = spmd_sharding_under(s->mesh, rule, split, array),
+                 held = *s->arrays[array].sharding;
+    spmd_extend_sharding(&held, &needed);
+    spmd_layout made = {&needed, spmd_unreduced_digits(rule, split)};
+    cost += array < rule->num_operands
+                ? operand_cost(s, array, &held, &needed)
+                : spmd_reshard_cost(s->mesh, rule->shapes[array], made, &held);
+    hlo_dims shard = hlo_shard_dims(s->mesh, &needed, rule->shapes[array]);
+    cost += (double)hlo_ints_product(hlo_ints_of(&shard)) * dtype_bytes(rule->shapes[array]->type) /
+            bytes_touched_per_byte_sent;
+  }
+  for (int f = 0; f < rule->factors.count; f++)
+    ways *= (double)hlo_digits_size(s->mesh, &split->of_factor[f]);
+  if (rule->instr && rule->instr->op == HLO_DOT)
+    cost += (double)hlo_dot_flops(rule->instr) / ways / flops_per_byte_sent;
+  if (cost >= s->best_cost) return;
+  s->best_cost = cost;
+  s->best = *split;
+}
+
+typedef struct {
+  int count;
+  int at[MAX_LEADERS];
+} leaders;
+
+static void follow_array(const search *s, int array, unsigned kinds, spmd_split *split) {
+  follow(s->mesh, s->rule, array, s->arrays[array].sharding, kinds, split);
+}
+
+static spmd_split follow_all(const search *s, const leaders *all, int first, int second,
+                             unsigned kinds) {
+  spmd_split split = {0};
+  follow_array(s, first, kinds, &split);
+  follow_array(s, second, kinds, &split);
+  for (int i = 0; i < all->count; i++) follow_array(s, all->at[i], kinds, &split);
+  return split;
+}
+
+static bool suits_every_array(const search *s, const spmd_split *split) {
+  for (int array = 0; array < s->rule->num_arrays; array++) {
+    if (!s->arrays[array].sharding) continue;
+    hlo_sharding needed = spmd_sharding_under(s->mesh, s->rule, split, array),
+                 held = *s->arrays[array].sharding;
+    spmd_extend_sharding(&held, &needed);
+    if (!hlo_sharding_equal(&held, &needed)) return false;
+  }
+  return !spmd_unreduced_digits(s->rule, split);
+}
+
+static void try_each_leader(search *s, const leaders *all, unsigned kinds) {
+  for (int i = 0; i < all->count; i++) {
+    for (int k = 0; k < all->count; k++) {
+      if (k == i && all->count > 1) continue;
+      spmd_split split = follow_all(s, all, all->at[i], all->at[k], kinds);
+      consider(s, &split);
+    }
+    if (s->purpose == SPMD_TO_PROPAGATE) continue; /* Propagation spreads all that it can. */
+    spmd_split alone = {0};
+    follow_array(s, all->at[i], kinds, &alone);
+    consider(s, &alone);
+  }
+}
+
+spmd_split spmd_choose_split(const hlo_mesh *mesh, const spmd_rule *rule, const spmd_array *arrays,
+                             spmd_purpose purpose) {
+  search s = {mesh, rule, arrays, purpose, .best_cost = INFINITY};
+  leaders all = {0};
+  /* The result comes first, so that it wins ties. */
+  for (int i = 0; i < rule->num_arrays && all.count < MAX_LEADERS; i++) {
+    int array = (rule->num_arrays - 1 + i) % rule->num_arrays;
+    const hlo_sharding *sharding = arrays[array].sharding;
+    if (sharding && (i == 0 || hlo_sharding_digits(sharding))) all.at[all.count++] = array;
+  }
+  if (all.count == 0) return s.best;
+  bool propagates = purpose == SPMD_TO_PROPAGATE;
+  unsigned unreduced = 1U << SPMD_PARALLEL | (propagates ? 1U << SPMD_SHIFTED : 0),
+           kinds = unreduced | 1U << SPMD_REDUCED;
+  bool has_leader = propagates && rule->leader >= 0 && arrays[rule->leader].sharding;
+  spmd_split plain = follow_all(&s, &all, has_leader ? rule->leader : all.at[0], all.at[0], kinds);
+  if (has_leader || suits_every_array(&s, &plain)) return plain;
+  try_each_leader(&s, &all, kinds);
+  if (!propagates) try_each_leader(&s, &all, unreduced);
+  return s.best;
+}

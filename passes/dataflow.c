@@ -104,7 +104,9 @@ static void add_parameters(flow_builder *f, const hlo_computation *sequence) {
 
 static void add_instr(flow_builder *f, const hlo_instr *instr, const kernel *k) {
   if (k) {
-    if (instr == VEC_LAST(&k->outputs)) add_kernel(f, k);
+    /* A kernel stands at its last output, but a variadic reduce stands before all of its own. */
+    bool is_variadic = instr->op == HLO_TUPLE_ELEMENT;
+    if (instr == k->outputs.at[is_variadic ? 0 : k->outputs.count - 1]) add_kernel(f, k);
   } else if (instr->op == HLO_CONSTANT || instr->op == HLO_PARTITION_ID) {
     define(f, instr)->value = add_value(f, instr, instr->shape, NULL);
   } else if (instr->op == HLO_TUPLE_ELEMENT) {

@@ -26,7 +26,7 @@ demo: meshc
 	@printf '\n== The memory that a training step of a 70B model needs on each of 64 H100s\n\n'
 	$(BUILD)/meshc report examples/llama_70b_train.hlo --target h100
 	@printf '\n== The same step for a tiny model, on 4 CPU devices. The number is the loss.\n\n'
-	$(BUILD)/meshc run examples/tiny_train.hlo --inputs random --repeat 20
+	$(BUILD)/meshc run examples/tiny_train.hlo --inputs random --repeat 30
 
 test: all
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --timeout 600

@@ -73,8 +73,7 @@ meshc_error *gpu_check_room(meshc_executable *exe, int device) {
   int64_t peak = (int64_t)executable_peak_bytes(exe), available = use.free + use.held;
   if (peak <= available) return NULL;
   return error_add_context(shortage(exe->client, device, use, "the plan", peak, available),
-                           "a plan fits here if it is compiled with --hbm-limit %lld or less",
-                           (long long)available);
+                           "the --hbm-limit that suits this GPU is %lld", (long long)available);
 }
 
 static meshc_error *allocate(meshc_client *client, int device, size_t size, void **address) {

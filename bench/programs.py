@@ -1,6 +1,7 @@
 """The programs that the benchmarks time, and inputs for them.
 
-`python -m bench.programs FOLDER` writes each as HLO text, for a machine that has no JAX.
+`python -m bench.programs FOLDER` writes each as HLO text, for a machine that has no JAX, and in
+FOLDER/reserve a tiny model on several meshes, for measuring what a GPU holds outside the plan.
 """
 
 import math
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from examples import transformer
 from examples.transformer import Mesh, Model, Program, Spec, Tree, decoding, training
 
-MAX_DEVICES = 2
+MAX_DEVICES = 8
 SMALL = Model(layers=4, hidden=512, ffn=1408, heads=8, kv_heads=4, vocab=8192, seq=512)
 DECODER = replace(SMALL, layers=8, seq=1024)
 TABLE_ROWS = 32768
@@ -64,6 +65,10 @@ KERNELS = {
     "recurrent": Program(recurrent, (Spec((128, 128)), Spec((2000, 8, 128)))),
 }
 PROGRAMS = MODELS | KERNELS
+RESERVE_PROBES = {
+    f"fsdp{mesh.fsdp}_model{mesh.model}": training(transformer.TINY, mesh, batch=8)
+    for mesh in (Mesh(), Mesh(2), Mesh(2, 2), Mesh(8), Mesh(4, 2))
+}
 
 
 def model_input(rng: np.random.Generator, name: str, spec: Spec) -> NDArray[np.generic]:
@@ -94,12 +99,16 @@ def inputs(name: str) -> Tree:
     )
 
 
+def write_modules(folder: Path, programs: dict[str, Program]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, program in programs.items():
+        (folder / f"{name}.hlo").write_text(transformer.hlo_text(transformer.lower(program)))
+
+
 def main() -> None:
     jax.config.update("jax_num_cpu_devices", MAX_DEVICES)
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, program in PROGRAMS.items():
-        (folder / f"{name}.hlo").write_text(transformer.hlo_text(transformer.lower(program)))
+    write_modules(Path(sys.argv[1]), PROGRAMS)
+    write_modules(Path(sys.argv[1], "reserve"), RESERVE_PROBES)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ static ssa load_stored(builder *b, const array *a, affine index) {
     ssa value = load(b, a, array_address(b, a, lowest), width, alignment_at(a, lowest));
     return stride < 0 ? reverse_lanes(b, value) : value;
   }
-  ssa addresses[MAX_WIDTH], value = LLVMGetPoison(type_of_width(stored_type(b, a), width));
+  ssa addresses[MAX_WIDTH] = {0}, value = LLVMGetPoison(type_of_width(stored_type(b, a), width));
   lane_addresses(b, a, index, addresses);
   for (int i = 0; i < width; i++)
     value = op_set_lane(b, value, i, load(b, a, addresses[i], 1, array_lane_bytes(a->lane)));
@@ -84,7 +84,7 @@ void array_store(builder *b, const array *a, affine index, ssa value) {
                      alignment_at(a, first));
     return;
   }
-  ssa addresses[MAX_WIDTH];
+  ssa addresses[MAX_WIDTH] = {0};
   lane_addresses(b, a, index, addresses);
   for (int i = 0; i < width; i++) LLVMBuildStore(b->cursor, op_lane(b, value, i), addresses[i]);
 }

@@ -48,7 +48,9 @@ static ssa f16_to_f32(builder *b, ssa x) {
     return op_resize(b, op_cast(b, LLVMBitCast, x, LLVMHalfTypeInContext(b->context)), b->f32, 0);
   ssa bits = op_resize(b, x, b->i32, true);
   ssa moved = op_shl(b, op_mask(b, bits, 0x7fff), 13);
-  ssa finite = op_times(b, op_from_bits(b, moved), ldexp(1, F16_REBIAS));
+  ssa normal = op_from_bits(b, op_offset(b, moved, F16_REBIAS << 23));
+  ssa denormal = op_times(b, op_cast(b, LLVMSIToFP, moved, b->f32), 0x1p-37);
+  ssa finite = op_select(b, op_int_is(b, moved, LLVMIntSLT, 0x400 << 13), denormal, normal);
   ssa special = op_from_bits(b, op_or(b, moved, int_like(moved, 0x7f800000)));
   ssa magnitude = op_select(b, op_int_is(b, moved, LLVMIntSGE, 0x7c00 << 13), special, finite);
   return op_copysign(b, magnitude, op_from_bits(b, bits));

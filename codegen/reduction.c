@@ -101,7 +101,7 @@ void reduction_store(const reduction *r, const array *arrays, affine index, cons
 }
 
 row_passes reduction_row_passes(arena *a, const kernel *k) {
-  row_passes passes = {0};
+  row_passes passes = {ARENA_NEW(a, row_pass), .capacity = 1};
   map passes_needed = {0}; /* From a member to how many passes must end before it is known. */
   VEC_FOR_EACH(member, &k->members) {
     hlo_instr *instr = *member;

@@ -21,6 +21,13 @@ array cpu_scratch_array(cpu_frame *f, LLVMTypeRef lane, int64_t count) {
   return (array){base, lane, CACHE_LINE_BYTES};
 }
 
+void cpu_prefetch(builder *b, const array *a, affine index) {
+  enum { READ = 0, KEEP_CLOSE = 3, DATA = 1 };
+  ssa operands[] = {array_address(b, a, index), int_of(b->i32, READ), int_of(b->i32, KEEP_CLOSE),
+                    int_of(b->i32, DATA)};
+  op_intrinsic(b, "llvm.prefetch", b->pointer, operands, COUNT_OF(operands));
+}
+
 void cpu_build_kernel(builder *b, kernel_function *f) {
   static void (*const build[])(cpu_frame *) = {
       [KERNEL_LOOP] = cpu_loop,     [KERNEL_TRANSPOSE] = cpu_transpose,

@@ -21,6 +21,9 @@ void cpu_split_tasks(cpu_frame *f, hlo_ints grid, affine *coordinates);
 
 array cpu_scratch_array(cpu_frame *f, LLVMTypeRef lane, int64_t count);
 
+/* Asks for the line that holds an element, which need not exist. */
+void cpu_prefetch(builder *b, const array *a, affine index);
+
 /* How many lanes of a type one register holds. */
 static inline int cpu_register_lanes(const builder *b, LLVMTypeRef lane) {
   return b->target->vector_bytes / array_lane_bytes(lane);

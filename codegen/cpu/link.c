@@ -97,7 +97,8 @@ static patch patch_for(int machine, uint32_t kind, uint64_t target, uint64_t pla
 
 static meshc_error *relocate(linker *l, const Elf64_Shdr *table) {
   const Elf64_Rela *entries = (const Elf64_Rela *)(l->object + table->sh_offset);
-  for (const Elf64_Rela *r = entries; r < entries + table->sh_size / sizeof *r; r++) {
+  size_t count = table->sh_size / sizeof(Elf64_Rela);
+  for (const Elf64_Rela *r = entries; r < entries + count; r++) {
     assert(ELF64_R_SYM(r->r_info) < l->num_symbols);
     const Elf64_Sym *symbol = &l->symbols[ELF64_R_SYM(r->r_info)];
     if (symbol->st_shndx >= l->header->e_shnum || !l->addresses[symbol->st_shndx])

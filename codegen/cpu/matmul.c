@@ -14,10 +14,12 @@ enum {
   BLOCK_DEPTH = 256,
   BLOCK_ROW_BYTES = 1024,
   BLOCK_ROWS = 384,
+  PACKED_LINES = 4, /* Of the source, at a time. */
   FEW_ROWS = 16,
   /* Unpacked, each row of the right operand is a stream for the prefetcher to follow. */
   STREAMED_DEPTH = 16,
-  PREFETCHED_TILES = 4,
+  STREAMED_ROW_BYTES = 1024,
+
   TASK_MULTIPLY_ADDS = 1 << 18,
 };
 
@@ -69,7 +71,8 @@ static void choose_tiles(matmul *m) {
   }
   m->rhs.tile = m->lanes * microkernel_vectors(m->b, m->lhs.tile);
   bool is_streamed = has_few_rows && rhs->free_stride == 1;
-  m->block_depth = balanced_block(m->depth, is_streamed ? STREAMED_DEPTH : BLOCK_DEPTH, m->lanes);
+  m->block_depth = balanced_block(m->depth, is_streamed ? STREAMED_DEPTH : BLOCK_DEPTH,
+                                  max64(m->lanes, PACKED_LINES));
   if (!is_streamed) m->rhs.placement = PACKED_PANELS;
   if (lhs->summed_stride != 1)
     m->lhs.placement = PACKED_PANELS;
@@ -83,10 +86,15 @@ static int64_t packed_tile_stride(const matmul *m, const side *s) {
   return s->tile * m->block_depth + (s->placement == PACKED_PANELS ? line : 0);
 }
 
-static ssa read_source(const matmul *m, const side *s, affine free, affine k) {
+/* Also prefetches what lies `ahead` elements on. A block's lines are too short and too far apart
+ * for the processor to see the pattern. */
+static ssa read_source(const matmul *m, const side *s, affine free, affine k, int64_t ahead) {
   builder *b = m->b;
   affine place = affine_mad(b, free, s->layout.free_stride,
                             affine_mad(b, k, s->layout.summed_stride, s->base));
+  int per_line = CACHE_LINE_BYTES / dtype_bytes(s->layout.type);
+  for (int i = 0; i < affine_width(place); i += per_line)
+    cpu_prefetch(b, s->source, affine_offset(affine_uniform(b, place), ahead + i));
   return convert_widen(b, array_load(b, s->source, place), s->layout.type);
 }
 
@@ -95,16 +103,19 @@ static void pack_rows(const matmul *m, const side *s) {
   SWEEP(b, row, s->layout.size, 1, s->block, s->chunk)
     SWEEP(b, k, m->depth, m->lanes, m->block_depth, m->depth_chunk)
       array_store(b, &s->packed, affine_mad(b, row.number, m->block_depth, sweep_local(b, &k)),
-                  read_source(m, s, row.at, k.at));
+                  read_source(m, s, row.at, k.at, PACKED_LINES * s->layout.free_stride));
 }
 
 static void pack_panels(const matmul *m, const side *s) {
   builder *b = m->b;
-  SWEEP(b, k, m->depth, 1, m->block_depth, m->depth_chunk) {
+  SWEEP(b, k, m->depth, PACKED_LINES, m->block_depth, m->depth_chunk) {
     SWEEP(b, free, s->layout.size, s->tile, s->block, s->chunk) {
-      affine place = affine_mad(b, k.number, s->tile, affine_lanes(b, free.width));
-      array_store(b, &s->packed, affine_mad(b, free.number, packed_tile_stride(m, s), place),
-                  read_source(m, s, free.at, k.at));
+      affine place = affine_mad(b, k.number, PACKED_LINES * s->tile, affine_lanes(b, free.width));
+      place = affine_mad(b, free.number, packed_tile_stride(m, s), place);
+      for (int i = 0; i < k.width; i++)
+        array_store(b, &s->packed, affine_offset(place, i * s->tile),
+                    read_source(m, s, free.at, affine_offset(k.first, i),
+                                PACKED_LINES * s->layout.summed_stride));
     }
   }
 }
@@ -120,7 +131,8 @@ static void pack_panels_transposing(const matmul *m, const side *s) {
       ssa square[MAX_WIDTH];
       for (int i = 0; i < m->lanes; i++) {
         affine line = affine_offset(free.first, min64(i, free.width - 1));
-        square[i] = op_lanes(b, read_source(m, s, line, k.at), 0, m->lanes);
+        square[i] = op_lanes(b, read_source(m, s, line, k.at, m->lanes * s->layout.free_stride), 0,
+                             m->lanes);
       }
       op_transpose(b, square, m->lanes);
       affine place = affine_mad(b, k.number, (int64_t)m->lanes * s->tile, top);
@@ -159,15 +171,57 @@ static affine result_index(const matmul *m, affine row, affine column) {
   return affine_mad(m->b, row, m->rhs.layout.size, affine_add(m->b, m->result_base, column));
 }
 
+/* Part of an operand: `count` stretches of `length` elements, `stride` apart. */
+typedef struct {
+  affine start;
+  int64_t count, length, stride;
+} stretches;
+
+/* Prefetches one of `shares` equal parts, in the order of memory. */
+static void prefetch_share(builder *b, const side *s, stretches all, affine share, int64_t shares) {
+  int per_line = CACHE_LINE_BYTES / dtype_bytes(s->layout.type);
+  int64_t lines = ceil_div(all.length, per_line), shares_each = shares / all.count;
+  int64_t taken = shares_each ? 1 : ceil_div(all.count, shares);
+  int64_t taken_lines = ceil_div(lines, max64(shares_each, 1));
+  affine_division place = affine_divide(b, share, max64(shares_each, 1));
+  affine first = affine_mad(b, place.quotient, taken * all.stride, all.start);
+  first = affine_mad(b, place.remainder, taken_lines * per_line, first);
+  for (int64_t i = 0; i < taken * taken_lines; i++)
+    cpu_prefetch(b, s->source,
+                 affine_offset(first, i / taken_lines * all.stride + i % taken_lines * per_line));
+}
+
+/* Each tile does its share of fetching what will next be read in place: the right operand's next
+ * block if that is streamed, or else the left operand's next rows. */
+static void prefetch_ahead(const matmul *m, const sweep *rows, const sweep *columns) {
+  builder *b = m->b;
+  const side *lhs = &m->lhs, *rhs = &m->rhs;
+  int64_t across = ceil_div(min64(rhs->block, rhs->layout.size), rhs->tile);
+  if (rhs->placement == IN_PLACE) {
+    stretches next = {affine_mad(b, rhs->chunk, rhs->block, rhs->base), m->block_depth,
+                      across * rhs->tile, rhs->layout.summed_stride};
+    next.start =
+        affine_mad(b, affine_offset(m->depth_chunk, 1), next.count * next.stride, next.start);
+    prefetch_share(b, rhs, next, affine_mad(b, rows->number, across, columns->number),
+                   lhs->block / lhs->tile * across);
+  } else if (lhs->placement == IN_PLACE && across >= lhs->tile) {
+    stretches next = {affine_mad(b, m->depth_chunk, m->block_depth, lhs->base), lhs->tile,
+                      m->block_depth, lhs->layout.free_stride};
+    next.start = affine_mad(b, affine_offset(rows->first, lhs->tile), next.stride, next.start);
+    prefetch_share(b, lhs, next, columns->number, across);
+  }
+}
+
 static void multiply_tile(const matmul *m, const sweep *rows, const sweep *columns, ssa depth) {
   builder *b = m->b;
   microkernel kind = {layout_for_tiles(m, &m->lhs), layout_for_tiles(m, &m->rhs), rows->width,
                       columns->width};
   if (m->uses_inner_products) {
     kind.inner_product_depth = m->depth;
-    kind.prefetch_distance = kind.rhs.free_stride * PREFETCHED_TILES * m->rhs.tile;
-  } else if (m->rhs.placement == IN_PLACE) {
-    kind.prefetch_distance = kind.rhs.summed_stride * m->block_depth;
+
+  } else {
+    prefetch_ahead(m, rows, columns);
+    kind.prefetches_sums = m->rhs.placement != IN_PLACE;
   }
   microkernel_arguments arguments = {.lhs = tile_address(m, &m->lhs, rows), .depth = depth};
   arguments.rhs = tile_address(m, &m->rhs, columns);
@@ -181,6 +235,7 @@ static void multiply_tile(const matmul *m, const sweep *rows, const sweep *colum
     arguments.sums = array_address(b, m->result, result_index(m, rows->first, columns->first));
     arguments.sums_row_stride = int_of(b->i64, m->rhs.layout.size);
   }
+
   microkernel_call(b, &kind, &arguments);
 }
 
@@ -241,7 +296,11 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
   choose_tiles(&m);
   int64_t unit = (int64_t)m.rhs.tile * 2 * m.lanes / gcd64(m.rhs.tile, 2 * (int64_t)m.lanes);
   m.lhs.block = balanced_block(m.lhs.layout.size, BLOCK_ROWS, m.lhs.tile);
-  m.rhs.block = balanced_block(m.rhs.layout.size, BLOCK_ROW_BYTES / dtype_bytes(m.sum_type), unit);
+  m.rhs.block =
+      balanced_block(m.rhs.layout.size,
+                     (m.rhs.placement == IN_PLACE ? STREAMED_ROW_BYTES : BLOCK_ROW_BYTES) /
+                         dtype_bytes(m.sum_type),
+                     unit);
   return m;
 }
 

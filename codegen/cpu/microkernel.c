@@ -8,7 +8,7 @@
 #include "codegen/cpu/frame.h"
 #include "codegen/cpu/sweep.h"
 
-enum { MAX_VECTORS = 4 };
+enum { MAX_VECTORS = 4, PREFETCHED_COLUMNS = 16 };
 
 typedef struct {
   builder *b;
@@ -30,13 +30,6 @@ static array operand_array(builder *b, ssa base, dtype type) {
 
 static ssa load_wide(builder *b, const array *a, dtype type, affine index) {
   return convert_widen(b, array_load(b, a, index), type);
-}
-
-static void prefetch(builder *b, const array *a, affine index) {
-  enum { READ = 0, KEEP_CLOSE = 3, DATA = 1 };
-  ssa operands[] = {array_address(b, a, index), int_of(b->i32, READ), int_of(b->i32, KEEP_CLOSE),
-                    int_of(b->i32, DATA)};
-  op_intrinsic(b, "llvm.prefetch", b->pointer, operands, COUNT_OF(operands));
 }
 
 static array sums_row(const tile *t, int row) {
@@ -74,9 +67,6 @@ static void outer_product_step(const tile *t, ssa sums[][MAX_VECTORS], int vecto
   affine rhs_row = affine_scale(b, k, m->rhs.summed_stride);
   for (int j = 0; j < vectors; j++)
     columns[j] = load_wide(b, &t->rhs, m->rhs.type, affine_add(b, rhs_row, vector_columns(t, j)));
-  int per_line = CACHE_LINE_BYTES / dtype_bytes(m->rhs.type);
-  for (int j = 0; m->prefetch_distance && j < m->columns; j += per_line)
-    prefetch(b, &t->rhs, affine_offset(rhs_row, m->prefetch_distance + j));
   for (int i = 0; i < m->rows; i++) {
     affine place = affine_mad(b, k, m->lhs.summed_stride, affine_constant(i * m->lhs.free_stride));
     ssa x = load_wide(b, &t->lhs, m->lhs.type, place);
@@ -92,7 +82,7 @@ static void outer_products(const tile *t) {
     array row = sums_row(t, i);
     for (int j = 0; j < vectors; j++) {
       affine columns = vector_columns(t, j);
-      prefetch(b, &row, affine_constant(columns.constant));
+      if (t->m->prefetches_sums) cpu_prefetch(b, &row, affine_constant(columns.constant));
       sums[i][j] = variable_of(b, LLVMConstNull(type_of_width(t->sum_type, affine_width(columns))));
     }
   }
@@ -132,8 +122,9 @@ static void inner_products(const tile *t) {
   SWEEP(b, k, m->inner_product_depth, t->lanes) {
     for (int j = 0; j < m->columns; j++) {
       ssa y = load_along_sum(t, &t->rhs, &m->rhs, j, k.at);
-      if (m->prefetch_distance)
-        prefetch(b, &t->rhs, affine_offset(k.first, m->prefetch_distance + j * m->rhs.free_stride));
+
+      cpu_prefetch(b, &t->rhs,
+                   affine_offset(k.first, (PREFETCHED_COLUMNS + j) * m->rhs.free_stride));
       for (int i = 0; i < m->rows; i++)
         add_product(b, sums[i][j], load_along_sum(t, &t->lhs, &m->lhs, i, k.at), y);
     }
@@ -176,8 +167,8 @@ static void add_layout(text *name, const panel_layout *layout) {
 
 void microkernel_call(builder *b, const microkernel *m, const microkernel_arguments *arguments) {
   text name = {.arena = b->arena};
-  text_printf(&name, "tile_%dx%d_%" PRId64 "_%" PRId64, m->rows, m->columns, m->inner_product_depth,
-              m->prefetch_distance);
+  text_printf(&name, "tile_%dx%d_%" PRId64 "_%d", m->rows, m->columns, m->inner_product_depth,
+              m->prefetches_sums);
   add_layout(&name, &m->lhs);
   add_layout(&name, &m->rhs);
   ssa function = LLVMGetNamedFunction(b->module, name.chars);

@@ -16,8 +16,7 @@ typedef struct {
   /* If not 0, both operands are contiguous along a sum of this length, and vectors run along it.
    * Otherwise they run along the right operand's columns, which must be contiguous. */
   int64_t inner_product_depth;
-  /* If not 0, each load of the right operand prefetches what lies so many elements on. */
-  int64_t prefetch_distance;
+  bool prefetches_sums;
 } microkernel;
 
 /* The sums have the operands' convert_wide_type. */

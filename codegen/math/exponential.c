@@ -118,6 +118,10 @@ ssa math_erf(builder *b, ssa x) {
   ssa magnitude = at_most(b, op_fabs(b, x), is_single(x) ? 4 : 6);
   ssa square = op_mul(b, magnitude, magnitude), excess = op_plus(b, magnitude, -1);
   ssa near = op_fma(b, magnitude, POLYNOMIAL(b, square, erf), magnitude);
+  /* Unfused, the product above may be flushed to zero while it still counts. */
+  if (!b->has_fma)
+    near = op_select(b, op_real_is(b, magnitude, LLVMRealOLT, 0x1p-60),
+                     op_times(b, magnitude, M_2_SQRTPI), near);
   ssa far = op_sub(b, real_like(x, 1), moderate_exp(b, POLYNOMIAL(b, excess, log_erfc)));
   return op_copysign(b, op_select(b, op_real_is(b, magnitude, LLVMRealOGE, 1), far, near), x);
 }

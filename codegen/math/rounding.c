@@ -29,12 +29,14 @@ ssa math_round_away(builder *b, ssa x) {
 static void raise_step(builder *b, ssa step, ssa rest) {
   region doubling = region_do(b);
   ssa current = variable_get(b, step), doubled = op_times(b, current, 2);
-  ssa fits = op_fcmp(b, LLVMRealOLE, doubled, rest);
+  ssa fits =
+      op_and(b, op_fcmp(b, LLVMRealOLE, doubled, rest), op_fcmp(b, LLVMRealOGT, doubled, current));
   variable_set(b, step, op_select(b, fits, doubled, current));
   region_while(b, doubling, op_any(b, fits));
 }
 
-/* Long division, one bit at a time. Every subtraction is exact. */
+/* Long division, one bit at a time. Every subtraction is exact. Both loops go on only while the
+ * step changes, so they also end on a processor that takes a denormal divisor for zero. */
 ssa math_remainder(builder *b, ssa x, ssa y) {
   ssa is_defined = op_and(b, op_real_is(b, op_fabs(b, x), LLVMRealOLT, INFINITY),
                           op_real_is(b, y, LLVMRealONE, 0));
@@ -49,7 +51,7 @@ ssa math_remainder(builder *b, ssa x, ssa y) {
   ssa before = variable_get(b, rest), current = variable_get(b, step);
   ssa after =
       op_select(b, op_fcmp(b, LLVMRealOLE, current, before), op_sub(b, before, current), before);
-  ssa goes_on = op_fcmp(b, LLVMRealOGE, after, divisor);
+  ssa goes_on = op_fcmp(b, LLVMRealOGT, current, divisor);
   variable_set(b, rest, after);
   variable_set(b, step, op_select(b, goes_on, op_times(b, current, 0.5), current));
   region_while(b, halving, op_any(b, goes_on));

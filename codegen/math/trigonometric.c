@@ -111,13 +111,18 @@ static turns mend_large_lanes(builder *b, ssa x, turns t, int max_exponent) {
   return (turns){variable_get(b, quarters), variable_get(b, angles)};
 }
 
+static ssa subtract_quarters(builder *b, ssa x, ssa quarters, const double *pieces, int count) {
+  for (int i = 0; i < count; i++) x = scale_add(b, quarters, -pieces[i], x);
+  return x;
+}
+
 static turns reduce(builder *b, ssa magnitude) {
-  const double *pieces = is_single(magnitude) ? quarter_turn_f32 : quarter_turn_f64;
-  int count = is_single(magnitude) ? COUNT_OF(quarter_turn_f32) : COUNT_OF(quarter_turn_f64);
   ssa x = op_resize(b, magnitude, b->f64, false);
   whole_number n = nearest_whole(b, x, M_2_PI);
-  turns t = {op_resize(b, n.integer, b->i32, false), x};
-  for (int i = 0; i < count; i++) t.angle = scale_add(b, n.real, -pieces[i], t.angle);
+  turns t = {op_resize(b, n.integer, b->i32, false)};
+  t.angle = is_single(magnitude)
+                ? subtract_quarters(b, x, n.real, quarter_turn_f32, COUNT_OF(quarter_turn_f32))
+                : subtract_quarters(b, x, n.real, quarter_turn_f64, COUNT_OF(quarter_turn_f64));
   t = mend_large_lanes(b, x, t, exponent_bias(magnitude));
   t.angle = op_resize(b, t.angle, lane_type_of(magnitude), false);
   return t;

@@ -1,0 +1,2 @@
+add_library(test_support STATIC agreement.c inputs.c judge.c)
+target_link_libraries(test_support PUBLIC meshc_compiler meshc_runtime)

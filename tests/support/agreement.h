@@ -1,0 +1,26 @@
+/* Module text in, verdict out: does the compiled program agree with the evaluator?
+ *
+ * The program goes through the public API, on as many devices as its mesh has. The evaluator runs
+ * the module as written. Both get the same seeded inputs, which inputs.h describes; judge.h says
+ * what counts as agreeing. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+typedef struct {
+  const char *name; /* For messages. */
+  const char *text;
+  const char *target;
+  uint64_t seed;
+  bool is_exact;              /* Floats must have the very same value too. */
+  const char *dump_directory; /* May be NULL. */
+} agreement_case;
+
+/* NULL if they agree. Otherwise the first difference, or the step that failed. */
+meshc_error *agreement_check(const agreement_case *c);
+
+/* Whether `error` only says that this machine has too few GPUs, or a CPU without some feature. */
+bool agreement_lacks_hardware(const meshc_error *error);

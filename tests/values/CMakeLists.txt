@@ -1,0 +1,14 @@
+add_executable(values_test values_test.c op_modules.c)
+target_link_libraries(values_test PRIVATE test_support PkgConfig::CMOCKA)
+
+set(dumps ${CMAKE_CURRENT_BINARY_DIR}/dumps)
+add_test(NAME values_cpu COMMAND values_test cpu)
+add_test(NAME values_cpu_portable COMMAND values_test cpu-portable)
+add_test(NAME values_gpusim COMMAND values_test h100 --dump ${dumps})
+set_tests_properties(values_cpu values_cpu_portable values_gpusim PROPERTIES
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(values_gpusim PROPERTIES
+  ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/gpusim FIXTURES_SETUP ptx)
+
+add_test(NAME ptxas COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/assemble.sh ${dumps})
+set_tests_properties(ptxas PROPERTIES FIXTURES_REQUIRED ptx SKIP_RETURN_CODE 77)

@@ -1,9 +1,11 @@
-/* Follows the order of the source, with two exceptions. A task that frees about as much as it takes
- * runs as soon as it can: a gradient is reduced and applied at once. A task that takes more waits
- * until something needs it: a weight is gathered just before its use.
+/* Follows the order of the source, with two exceptions. A short chain of tasks that frees about as
+ * much as it takes runs as soon as it can: a gradient is made, reduced and applied at once. A task
+ * that takes more waits until something needs it: a weight is gathered just before its use.
  *
  * Matmuls and loops never wait, which keeps the program's own order of layers. */
 #include "passes/dataflow.h"
+
+enum { MAX_CHAIN = 6 };
 
 typedef struct {
   arena *scratch;
@@ -42,21 +44,42 @@ static bool has_other_readers(const scheduler *s, const flow_value *value, const
   return left > 0;
 }
 
-static bool should_run_now(scheduler *s, const flow_task *task) {
-  if (s->is_done[task->id] || s->waiting_for[task->id] || task->instr->op == HLO_WHILE)
-    return false;
+/* The new memory that the task's results take; -1 if running it now would cost a copy, because an
+ * old value that it overwrites still has readers. */
+static int64_t taken_by(const scheduler *s, const flow_task *task) {
   int64_t taken = 0;
   VEC_FOR_EACH(write, &task->writes) {
     const flow_value *value = *write;
-    /* Running it before the old value's last reader would cost a copy. */
-    if (value->replaces && has_other_readers(s, value->replaces, task)) return false;
-    if (value->overwrites && has_other_readers(s, value->overwrites, task)) return false;
-    if (!value->replaces && !(value->overwrites && !value->overwrites->producer))
-      taken += value->bytes;
+    if (value->replaces && has_other_readers(s, value->replaces, task)) return -1;
+    if (value->overwrites && has_other_readers(s, value->overwrites, task)) return -1;
+    bool stays_in_parameter = value->overwrites && !value->overwrites->producer;
+    if (!value->replaces && !stays_in_parameter) taken += value->bytes;
   }
-  consumption consumed = consumed_by(s, task);
-  /* A reduction takes little, and brings its operand's death nearer. */
-  return taken <= consumed.freed + consumed.read / 16;
+  return taken;
+}
+
+/* The one reader of the task's one result, if it waits for nothing else. */
+static flow_task *only_follower(const scheduler *s, const flow_task *task) {
+  if (task->writes.count != 1 || task->writes.at[0]->readers.count != 1) return NULL;
+  flow_task *reader = task->writes.at[0]->readers.at[0];
+  return task->successors.at[0] == reader && s->waiting_for[reader->id] == 1 ? reader : NULL;
+}
+
+/* If running `task` and some of its followers frees about as much as it takes, the last of them. A
+ * weight's gradient is large, but not once it has been scattered or applied. */
+static flow_task *end_of_freeing_chain(scheduler *s, flow_task *task) {
+  if (s->is_done[task->id] || s->waiting_for[task->id]) return NULL;
+  int64_t growth = 0, allowance = 0;
+  for (int length = 0; task && length < MAX_CHAIN; length++, task = only_follower(s, task)) {
+    int64_t taken = taken_by(s, task);
+    if (taken < 0 || task->instr->op == HLO_WHILE) return NULL;
+    consumption consumed = consumed_by(s, task);
+    growth += taken - consumed.freed;
+    /* A reduction takes little, and brings its operand's death nearer. */
+    if (length == 0) allowance = consumed.read / 16;
+    if (growth <= allowance) return task;
+  }
+  return NULL;
 }
 
 static bool can_wait(scheduler *s, const flow_task *task) {
@@ -96,7 +119,12 @@ static void run(scheduler *s, flow_task *task) {
   append(s, task);
   while (s->candidates.count) {
     flow_task *candidate = VEC_POP(&s->candidates);
-    if (should_run_now(s, candidate)) append(s, candidate);
+    const flow_task *last = end_of_freeing_chain(s, candidate);
+    while (last && !s->is_done[last->id]) {
+      flow_task *follower = only_follower(s, candidate);
+      append(s, candidate);
+      candidate = follower;
+    }
   }
 }
 

@@ -11,13 +11,14 @@
  * program is partitioned on a laptop as it will be on the cluster. */
 static const double flops_per_byte_sent = 4096, bytes_touched_per_byte_sent = 16;
 
-enum { MAX_LEADERS = 4 };
+enum { MAX_WISHES = 4 };
 
 typedef struct {
   const hlo_mesh *mesh;
   const spmd_rule *rule;
   const spmd_array *arrays;
-  spmd_purpose purpose;
+  int num_wishes;
+  spmd_split wishes[MAX_WISHES]; /* The splits that would suit single arrays. */
   spmd_split best;
   double best_cost;
 } search;
@@ -103,23 +104,22 @@ static void drop_unreachable(const hlo_mesh *mesh, const spmd_rule *rule, spmd_s
   }
 }
 
-/* `kinds` is a mask of the factor kinds that may be split. */
-static void follow(const hlo_mesh *mesh, const spmd_rule *rule, int array,
-                   const hlo_sharding *sharding, unsigned kinds, spmd_split *split) {
-  spmd_split wish;
-  project(mesh, rule, array, sharding, &wish);
+/* Adds what it can of `wish`. `kinds` is a mask of the factor kinds that may be split. */
+static void grant(const hlo_mesh *mesh, const spmd_rule *rule, const spmd_split *wish,
+                  unsigned kinds, spmd_split *split) {
   hlo_digit_set used = 0;
   for (int f = 0; f < rule->factors.count; f++) used |= hlo_digits_set(&split->of_factor[f]);
   for (int f = 0; f < rule->factors.count; f++)
     if (kinds >> rule->factors.at[f].kind & 1)
-      extend_digits(&split->of_factor[f], &wish.of_factor[f], &used);
+      extend_digits(&split->of_factor[f], &wish->of_factor[f], &used);
   drop_unreachable(mesh, rule, split);
 }
 
 spmd_split spmd_split_like(const hlo_mesh *mesh, const spmd_rule *rule, int array,
                            const hlo_sharding *sharding) {
-  spmd_split split = {0};
-  follow(mesh, rule, array, sharding, 1U << SPMD_PARALLEL, &split);
+  spmd_split wish, split = {0};
+  project(mesh, rule, array, sharding, &wish);
+  grant(mesh, rule, &wish, 1U << SPMD_PARALLEL, &split);
   return split;
 }
 
@@ -163,21 +163,11 @@ static void consider(search *s, const spmd_split *split) {
   s->best = *split;
 }
 
-typedef struct {
-  int count;
-  int at[MAX_LEADERS];
-} leaders;
-
-static void follow_array(const search *s, int array, unsigned kinds, spmd_split *split) {
-  follow(s->mesh, s->rule, array, s->arrays[array].sharding, kinds, split);
-}
-
-static spmd_split follow_all(const search *s, const leaders *all, int first, int second,
-                             unsigned kinds) {
-  spmd_split split = {0};
-  follow_array(s, first, kinds, &split);
-  follow_array(s, second, kinds, &split);
-  for (int i = 0; i < all->count; i++) follow_array(s, all->at[i], kinds, &split);
+/* Adds what it can of `first`, and then of each wish. */
+static spmd_split completed(const search *s, spmd_split split, const spmd_split *first,
+                            unsigned kinds) {
+  grant(s->mesh, s->rule, first, kinds, &split);
+  for (int i = 0; i < s->num_wishes; i++) grant(s->mesh, s->rule, &s->wishes[i], kinds, &split);
   return split;
 }
 
@@ -192,38 +182,55 @@ static bool suits_every_array(const search *s, const spmd_split *split) {
   return !spmd_unreduced_digits(s->rule, split);
 }
 
-static void try_each_leader(search *s, const leaders *all, unsigned kinds) {
-  for (int i = 0; i < all->count; i++) {
-    for (int k = 0; k < all->count; k++) {
-      if (k == i && all->count > 1) continue;
-      spmd_split split = follow_all(s, all, all->at[i], all->at[k], kinds);
+/* Lets each array lead. With `alone`, also tries its wish with nothing added. */
+static void try_each_wish(search *s, unsigned kinds, bool alone) {
+  for (int i = 0; i < s->num_wishes; i++) {
+    spmd_split split = {0};
+    grant(s->mesh, s->rule, &s->wishes[i], kinds, &split);
+    if (alone) consider(s, &split);
+    split = completed(s, split, &s->wishes[i], kinds);
+    consider(s, &split);
+  }
+}
+
+/* Lets single factors have their wish ahead of the best split so far. This is what mixes arrays:
+ * the batch's axis from an activation, and the model's from a weight. */
+static void try_each_factor(search *s, unsigned kinds) {
+  for (int i = 0; i < s->num_wishes; i++) {
+    for (int f = 0; f < s->rule->factors.count; f++) {
+      const hlo_digits *digits = &s->wishes[i].of_factor[f];
+      if (!digits->count || hlo_digits_equal(digits, &s->best.of_factor[f])) continue;
+      spmd_split wish = {0}, split = {0};
+      wish.of_factor[f] = *digits;
+      grant(s->mesh, s->rule, &wish, kinds, &split);
+      split = completed(s, split, &s->best, kinds);
       consider(s, &split);
     }
-    if (s->purpose == SPMD_TO_PROPAGATE) continue; /* Propagation spreads all that it can. */
-    spmd_split alone = {0};
-    follow_array(s, all->at[i], kinds, &alone);
-    consider(s, &alone);
   }
+}
+
+static void add_wish(search *s, int array) {
+  const hlo_sharding *sharding = s->arrays[array].sharding;
+  bool is_result = array >= s->rule->num_operands;
+  if (sharding && (is_result || hlo_sharding_digits(sharding)) && s->num_wishes < MAX_WISHES)
+    project(s->mesh, s->rule, array, sharding, &s->wishes[s->num_wishes++]);
 }
 
 spmd_split spmd_choose_split(const hlo_mesh *mesh, const spmd_rule *rule, const spmd_array *arrays,
                              spmd_purpose purpose) {
-  search s = {mesh, rule, arrays, purpose, .best_cost = INFINITY};
-  leaders all = {0};
-  /* The result comes first, so that it wins ties. */
-  for (int i = 0; i < rule->num_arrays && all.count < MAX_LEADERS; i++) {
-    int array = (rule->num_arrays - 1 + i) % rule->num_arrays;
-    const hlo_sharding *sharding = arrays[array].sharding;
-    if (sharding && (i == 0 || hlo_sharding_digits(sharding))) all.at[all.count++] = array;
-  }
-  if (all.count == 0) return s.best;
-  bool propagates = purpose == SPMD_TO_PROPAGATE;
-  unsigned unreduced = 1U << SPMD_PARALLEL | (propagates ? 1U << SPMD_SHIFTED : 0),
-           kinds = unreduced | 1U << SPMD_REDUCED;
-  bool has_leader = propagates && rule->leader >= 0 && arrays[rule->leader].sharding;
-  spmd_split plain = follow_all(&s, &all, has_leader ? rule->leader : all.at[0], all.at[0], kinds);
+  search s = {mesh, rule, arrays, .best_cost = INFINITY};
+  bool propagates = purpose == SPMD_TO_PROPAGATE, has_leader = propagates && rule->leader >= 0;
+  if (has_leader) add_wish(&s, rule->leader);
+  add_wish(&s, rule->num_operands); /* The result comes early, so that it wins ties. */
+  for (int array = 0; array < rule->num_operands; array++) add_wish(&s, array);
+
+  unsigned unreduced = 1U << SPMD_PARALLEL | (propagates ? 1U << SPMD_SHIFTED : 0);
+  unsigned kinds = unreduced | 1U << SPMD_REDUCED;
+  spmd_split plain = completed(&s, s.best, &s.best, kinds);
   if (has_leader || suits_every_array(&s, &plain)) return plain;
-  try_each_leader(&s, &all, kinds);
-  if (!propagates) try_each_leader(&s, &all, unreduced);
+  /* Propagation spreads all that it can; computing may be cheaper with less. */
+  try_each_wish(&s, kinds, !propagates);
+  if (!propagates) try_each_wish(&s, unreduced, true);
+  try_each_factor(&s, kinds);
   return s.best;
 }

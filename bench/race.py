@@ -28,6 +28,7 @@ from examples.transformer import Program, Tree
 
 ROUNDS = 3
 SECONDS_PER_ROUND = 2
+MIN_STEPS = 3
 MIB = 2**20
 RESIDENT_ALLOWANCE = 64 * MIB  # Beyond the plan and the files.
 
@@ -107,8 +108,8 @@ def race(name: str, meshc: Path, platform: Literal["cpu", "gpu"], folder: Path) 
     report = json.loads(measure(meshc, "report", executable, "--format", "json").output)
 
     _, expected = run_xla(compiled, program, inputs, 1)
-    run = meshc, "run", executable, "--inputs", input_file, "--outputs", output_file
-    resident = measure(*run).resident_bytes
+    run = meshc, "run", executable, "--inputs", input_file
+    resident = measure(*run, "--outputs", output_file).resident_bytes
     # A GPU multiplies float32 in TF32, which is about as coarse as bfloat16.
     tolerance = 5e-2 if "bf16" in name or platform == "gpu" else 1e-3
     check_results(output_file, [inputs[i] for i in program.donated], expected, tolerance)
@@ -119,7 +120,7 @@ def race(name: str, meshc: Path, platform: Literal["cpu", "gpu"], folder: Path) 
         f"{resident / MIB:.0f} MiB resident, but {planned / MIB:.0f} planned",
     )
 
-    steps = max(1, round(SECONDS_PER_ROUND / run_xla(compiled, program, inputs, 1)[0]))
+    steps = max(MIN_STEPS, round(SECONDS_PER_ROUND / run_xla(compiled, program, inputs, 1)[0]))
     rounds = [
         (
             run_xla(compiled, program, inputs, steps)[0],

@@ -76,7 +76,7 @@ static void write_matmul(writer *w, const plan_step *step, Mexe__Command *comman
   matmul->out =
       matrix_of(w, step->outputs.at[0], dot.result_type, matmul->m * matmul->n, matmul->n, 1);
   matmul->allow_tf32 =
-      dot.lhs.type == DTYPE_F32 && step->kernel->hero->attr.dot.precision != HLO_PRECISION_HIGHEST;
+      dot.lhs.type == DTYPE_F32 && step->kernel->hero->attr.dot.precision == HLO_PRECISION_HIGH;
   if (step->workspace) matmul->workspace = slice_of(w, step->workspace);
   command->kind_case = MEXE__COMMAND__KIND_MATMUL;
   command->matmul = matmul;

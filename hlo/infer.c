@@ -88,7 +88,9 @@ static const hlo_shape *infer_reduce_precision(inference *in) {
 
 static const hlo_shape *infer_bitcast(inference *in) {
   dtype type = in->instr->shape->type;
-  REQUIRE(dtype_is(type, DTYPE_INTEGER | DTYPE_FLOAT), "its result must hold numbers");
+  REQUIRE(type != DTYPE_NONE && (type == DTYPE_PRED) == (infer_operand(in, 0)->type == DTYPE_PRED),
+          "it cannot turn %s into %s", infer_describe(in, infer_operand(in, 0)),
+          infer_describe(in, in->instr->shape));
   int from = dtype_bytes(infer_operand(in, 0)->type), to = dtype_bytes(type);
   hlo_dims dims = hlo_dims_copy(operand_dims(in, 0));
   if (from > to) hlo_dims_add(&dims, from / to);

@@ -24,6 +24,8 @@ struct storage {
   bool is_writable;
   bool is_awaiting_copy;
   const flow_value *first, *last;
+  const flow_value *longest; /* Of the values that it holds, the one that the report names. */
+  int longest_stay;
   int born, dies; /* `born` is -1 if it holds a value from the start. */
 };
 
@@ -54,7 +56,7 @@ plan_buffer *assign_new_buffer(assigner *a, plan_space space, const hlo_instr *v
 static plan_buffer *buffer_of(sequence_assigner *s, const flow_value *value) {
   storage *own = storage_of(s, value);
   if (own->buffer) return own->buffer;
-  const hlo_instr *instr = own->first->instr;
+  const hlo_instr *instr = own->longest->instr;
   plan_buffer **shared = instr->op == HLO_PARTITION_ID && !own->is_writable
                              ? &s->assigner->partition_id
                              : &own->buffer;
@@ -67,8 +69,14 @@ static plan_buffer *buffer_of(sequence_assigner *s, const flow_value *value) {
 static storage *new_storage(sequence_assigner *s, const flow_value *value, int born,
                             bool is_writable) {
   storage *fresh = ARENA_NEW(s->scratch, storage);
-  *fresh = (storage){NULL,  NULL,  is_writable, false,
-                     value, value, born,        value ? s->last_read[value->id] : -1};
+  int dies = value ? s->last_read[value->id] : -1;
+  *fresh = (storage){.is_writable = is_writable,
+                     .first = value,
+                     .last = value,
+                     .longest = value,
+                     .longest_stay = born < 0 ? NEVER : dies - born,
+                     .born = born,
+                     .dies = dies};
   if (value) s->storage_of[value->id] = fresh;
   return fresh;
 }
@@ -80,6 +88,9 @@ static void merge(storage *earlier, storage *later) {
   later->merged_into = earlier;
   earlier->last = later->last;
   earlier->dies = later->dies;
+  if (later->longest_stay <= earlier->longest_stay) return;
+  earlier->longest = later->longest;
+  earlier->longest_stay = later->longest_stay;
 }
 
 static void find_last_reads(sequence_assigner *s) {

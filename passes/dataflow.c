@@ -1,6 +1,8 @@
 /* Builds the tasks and values of a sequence. */
 #include "passes/dataflow.h"
 
+#include <assert.h>
+
 #include "passes/fuse.h"
 #include "passes/loops.h"
 
@@ -36,9 +38,9 @@ static reference *define(flow_builder *f, const hlo_instr *instr) {
   return f->references[instr->id] = ARENA_ARRAY(f->scratch, reference, instr->shape->num_leaves);
 }
 
-/* Views are followed here, because an output is defined only where its kernel ends. */
+/* A view has no reference of its own. */
 static reference *find(const flow_builder *f, const hlo_instr *instr) {
-  while (!f->references[instr->id]) instr = instr->operands[0];
+  for (; !f->references[instr->id]; instr = instr->operands[0]) assert(fuse_is_view(instr));
   return f->references[instr->id];
 }
 
@@ -104,12 +106,10 @@ static void add_parameters(flow_builder *f, const hlo_computation *sequence) {
 
 static void add_instr(flow_builder *f, const hlo_instr *instr, const kernel *k) {
   if (k) {
-    /* A kernel stands at its last output, but a variadic reduce stands before all of its own. */
-    bool is_variadic = instr->op == HLO_TUPLE_ELEMENT;
-    if (instr == k->outputs.at[is_variadic ? 0 : k->outputs.count - 1]) add_kernel(f, k);
+    add_kernel(f, k);
   } else if (instr->op == HLO_CONSTANT || instr->op == HLO_PARTITION_ID) {
     define(f, instr)->value = add_value(f, instr, instr->shape, NULL);
-  } else if (instr->op == HLO_TUPLE_ELEMENT) {
+  } else if (instr->op == HLO_TUPLE_ELEMENT && !f->references[instr->id]) {
     f->references[instr->id] = find(f, instr->operands[0]) + instr->attr.index;
   } else if (instr->op == HLO_WHILE || instr->op == HLO_BARRIER) {
     add_loop_or_barrier(f, instr);
@@ -122,10 +122,10 @@ static void add_instr(flow_builder *f, const hlo_instr *instr, const kernel *k) 
 
 dataflow flow_build(hlo_module *module, hlo_computation *sequence, const int *replaced,
                     arena *scratch) {
-  kernel **kernel_of = fuse_sequence(module, sequence, scratch);
+  kernel **kernel_at = fuse_sequence(module, sequence, scratch);
   flow_builder f = {scratch, .references = ARENA_ARRAY(scratch, reference *, sequence->id_limit)};
   add_parameters(&f, sequence);
-  HLO_FOR_EACH(instr, sequence) add_instr(&f, instr, kernel_of[instr->id]);
+  HLO_FOR_EACH(instr, sequence) add_instr(&f, instr, kernel_at[instr->id]);
   const hlo_instr *root = sequence->root;
   for (int i = 0; i < root->shape->num_leaves; i++) {
     flow_value *result = find(&f, root->op == HLO_TUPLE ? root->operands[i] : root)->value;

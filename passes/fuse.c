@@ -47,7 +47,7 @@ typedef struct {
   int position, last_use;
   int repeated_ops;   /* If it is cheap enough to compute again, how many ops that takes; else 0. */
   int64_t read_bytes; /* What computing it again reads, or else its own size. */
-  bool is_random;
+  bool is_random, is_output;
   int64_t row_length; /* If it holds one number for each row of a reduce, that row's length. */
   demand demand;
   hlo_instr_vec results; /* A variadic reduce's tuple elements. */
@@ -58,7 +58,7 @@ typedef struct {
 typedef struct {
   arena *arena, *scratch;
   facts *facts;        /* By id. */
-  kernel **kernel_of;  /* By id. */
+  kernel **kernel_at;  /* By id. */
   int *matmuls_before; /* By position. */
   VEC(group *) groups;
 } fuser;
@@ -189,7 +189,7 @@ static void demand_operands(fuser *f, const hlo_instr *instr, demand d) {
 
 static void add_output(fuser *f, group *g, hlo_instr *instr) {
   VEC_PUSH(f->arena, &g->kernel.outputs, instr);
-  f->kernel_of[instr->id] = &g->kernel;
+  facts_of(f, instr)->is_output = true;
 }
 
 static kernel_kind own_kind(const hlo_instr *instr) {
@@ -207,7 +207,7 @@ static void start_kernel(fuser *f, hlo_instr *instr) {
   group *g = ARENA_NEW(f->arena, group);
   VEC_PUSH(f->scratch, &f->groups, g);
   g->position = own->position;
-  kernel *k = &g->kernel;
+  kernel *k = f->kernel_at[instr->id] = &g->kernel;
   k->kind = own_kind(instr);
   k->hero = k->kind == KERNEL_LOOP || k->kind == KERNEL_ROW ? NULL : instr;
   k->rows = k->kind == KERNEL_ROW ? results_of_reduce(instr) : 1;
@@ -339,7 +339,7 @@ static void collect_members(fuser *f, kernel *k, int visit) {
       hlo_instr *operand = member->operands[i];
       if (facts_of(f, operand)->visit == visit && k->kind != KERNEL_MATMUL) continue;
       facts_of(f, operand)->visit = visit;
-      bool is_member = k->kind != KERNEL_MATMUL && !f->kernel_of[operand->id] &&
+      bool is_member = k->kind != KERNEL_MATMUL && !facts_of(f, operand)->is_output &&
                        (is_index_function(operand) || operand->op == HLO_REDUCE);
       VEC_PUSH(f->arena, is_member ? &k->members : &k->inputs, operand);
     }
@@ -392,5 +392,5 @@ kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *scr
     collect_members(&f, &f.groups.at[i]->kernel, i + 1);
     find_streamed_inputs(&f, &f.groups.at[i]->kernel);
   }
-  return f.kernel_of;
+  return f.kernel_at;
 }

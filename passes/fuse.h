@@ -4,8 +4,9 @@
 
 #include "passes/kernel.h"
 
-/* By instruction id, the kernel of which each is an output, or NULL. Kernels go in the module's
- * arena, and the table in `scratch`. */
+/* By instruction id, the kernel that runs at its place, or NULL. A kernel's inputs come before that
+ * place and the users of its outputs after it. Kernels go in the module's arena, and the table in
+ * `scratch`. */
 kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *scratch);
 
 /* Whether the instruction's value is its operand's bytes under another shape. */

@@ -18,12 +18,14 @@ static hlo_instr *to_keys(hlo_builder *b, hlo_instr *x, bool largest) {
   dtype integer = bytes == 2 ? DTYPE_S16 : bytes == 4 ? DTYPE_S32 : DTYPE_S64;
   if (dtype_is(x->shape->type, DTYPE_FLOAT))
     x = flip_negatives(b, hlo_build_bitcast(b, x, integer));
+  if (x->shape->type == DTYPE_PRED) x = hlo_build_convert(b, x, DTYPE_U8);
   return largest ? x : hlo_build_unary(b, HLO_NOT, x);
 }
 
 static hlo_instr *from_keys(hlo_builder *b, hlo_instr *keys, dtype type, bool largest) {
   if (!largest) keys = hlo_build_unary(b, HLO_NOT, keys);
-  return dtype_is(type, DTYPE_FLOAT) ? hlo_build_bitcast(b, flip_negatives(b, keys), type) : keys;
+  return dtype_is(type, DTYPE_FLOAT) ? hlo_build_bitcast(b, flip_negatives(b, keys), type)
+                                     : hlo_build_convert(b, keys, type);
 }
 
 static hlo_instr *along_rows(hlo_builder *b, hlo_instr *per_row, const hlo_instr *model) {

@@ -13,7 +13,8 @@ typedef struct {
   int64_t offset; /* In the constants or the arena. */
   int64_t bytes;
   int first_step, last_step; /* Inclusive. Each loop's steps are numbered once. */
-  /* The first value that it holds. In PLAN_CONSTANT that is a constant or the one partition-id. */
+  /* The value that it holds for longest. In PLAN_CONSTANT that is a constant or the one
+   * partition-id. */
   const hlo_instr *value;
   bool is_workspace; /* Scratch for the step that computes `value`. */
 } plan_buffer;

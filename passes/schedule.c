@@ -128,6 +128,18 @@ static void run(scheduler *s, flow_task *task) {
   }
 }
 
+/* A task that could still read what `task` is about to overwrite, and so save a copy. */
+static flow_task *ready_reader_of_old_value(const scheduler *s, const flow_task *task) {
+  VEC_FOR_EACH(write, &task->writes) {
+    const flow_value *old = (*write)->overwrites ? (*write)->overwrites : (*write)->replaces;
+    if (!old) continue;
+    VEC_FOR_EACH(reader, &old->readers)
+      if (*reader != task && !s->is_done[(*reader)->id] && !s->waiting_for[(*reader)->id])
+        return *reader;
+  }
+  return NULL;
+}
+
 /* Runs `goal` after whatever it still waits for, depth first. */
 static void run_with_predecessors(scheduler *s, flow_task *goal) {
   s->path.count = 0;
@@ -135,12 +147,14 @@ static void run_with_predecessors(scheduler *s, flow_task *goal) {
   while (s->path.count) {
     flow_task *task = VEC_LAST(&s->path);
     int *next = &s->next_predecessor[task->id];
-    if (s->is_done[task->id])
+    if (s->is_done[task->id]) {
       s->path.count--;
-    else if (*next == task->predecessors.count)
-      run(s, task);
-    else
+    } else if (*next < task->predecessors.count) {
       VEC_PUSH(s->scratch, &s->path, task->predecessors.at[(*next)++]);
+    } else {
+      flow_task *reader = ready_reader_of_old_value(s, task);
+      run(s, reader ? reader : task);
+    }
   }
 }
 

@@ -152,6 +152,7 @@ static hlo_instr *simplify_elementwise(hlo_builder *b, const hlo_instr *instr) {
   if (hlo_op_is(instr->op, HLO_FOLDS) && is_neutral(x[0], instr->op)) return x[1];
   if (instr->op == HLO_DIVIDE && is_neutral(x[1], HLO_MULTIPLY)) return x[0];
   if (instr->op == HLO_SELECT && hlo_is_splat(x[0], &choice)) return x[choice.u ? 1 : 2];
+  if (instr->op == HLO_BITCAST && x[0]->shape == instr->shape) return x[0];
   if (instr->op == HLO_BITCAST && x[0]->op == HLO_BITCAST)
     return hlo_build_bitcast(b, x[0]->operands[0], instr->shape->type);
   hlo_instr *simpler = instr->op == HLO_CONVERT ? simplify_convert(b, instr) : NULL;

@@ -74,6 +74,10 @@ static meshc_error *list_parameters(arena *a, hlo_computation *computation) {
 meshc_error *hlo_import_computation(hlo_importer *importer, hlo_computation *computation) {
   int nesting = 0;
   HLO_FOR_EACH(instr, computation) {
+    if ((instr->op == HLO_SCATTER || instr->op == HLO_REDUCE_WINDOW) && hlo_is_tuple(instr->shape))
+      return hlo_error(MESHC_UNSUPPORTED, instr,
+                       "the op \"%s\" is not supported on several arrays at once",
+                       hlo_ops[instr->op].name);
     const hlo_computation *callees[] = {instr->attr.callee, instr->attr.condition};
     for (int i = 0; i < COUNT_OF(callees); i++)
       if (callees[i]) nesting = (int)max64(nesting, importer->nesting.at[callees[i]->id] + 1);

@@ -47,7 +47,7 @@ static meshc_error *load(session *s, const meshc_program *program) {
 }
 
 static meshc_buffer **new_slots(size_t count) {
-  meshc_buffer **slots = (meshc_buffer **)calloc(count + 1, sizeof *slots);
+  meshc_buffer **slots = calloc(count + 1, sizeof *slots);
   if (slots) return slots;
   perror("meshc");
   exit(EXIT_FAILED);
@@ -55,7 +55,7 @@ static meshc_buffer **new_slots(size_t count) {
 
 static void destroy_slots(meshc_buffer **slots, size_t count) {
   for (size_t i = 0; i < count; i++) meshc_buffer_destroy(slots[i]);
-  free((void *)slots);
+  free(slots);
 }
 
 static meshc_error *read_inputs(session *s) {

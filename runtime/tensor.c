@@ -166,5 +166,5 @@ static void append_to_memory(void *cursor, const void *bytes, size_t size) {
 meshc_error *meshc_tensor_read(const meshc_tensor *tensor, meshc_buffer *const *shards, void *data,
                                size_t size) {
   TRY(check_size(tensor, size));
-  return tensor_gather(tensor, shards, append_to_memory, (void *)&data);
+  return tensor_gather(tensor, shards, append_to_memory, &data);
 }

@@ -94,7 +94,7 @@ static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buf
   const meshc_executable *exe = run->executable;
   const Mexe__Kernel *kernel = exe->program->kernels[index];
   void *params[num_buffers + 1];
-  for (size_t i = 0; i < num_buffers; i++) params[i] = (void *)&run->launch_buffers[i];
+  for (size_t i = 0; i < num_buffers; i++) params[i] = &run->launch_buffers[i];
   return DRIVER(gpu_api(exe->client), cuLaunchKernel,
                 gpu_instance_of(exe, run->device)->kernels[index], (unsigned)kernel->tasks, 1, 1,
                 kernel->threads_per_block, 1, 1, kernel->dynamic_shared_bytes,

@@ -237,7 +237,7 @@ void gpu_disconnect(meshc_executable *exe, int device) {
     if (nth_comm(exe, device, i)) api->ncclCommAbort(nth_comm(exe, device, i));
   for (int i = 0; i < exe->collectives.count; i++)
     if (instance->collective_done[i]) api->cuEventDestroy(instance->collective_done[i]);
-  memset((void *)instance->comms, 0, exe->program->n_groups * sizeof(ncclComm_t));
-  memset((void *)instance->collective_done, 0, exe->collectives.count * sizeof(CUevent));
+  memset(instance->comms, 0, exe->program->n_groups * sizeof(ncclComm_t));
+  memset(instance->collective_done, 0, exe->collectives.count * sizeof(CUevent));
   instance->world = NULL;
 }

@@ -66,8 +66,8 @@ static meshc_error *load_kernel(fixture *f, const char *body) {
   *kernel = (Mexe__Kernel){kernel->base, "k", .tasks = 1, .threads_per_block = 1};
   Mexe__Slice *out = fixture_result(f, (matrix_spec){DTYPE_S32, 1, 1});
   Mexe__Launch *launch = MESSAGE_NEW(&f->arena, Mexe__Launch, mexe__launch);
-  launch->buffers = ARENA_COPY(&f->arena, Mexe__Slice *, (void *)&out, 1);
-  f->program->kernels = ARENA_COPY(&f->arena, Mexe__Kernel *, (void *)&kernel, 1);
+  launch->buffers = ARENA_COPY(&f->arena, Mexe__Slice *, &out, 1);
+  f->program->kernels = ARENA_COPY(&f->arena, Mexe__Kernel *, &kernel, 1);
   f->program->code_blobs = ARENA_NEW(&f->arena, uint32_t);
   launch->n_buffers = f->program->n_kernels = f->program->n_code_blobs = 1;
   fixture_command(f, MEXE__COMMAND__KIND_LAUNCH)->launch = launch;

@@ -92,6 +92,8 @@ void ptx_build_kernel(builder *b, kernel_function *f) {
   for (int i = 0; i < count; i++) types[i] = b->pointer;
   function_open(b, f->symbol, types, count);
   LLVMSetFunctionCallConv(b->function, LLVMPTXKernelCallConv);
+  /* The pieces of a concatenation would otherwise be reached by an indirect branch. */
+  function_set_attribute(b, "no-jump-tables", "true");
   ssa *buffers = ARENA_ARRAY(b->arena, ssa, count);
   LLVMGetParams(b->function, buffers);
   emitter e = emitter_new(b, f->kernel, buffers, f->is_overwritten);

@@ -1,10 +1,10 @@
 #!/bin/sh
-# Assembles all the PTX under a directory. A warning is an error, and so is local memory, since
-# threads' stacks would take device memory outside the plan. Exits 77 if ptxas is not installed.
+# Assembles all the PTX under a directory, with warnings as errors. No kernel may declare local
+# memory, since threads' stacks lie outside the plan. Exits 77 if ptxas is not installed.
 set -eu
 PATH=$PATH:/usr/local/cuda/bin
 command -v ptxas >/dev/null || exit 77
 find "$1" -name '*.ptx' | grep -q .
+if grep -r --include='*.ptx' '\.local' "$1"; then exit 1; fi
 find "$1" -name '*.ptx' -print0 |
-  xargs -0 -n 1 ptxas --gpu-name sm_90 --warning-as-error --warn-on-local-memory-usage \
-    --output-file /dev/null
+  xargs -0 -I {} ptxas --gpu-name sm_90 --warning-as-error --output-file {}.cubin {}

@@ -59,10 +59,14 @@ static ssa compute(emitter *e, const hlo_instr *instr, affine position) {
   }
 }
 
+ssa *element_slot(emitter *e, const hlo_instr *instr, affine position) {
+  return (ssa *)affine_recall(e->b, instr, 0, position);
+}
+
 ssa element(emitter *e, const hlo_instr *instr, affine position) {
   const ssa *pinned = (const ssa *)*pin_of(e, instr);
   if (pinned) return pinned[0];
-  void **known = affine_recall(e->b, instr, 0, position);
+  ssa *known = element_slot(e, instr, position);
   if (!*known) *known = compute(e, instr, position);
   return *known;
 }

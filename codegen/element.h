@@ -19,6 +19,9 @@ emitter emitter_new(builder *b, const kernel *k, const ssa *buffers, const bool 
 /* The result is a scalar if all lanes are bound to be equal. `position` is within the value. */
 ssa element(emitter *e, const hlo_instr *instr, affine position);
 
+/* Where `element` keeps its answer, which is NULL until it has one. A caller may supply it. */
+ssa *element_slot(emitter *e, const hlo_instr *instr, affine position);
+
 /* Until the current scope ends, `instr` has these values, one for each leaf, at every position.
  * This is how the kernel's own reduces and transposes hand their results to later members. */
 void element_pin(emitter *e, const hlo_instr *instr, ssa *leaves);

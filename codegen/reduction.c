@@ -100,24 +100,61 @@ void reduction_store(const reduction *r, const array *arrays, affine index, cons
   for (int i = 0; i < r->count; i++) array_store(r->e->b, &arrays[i], index, partial[i]);
 }
 
+/* Where a value stands among the passes, of which writing the outputs counts as the last. */
+typedef struct {
+  int ready; /* The first in which it can be computed. */
+  /* The first and the last that need its element i for their own element i, if any does. */
+  bool is_needed;
+  int first, last;
+} timing;
+
+static timing *timing_of(arena *a, map *timings, const hlo_instr *instr) {
+  void **slot = map_slot(a, timings, (const void *)&instr, sizeof(void *));
+  if (!*slot) *slot = ARENA_NEW(a, timing);
+  return *slot;
+}
+
+static void need(timing *t, int first, int last) {
+  t->first = t->is_needed ? (int)min64(t->first, first) : first;
+  t->last = (int)max64(t->last, last);
+  t->is_needed = true;
+}
+
+static void find_worth_keeping(arena *a, const kernel *k, map *timings, const row_passes *passes) {
+  hlo_instr_vec full = reduction_full_outputs(a, k);
+  VEC_FOR_EACH(output, &full) need(timing_of(a, timings, *output), passes->count, passes->count);
+  for (int p = 0; p < passes->count; p++)
+    VEC_FOR_EACH(operand, &passes->at[p].operands) need(timing_of(a, timings, *operand), p, p);
+  for (int m = k->members.count - 1; m >= 0; m--) {
+    hlo_instr *instr = k->members.at[m];
+    timing t = *timing_of(a, timings, instr);
+    if (!t.is_needed) continue;
+    if (hlo_op_is(instr->op, HLO_COSTLY) && t.first < t.last) {
+      VEC_PUSH(a, &passes->at[t.first].worth_keeping, instr);
+      t.last = t.first;
+    }
+    if (hlo_op_is(instr->op, HLO_ELEMENTWISE) || instr->op == HLO_RESHAPE)
+      for (int i = 0; i < instr->num_operands; i++)
+        need(timing_of(a, timings, instr->operands[i]), t.first, t.last);
+  }
+}
+
 row_passes reduction_row_passes(arena *a, const kernel *k) {
-  row_passes passes = {ARENA_NEW(a, row_pass), .capacity = 1};
-  map passes_needed = {0}; /* From a member to how many passes must end before it is known. */
+  row_passes passes = {ARENA_ARRAY(a, row_pass, k->members.count), .capacity = k->members.count};
+  map timings = {0};
   VEC_FOR_EACH(member, &k->members) {
     hlo_instr *instr = *member;
-    int *needed = ARENA_NEW(a, int);
-    for (int i = 0; i < instr->num_operands; i++) {
-      const int *theirs = map_get(&passes_needed, (void *)&instr->operands[i], sizeof(void *));
-      if (theirs && *theirs > *needed) *needed = *theirs;
-    }
-    *map_slot(a, &passes_needed, (void *)member, sizeof(void *)) = needed;
+    timing *t = timing_of(a, &timings, instr);
+    for (int i = 0; i < instr->num_operands; i++)
+      t->ready = (int)max64(t->ready, timing_of(a, &timings, instr->operands[i])->ready);
     if (instr->op != HLO_REDUCE) continue;
-    if (*needed == passes.count) VEC_PUSH(a, &passes, (row_pass){0});
-    row_pass *pass = &passes.at[(*needed)++];
+    row_pass *pass = &passes.at[t->ready++];
+    passes.count = (int)max64(passes.count, t->ready);
     VEC_PUSH(a, &pass->reduces, instr);
     for (int i = 0; i < instr->num_operands / 2; i++)
       VEC_PUSH(a, &pass->operands, instr->operands[i]);
   }
+  find_worth_keeping(a, k, &timings, &passes);
   return passes;
 }
 

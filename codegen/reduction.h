@@ -42,6 +42,9 @@ void reduction_store(const reduction *r, const array *arrays, affine index, cons
 typedef struct {
   hlo_instr_vec reduces;
   hlo_instr_vec operands; /* Of them all, without the initial values. */
+  /* Costly members that this trip is the first to compute, and that a later one, or the writing of
+   * the outputs, needs at the same positions. */
+  hlo_instr_vec worth_keeping;
 } row_pass;
 
 typedef VEC(row_pass) row_passes;

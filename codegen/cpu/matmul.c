@@ -13,12 +13,15 @@ enum {
   /* A packed block of the right operand takes half of a small second-level cache. */
   BLOCK_DEPTH = 256,
   BLOCK_ROW_BYTES = 1024,
-  BLOCK_ROWS = 384,
+  BLOCK_ROWS = 512,
+  /* Smaller blocks pack more often, but give more cores something to do. */
+  WANTED_TASKS = 6,
+  SMALLEST_BLOCK_DIVISOR = 4,
   PACKED_LINES = 4, /* Of the source, at a time. */
   FEW_ROWS = 16,
   /* Unpacked, each row of the right operand is a stream for the prefetcher to follow. */
   STREAMED_DEPTH = 16,
-  STREAMED_ROW_BYTES = 1024,
+  STREAMED_ROW_BYTES = 4096,
 
   TASK_MULTIPLY_ADDS = 1 << 18,
 };
@@ -78,6 +81,21 @@ static void choose_tiles(matmul *m) {
     m->lhs.placement = PACKED_PANELS;
   else if (lhs->type != m->sum_type)
     m->lhs.placement = PACKED_ROWS;
+}
+
+static int64_t count_blocks(const side *s) { return ceil_div(s->layout.size, s->block); }
+
+static void choose_blocks(matmul *m, int64_t batch) {
+  bool is_packed = m->rhs.placement != IN_PLACE;
+  int64_t columns = (is_packed ? BLOCK_ROW_BYTES : STREAMED_ROW_BYTES) / dtype_bytes(m->sum_type);
+  /* Whole tiles, and whole steps of round_sums. */
+  int64_t unit = m->rhs.tile * 2 * m->lanes / gcd64(m->rhs.tile, 2 * m->lanes);
+  for (int divisor = 1; divisor <= SMALLEST_BLOCK_DIVISOR; divisor *= 2) {
+    m->lhs.block = balanced_block(m->lhs.layout.size, BLOCK_ROWS / divisor, m->lhs.tile);
+    m->rhs.block =
+        balanced_block(m->rhs.layout.size, is_packed ? columns : columns / divisor, unit);
+    if (batch * count_blocks(&m->lhs) * count_blocks(&m->rhs) >= WANTED_TASKS) break;
+  }
 }
 
 /* Panels are a cache line longer than they need be, so that they start in different sets. */
@@ -204,7 +222,7 @@ static void prefetch_ahead(const matmul *m, const sweep *rows, const sweep *colu
         affine_mad(b, affine_offset(m->depth_chunk, 1), next.count * next.stride, next.start);
     prefetch_share(b, rhs, next, affine_mad(b, rows->number, across, columns->number),
                    lhs->block / lhs->tile * across);
-  } else if (lhs->placement == IN_PLACE && across >= lhs->tile) {
+  } else if (lhs->placement == IN_PLACE && 2 * across >= lhs->tile) {
     stretches next = {affine_mad(b, m->depth_chunk, m->block_depth, lhs->base), lhs->tile,
                       m->block_depth, lhs->layout.free_stride};
     next.start = affine_mad(b, affine_offset(rows->first, lhs->tile), next.stride, next.start);
@@ -221,7 +239,7 @@ static void multiply_tile(const matmul *m, const sweep *rows, const sweep *colum
 
   } else {
     prefetch_ahead(m, rows, columns);
-    kind.prefetches_sums = m->rhs.placement != IN_PLACE;
+    kind.is_deep = m->rhs.placement != IN_PLACE;
   }
   microkernel_arguments arguments = {.lhs = tile_address(m, &m->lhs, rows), .depth = depth};
   arguments.rhs = tile_address(m, &m->rhs, columns);
@@ -294,13 +312,7 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
   }
   m.lanes = cpu_register_lanes(m.b, convert_lane_type(m.b, m.sum_type));
   choose_tiles(&m);
-  int64_t unit = (int64_t)m.rhs.tile * 2 * m.lanes / gcd64(m.rhs.tile, 2 * (int64_t)m.lanes);
-  m.lhs.block = balanced_block(m.lhs.layout.size, BLOCK_ROWS, m.lhs.tile);
-  m.rhs.block =
-      balanced_block(m.rhs.layout.size,
-                     (m.rhs.placement == IN_PLACE ? STREAMED_ROW_BYTES : BLOCK_ROW_BYTES) /
-                         dtype_bytes(m.sum_type),
-                     unit);
+  choose_blocks(&m, dot->batch);
   return m;
 }
 
@@ -312,10 +324,8 @@ void cpu_matmul(cpu_frame *f) {
   int64_t per_task =
       ceil_div(TASK_MULTIPLY_ADDS, saturating_multiply(m.lhs.block * m.rhs.block, m.depth));
   affine task[3];
-  cpu_split_tasks(f,
-                  HLO_INTS(ceil_div(dot.batch, per_task), ceil_div(m.lhs.layout.size, m.lhs.block),
-                           ceil_div(m.rhs.layout.size, m.rhs.block)),
-                  task);
+  cpu_split_tasks(
+      f, HLO_INTS(ceil_div(dot.batch, per_task), count_blocks(&m.lhs), count_blocks(&m.rhs)), task);
   m.lhs.chunk = task[1];
   m.rhs.chunk = task[2];
   SWEEP(b, batch, dot.batch, 1, per_task, task[0]) {

@@ -8,7 +8,7 @@
 #include "codegen/cpu/frame.h"
 #include "codegen/cpu/sweep.h"
 
-enum { MAX_VECTORS = 4, PREFETCHED_COLUMNS = 16 };
+enum { MAX_VECTORS = 4, PREFETCHED_COLUMNS = 16, UNROLLED_STEPS = 4 };
 
 typedef struct {
   builder *b;
@@ -16,7 +16,7 @@ typedef struct {
   microkernel_arguments arguments;
   array lhs, rhs;
   LLVMTypeRef sum_type;
-  int lanes;
+  int lanes, vectors; /* In a register, and in a row of the tile. */
 } tile;
 
 int microkernel_vectors(const builder *b, int rows) {
@@ -48,11 +48,11 @@ static void add_product(builder *b, ssa variable, ssa x, ssa y) {
   variable_set(b, variable, op_fma(b, x, y, variable_get(b, variable)));
 }
 
-static void write_sums(const tile *t, ssa sums[][MAX_VECTORS], int vectors, bool accumulates) {
+static void write_sums(const tile *t, ssa sums[][MAX_VECTORS], bool accumulates) {
   builder *b = t->b;
   for (int i = 0; i < t->m->rows; i++) {
     array row = sums_row(t, i);
-    for (int j = 0; j < vectors; j++) {
+    for (int j = 0; j < t->vectors; j++) {
       ssa sum = variable_get(b, sums[i][j]);
       if (accumulates) sum = op_add(b, sum, array_load(b, &row, vector_columns(t, j)));
       array_store(b, &row, vector_columns(t, j), sum);
@@ -60,40 +60,51 @@ static void write_sums(const tile *t, ssa sums[][MAX_VECTORS], int vectors, bool
   }
 }
 
-static void outer_product_step(const tile *t, ssa sums[][MAX_VECTORS], int vectors, affine k) {
+static void outer_product_step(const tile *t, ssa sums[][MAX_VECTORS], affine k) {
   builder *b = t->b;
   const microkernel *m = t->m;
   ssa columns[MAX_VECTORS];
   affine rhs_row = affine_scale(b, k, m->rhs.summed_stride);
-  for (int j = 0; j < vectors; j++)
+  for (int j = 0; j < t->vectors; j++)
     columns[j] = load_wide(b, &t->rhs, m->rhs.type, affine_add(b, rhs_row, vector_columns(t, j)));
   for (int i = 0; i < m->rows; i++) {
     affine place = affine_mad(b, k, m->lhs.summed_stride, affine_constant(i * m->lhs.free_stride));
     ssa x = load_wide(b, &t->lhs, m->lhs.type, place);
-    for (int j = 0; j < vectors; j++) add_product(b, sums[i][j], x, columns[j]);
+    for (int j = 0; j < t->vectors; j++) add_product(b, sums[i][j], x, columns[j]);
   }
+}
+
+static void outer_product_loop(const tile *t, ssa sums[][MAX_VECTORS], ssa first, ssa end,
+                               int steps) {
+  loop depth = loop_open(t->b, first, end, steps);
+  affine k = affine_of(t->b, depth.counter, INT32_MAX);
+  for (int i = 0; i < steps; i++) outer_product_step(t, sums, affine_offset(k, i));
+  loop_close(t->b, &depth);
 }
 
 static void outer_products(const tile *t) {
   builder *b = t->b;
-  int vectors = (int)ceil_div(t->m->columns, t->lanes);
   ssa sums[MICROKERNEL_MAX_ROWS][MAX_VECTORS] = {0};
   for (int i = 0; i < t->m->rows; i++) {
     array row = sums_row(t, i);
-    for (int j = 0; j < vectors; j++) {
+    for (int j = 0; j < t->vectors; j++) {
       affine columns = vector_columns(t, j);
-      if (t->m->prefetches_sums) cpu_prefetch(b, &row, affine_constant(columns.constant));
+      if (t->m->is_deep) cpu_prefetch(b, &row, affine_constant(columns.constant));
       sums[i][j] = variable_of(b, LLVMConstNull(type_of_width(t->sum_type, affine_width(columns))));
     }
   }
-  loop depth = loop_open(b, int_of(b->i64, 0), t->arguments.depth, 1);
-  outer_product_step(t, sums, vectors, affine_of(b, depth.counter, INT16_MAX));
-  loop_close(b, &depth);
+  ssa done = int_of(b->i64, 0);
+  if (t->m->is_deep && t->m->rows == MICROKERNEL_MAX_ROWS) {
+    ssa most = op_mask(b, t->arguments.depth, -UNROLLED_STEPS);
+    outer_product_loop(t, sums, done, most, UNROLLED_STEPS);
+    done = most;
+  }
+  outer_product_loop(t, sums, done, t->arguments.depth, 1);
 
   region adding = region_if(b, t->arguments.accumulates);
-  write_sums(t, sums, vectors, true);
+  write_sums(t, sums, true);
   region replacing = region_else(b, adding);
-  write_sums(t, sums, vectors, false);
+  write_sums(t, sums, false);
   region_close(b, replacing);
 }
 
@@ -151,6 +162,7 @@ static ssa define(builder b, const microkernel *m, const char *name) {
             operand_array(&b, p[1], m->rhs.type),
             convert_lane_type(&b, convert_wide_type(m->lhs.type))};
   t.lanes = cpu_register_lanes(&b, t.sum_type);
+  t.vectors = (int)ceil_div(m->columns, t.lanes);
   if (m->inner_product_depth)
     inner_products(&t);
   else
@@ -168,7 +180,7 @@ static void add_layout(text *name, const panel_layout *layout) {
 void microkernel_call(builder *b, const microkernel *m, const microkernel_arguments *arguments) {
   text name = {.arena = b->arena};
   text_printf(&name, "tile_%dx%d_%" PRId64 "_%d", m->rows, m->columns, m->inner_product_depth,
-              m->prefetches_sums);
+              m->is_deep);
   add_layout(&name, &m->lhs);
   add_layout(&name, &m->rhs);
   ssa function = LLVMGetNamedFunction(b->module, name.chars);

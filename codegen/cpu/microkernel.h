@@ -16,7 +16,7 @@ typedef struct {
   /* If not 0, both operands are contiguous along a sum of this length, and vectors run along it.
    * Otherwise they run along the right operand's columns, which must be contiguous. */
   int64_t inner_product_depth;
-  bool prefetches_sums;
+  bool is_deep; /* Sums are long enough to repay unrolling, and prefetching the results. */
 } microkernel;
 
 /* The sums have the operands' convert_wide_type. */

@@ -1,5 +1,6 @@
 /* CPU row and column kernels. */
 #include "base/integers.h"
+#include "codegen/convert.h"
 #include "codegen/cpu/frame.h"
 #include "codegen/cpu/sweep.h"
 #include "codegen/reduction.h"
@@ -7,6 +8,7 @@
 enum {
   /* A pass with so little to do waits on its accumulators, unless it has more of them. */
   LIGHT_KERNEL_MEMBERS = 16,
+  MAX_KEPT_BYTES = 256 * 1024,
   STRIP_COLUMNS = 256,
   BLOCK_ROWS = 16,
 };
@@ -18,39 +20,80 @@ static int accumulator_width(const emitter *e, int64_t run) {
   return width;
 }
 
-/* Lanes run along the row, or else across rows, when `row` already has several. */
-static void reduce_row(emitter *e, const row_pass *pass, affine row, bool is_across) {
+/* A row of a costly value, kept in scratch so that later passes need not compute it again. */
+typedef struct {
+  const hlo_instr *instr;
+  array elements;
+  bool is_filled;
+} kept_row;
+
+typedef struct {
+  cpu_frame *f;
+  bool is_across; /* Lanes run across rows instead of along one. */
+  affine row;
+  VEC(kept_row) kept;
+} row_walk;
+
+static affine enter_columns(const row_walk *w, affine column) {
+  emitter *e = w->f->e;
+  affine position = affine_mad(e->b, w->row, e->kernel->columns, column);
+  VEC_FOR_EACH(kept, &w->kept)
+    if (kept->is_filled)
+      *element_slot(e, kept->instr, position) = array_load(e->b, &kept->elements, column);
+  return position;
+}
+
+static void reserve_kept_rows(row_walk *w, const row_pass *pass) {
+  builder *b = w->f->e->b;
+  int64_t columns = w->f->e->kernel->columns;
+  VEC_FOR_EACH(instr, &pass->worth_keeping) {
+    dtype type = (*instr)->shape->type;
+    if (w->is_across ||
+        w->f->function->scratch_bytes + columns * dtype_bytes(type) > MAX_KEPT_BYTES)
+      continue;
+    VEC_PUSH(b->arena, &w->kept,
+             (kept_row){*instr, cpu_scratch_array(w->f, convert_lane_type(b, type), columns)});
+  }
+}
+
+static void reduce_row(row_walk *w, const row_pass *pass) {
+  emitter *e = w->f->e;
   builder *b = e->b;
   int64_t columns = e->kernel->columns;
   int64_t run = element_run(e, pass->operands.at, pass->operands.count, columns);
-  int width = is_across ? 1 : accumulator_width(e, run), count = pass->reduces.count;
+  int width = w->is_across ? 1 : accumulator_width(e, run), count = pass->reduces.count;
   reduction *reductions = ARENA_ARRAY(b->arena, reduction, count);
   for (int i = 0; i < count; i++)
-    reductions[i] = reduction_start(e, pass->reduces.at[i], width * affine_width(row));
+    reductions[i] = reduction_start(e, pass->reduces.at[i], width * affine_width(w->row));
+  reserve_kept_rows(w, pass);
   SWEEP(b, outer, columns / run, 1) {
     SWEEP(b, inner, run, width) {
-      affine position = affine_mad(b, row, columns, affine_mad(b, outer.at, run, inner.at));
+      affine column = affine_mad(b, outer.at, run, inner.at), position = enter_columns(w, column);
       for (int i = 0; i < count; i++) reduction_add(&reductions[i], position);
+      VEC_FOR_EACH(kept, &w->kept)
+        if (!kept->is_filled)
+          array_store(b, &kept->elements, column, element(e, kept->instr, position));
     }
   }
+  VEC_FOR_EACH(kept, &w->kept) kept->is_filled = true;
   for (reduction *r = reductions; r < reductions + count; r++)
-    reduction_finish(r, is_across ? reduction_get(r) : reduction_fold_lanes(r, reduction_get(r)));
+    reduction_finish(r,
+                     w->is_across ? reduction_get(r) : reduction_fold_lanes(r, reduction_get(r)));
 }
 
-static void write_row(emitter *e, affine row, bool is_across) {
+static void write_row(const row_walk *w) {
+  emitter *e = w->f->e;
   builder *b = e->b;
   const kernel *k = e->kernel;
   hlo_instr_vec full = reduction_full_outputs(b->arena, k);
   if (full.count) {
     int64_t run = element_run(e, full.at, full.count, k->columns);
-    SWEEP(b, outer, k->columns / run, 1) {
-      SWEEP(b, inner, run, is_across ? 1 : cpu_vector_width(e)) {
-        affine column = affine_mad(b, outer.at, run, inner.at);
-        element_write_outputs(e, k->rows * k->columns, affine_mad(b, row, k->columns, column));
-      }
-    }
+    SWEEP(b, outer, k->columns / run, 1)
+      SWEEP(b, inner, run, w->is_across ? 1 : cpu_vector_width(e))
+        element_write_outputs(e, k->rows * k->columns,
+                              enter_columns(w, affine_mad(b, outer.at, run, inner.at)));
   }
-  element_write_outputs(e, k->rows, row);
+  element_write_outputs(e, k->rows, w->row);
 }
 
 void cpu_row(cpu_frame *f) {
@@ -64,8 +107,9 @@ void cpu_row(cpu_frame *f) {
   cpu_split_tasks(f, HLO_INTS(ceil_div(k->rows, rows_per_task)), &task);
   row_passes passes = reduction_row_passes(e->b->arena, k);
   SWEEP(e->b, row, k->rows, step, rows_per_task, task) {
-    VEC_FOR_EACH(pass, &passes) reduce_row(e, pass, row.at, is_across);
-    write_row(e, row.at, is_across);
+    row_walk w = {f, is_across, row.at};
+    VEC_FOR_EACH(pass, &passes) reduce_row(&w, pass);
+    write_row(&w);
   }
 }
 

@@ -9,6 +9,8 @@ enum {
   MAX_ROW_THREADS = 512,
   MAX_COLUMN_PARTS = 32,
   MAX_COLUMN_THREADS = 512,
+  MIN_COLUMN_ACROSS =
+      4, /* Narrower blocks fill more of a GPU, until their reads stop coalescing. */
   SHARED_BYTES = 48 * 1024,
 };
 
@@ -144,6 +146,10 @@ static column_block shape_column_block(const emitter *e, const column_layout *la
   shape.parts =
       power_of_two_up_to(view_count(&layout->reduced) / ELEMENTS_PER_THREAD, MAX_COLUMN_PARTS);
   shape.across = power_of_two_up_to(vectors, (int)max64(BLOCK_THREADS / shape.parts, WARP_THREADS));
+  while (shape.across > MIN_COLUMN_ACROSS &&
+         vectors / shape.across < e->b->target->multiprocessors &&
+         shape.across * shape.parts > BLOCK_THREADS / 2)
+    shape.across /= 2;
   int64_t most_threads = min64(MAX_COLUMN_THREADS, SHARED_BYTES / thread_bytes);
   while (shape.parts > 1 && (int64_t)shape.across * shape.parts > most_threads) shape.parts /= 2;
   return shape;

@@ -81,6 +81,7 @@ static Mexe__Report__Buffer *describe_buffer(arena *a, const plan *p, const plan
   message->last_step = buffer->last_step;
   if (!buffer->is_workspace && !hlo_is_tuple(value->shape))
     message->shape = borrowed(hlo_shape_string(a, value->shape));
+  message->op = borrowed(buffer->is_workspace ? "workspace" : hlo_ops[value->op].name);
   message->op_name = borrowed(value->origin->op_name);
   message->source_file = borrowed(value->origin->source_file);
   message->source_line = value->origin->source_line;

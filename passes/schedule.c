@@ -9,7 +9,7 @@ enum { MAX_CHAIN = 6 };
 
 typedef struct {
   arena *scratch;
-  flow_task_vec order, candidates, path;
+  flow_task_vec order, candidates, chains, path;
   bool *is_done;         /* By task. */
   int *waiting_for;      /* By task: predecessors not yet done. */
   int *next_predecessor; /* By task. */
@@ -115,16 +115,24 @@ static void append(scheduler *s, flow_task *task) {
       VEC_PUSH(s->scratch, &s->candidates, task->successors.at[i]);
 }
 
+static void append_chain(scheduler *s, flow_task *first, const flow_task *last) {
+  for (flow_task *task = first, *follower; last && !s->is_done[last->id]; task = follower) {
+    follower = only_follower(s, task);
+    append(s, task);
+  }
+}
+
+/* Tasks that free memory by themselves go ahead of chains, which take some first. */
 static void run(scheduler *s, flow_task *task) {
   append(s, task);
-  while (s->candidates.count) {
-    flow_task *candidate = VEC_POP(&s->candidates);
-    const flow_task *last = end_of_freeing_chain(s, candidate);
-    while (last && !s->is_done[last->id]) {
-      flow_task *follower = only_follower(s, candidate);
-      append(s, candidate);
-      candidate = follower;
-    }
+  while (s->candidates.count || s->chains.count) {
+    bool is_new = s->candidates.count;
+    flow_task *first = is_new ? VEC_POP(&s->candidates) : VEC_POP(&s->chains);
+    const flow_task *last = end_of_freeing_chain(s, first);
+    if (is_new && last && last != first)
+      VEC_PUSH(s->scratch, &s->chains, first);
+    else
+      append_chain(s, first, last);
   }
 }
 

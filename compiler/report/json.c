@@ -23,11 +23,11 @@ static json_t *buffers_of(const Mexe__Report *report) {
   for (size_t i = 0; i < report->n_buffers; i++) {
     const Mexe__Report__Buffer *b = report->buffers[i];
     json_t *buffer = json_pack(
-        "{so ss sI sI sI sI so so so sI}", "name", name_of(b->name), "space",
+        "{so ss sI sI sI sI so so so so sI}", "name", name_of(b->name), "space",
         report_space_name(b->space), "offset", (json_int_t)b->offset, "bytes", (json_int_t)b->bytes,
         "first_step", (json_int_t)b->first_step, "last_step", (json_int_t)b->last_step, "shape",
-        name_of(b->shape), "op_name", name_of(b->op_name), "source_file", name_of(b->source_file),
-        "source_line", (json_int_t)b->source_line);
+        name_of(b->shape), "op", name_of(b->op), "op_name", name_of(b->op_name), "source_file",
+        name_of(b->source_file), "source_line", (json_int_t)b->source_line);
     if (json_array_append_new(buffers, buffer) == 0) continue;
     json_decref(buffers);
     return NULL;

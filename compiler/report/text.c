@@ -9,7 +9,7 @@
 #include "base/vec.h"
 #include "compiler/report/report.h"
 
-enum { MAX_ROWS = 12, MAX_LABEL = 48 };
+enum { MAX_ROWS = 12, MAX_LABEL = 40 };
 
 /* Buffers that one source line makes in one shape, as each layer of a model does. */
 typedef struct {
@@ -99,7 +99,7 @@ static row_vec rows_alive_at(arena *a, const Mexe__Report *report, uint32_t step
   for (size_t i = 0; i < report->n_buffers; i++) {
     const Mexe__Report__Buffer *buffer = report->buffers[i];
     if (!buffer->bytes || buffer->first_step > step || buffer->last_step < step) continue;
-    const char *key = arena_printf(a, "%d %s %u %s", buffer->space, buffer->shape,
+    const char *key = arena_printf(a, "%d %s %s %u %s", buffer->space, buffer->op, buffer->shape,
                                    buffer->source_line, buffer->source_file);
     void **slot = map_slot(a, &known, key, strlen(key));
     if (!*slot) {
@@ -114,27 +114,32 @@ static row_vec rows_alive_at(arena *a, const Mexe__Report *report, uint32_t step
   return rows;
 }
 
-static const char *source_of(arena *a, const Mexe__Report__Buffer *buffer) {
-  if (!*buffer->source_file) return report_space_name(buffer->space);
-  return arena_printf(a, "%s:%u", shortened(a, buffer->source_file), buffer->source_line);
+enum { SHAPE, KIND, SOURCE, NAME, NUM_COLUMNS };
+
+static void fill_cells(arena *a, const Mexe__Report__Buffer *buffer, const char **cells) {
+  bool is_made = buffer->space == MEXE__REPORT__SPACE__TEMP;
+  cells[SHAPE] = printable(a, buffer->shape);
+  cells[KIND] = is_made ? printable(a, buffer->op) : report_space_name(buffer->space);
+  cells[SOURCE] = *buffer->source_file ? arena_printf(a, "%s:%u", shortened(a, buffer->source_file),
+                                                      buffer->source_line)
+                                       : "";
+  cells[NAME] = shortened(a, is_made && *buffer->op_name ? buffer->op_name : buffer->name);
 }
 
 static void write_largest(text *out, const Mexe__Report *report, uint32_t step) {
-  arena *a = out->arena;
-  row_vec rows = rows_alive_at(a, report, step);
-  int count = (int)min64(rows.count, MAX_ROWS), shape_width = 0, source_width = 0;
+  row_vec rows = rows_alive_at(out->arena, report, step);
+  int count = (int)min64(rows.count, MAX_ROWS), widths[NUM_COLUMNS] = {0};
+  const char *cells[MAX_ROWS][NUM_COLUMNS];
   for (int i = 0; i < count; i++) {
-    shape_width = (int)max64(shape_width, (int64_t)strlen(rows.at[i]->first->shape));
-    source_width = (int)max64(source_width, (int64_t)strlen(source_of(a, rows.at[i]->first)));
+    fill_cells(out->arena, rows.at[i]->first, cells[i]);
+    for (int c = 0; c < NAME; c++) widths[c] = (int)max64(widths[c], (int64_t)strlen(cells[i][c]));
   }
-  if (count) text_add(out, "\nLargest at the peak, by source line and shard shape:\n\n");
+  if (count) text_add(out, "\nLargest at the peak, by shard shape and source line:\n\n");
   for (int i = 0; i < count; i++) {
-    const Mexe__Report__Buffer *buffer = rows.at[i]->first;
-    bool has_op_name =
-        *buffer->op_name && *buffer->shape && buffer->space != MEXE__REPORT__SPACE__OUTPUT;
-    text_printf(out, "%12s %4d x %-*s  %-*s  %s\n", format_bytes(rows.at[i]->bytes).chars,
-                rows.at[i]->count, shape_width, printable(a, buffer->shape), source_width,
-                source_of(a, buffer), shortened(a, has_op_name ? buffer->op_name : buffer->name));
+    text_printf(out, "%12s %4d x", format_bytes(rows.at[i]->bytes).chars, rows.at[i]->count);
+    for (int c = 0; c < NUM_COLUMNS; c++)
+      text_printf(out, "%s%-*s", c ? "  " : " ", widths[c], cells[i][c]);
+    text_add(out, "\n");
   }
 }
 

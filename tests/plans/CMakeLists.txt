@@ -1,0 +1,1 @@
+meshc_test(pack_test.c meshc_passes)

@@ -70,11 +70,13 @@ static storage *new_storage(sequence_assigner *s, const flow_value *value, int b
                             bool is_writable) {
   storage *fresh = ARENA_NEW(s->scratch, storage);
   int dies = value ? s->last_read[value->id] : -1;
+  /* A loop takes one position in the schedule, but much of the time. */
+  bool outlasts_all = born < 0 || value->producer->instr->op == HLO_WHILE;
   *fresh = (storage){.is_writable = is_writable,
                      .first = value,
                      .last = value,
                      .longest = value,
-                     .longest_stay = born < 0 ? NEVER : dies - born,
+                     .longest_stay = outlasts_all ? NEVER : dies - born,
                      .born = born,
                      .dies = dies};
   if (value) s->storage_of[value->id] = fresh;

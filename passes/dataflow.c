@@ -87,7 +87,8 @@ static void add_loop_or_barrier(flow_builder *f, const hlo_instr *instr) {
     else
       add_read(f, task, initial);
     if (instr->op == HLO_BARRIER || loop_is_invariant(instr, i)) continue;
-    results[i].value = add_value(f, state->operands[i], state->operands[i]->shape, task);
+    const hlo_instr *next = instr->attr.callee->root->operands[i];
+    results[i].value = add_value(f, next, next->shape, task);
     results[i].value->overwrites = initial.value;
   }
 }

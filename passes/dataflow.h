@@ -11,7 +11,7 @@ typedef VEC(flow_value *) flow_value_vec;
 
 struct flow_value {
   int id;
-  const hlo_instr *instr; /* For a loop's result, its initial value. */
+  const hlo_instr *instr; /* For a loop's result, what the body makes of it. */
   int64_t bytes;
   flow_task *producer;    /* NULL for parameters and constants. */
   flow_task_vec readers;  /* Each once. */

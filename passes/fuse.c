@@ -375,7 +375,8 @@ static void unshare_fills(hlo_module *module, hlo_computation *sequence, arena *
       const hlo_instr *fill = instr->operands[i];
       if (fill->op != HLO_BROADCAST || uses[fill->id] == 1) continue;
       uses[fill->id]--;
-      hlo_builder b = {module, sequence, instr, instr->origin};
+      hlo_builder b = {module, sequence, instr,
+                       instr->origin->source_file ? instr->origin : fill->origin};
       instr->operands[i] = hlo_build_like(&b, fill, hlo_shape_dims(fill->shape), fill->operands);
     }
   }

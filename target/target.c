@@ -1,4 +1,4 @@
-/* Finds a target by name, and answers questions about it. GPUs are described in JSON. */
+/* Finds a target by name, and answers questions about it. Other GPUs can be described in JSON. */
 #include "target/target.h"
 
 #include <jansson.h>
@@ -12,7 +12,7 @@
 
 #define MIB (INT64_C(1) << 20)
 
-/* Memory is what the driver reports, which is less than the figure on the box. */
+/* Memory is about what a driver makes available, which is less than the figure on the box. */
 static const struct {
   const char *name;
   int64_t memory_mib;
@@ -32,7 +32,9 @@ static target gpu_target(const char *name, int64_t memory, int capability, int m
       .compute_capability = capability,
       .multiprocessors = multiprocessors,
       .matmul_workspace_bytes = (capability >= 90 ? 32 : 4) * MIB, /* As cuBLAS advises. */
-      .reserve_bytes = {.context = 1024 * MIB, .per_communicator = 700 * MIB, .per_peer = 64 * MIB},
+      .reserve_bytes = {.context = 1024 * MIB,
+                        .per_communicator = 700 * MIB,
+                        .per_peer = 512 * MIB},
   };
 }
 
@@ -107,6 +109,8 @@ bool target_has_matmul(dtype operands, dtype result) {
 }
 
 int64_t target_reserve_bytes(const target *t, int communicators, int64_t peers) {
+  /* Beyond one host's worth of peers, NCCL gives each far fewer channels. */
+  const int64_t most_peers = 8;
   return t->reserve_bytes.context + communicators * t->reserve_bytes.per_communicator +
-         saturating_multiply(peers, t->reserve_bytes.per_peer);
+         min64(peers, most_peers) * t->reserve_bytes.per_peer;
 }

@@ -14,6 +14,7 @@ enum {
   BLOCK_DEPTH = 256,
   BLOCK_ROW_BYTES = 1024,
   BLOCK_ROWS = 512,
+  SLAB_ROWS = 96, /* Of the left operand, packed just before they are used. */
   /* Smaller blocks pack more often, but give more cores something to do. */
   WANTED_TASKS = 6,
   SMALLEST_BLOCK_DIVISOR = 4,
@@ -23,6 +24,7 @@ enum {
   STREAMED_DEPTH = 16,
   STREAMED_ROW_BYTES = 4096,
 
+  MAX_PREFETCHES = 32, /* More at once would only stall. */
   TASK_MULTIPLY_ADDS = 1 << 18,
 };
 
@@ -52,6 +54,7 @@ typedef struct {
   int lanes;
   const array *result;
   array sums; /* The block in scratch, if the result's type is too narrow to add to. */
+  int64_t slab_rows;
   affine result_base, depth_chunk;
 } matmul;
 
@@ -96,6 +99,10 @@ static void choose_blocks(matmul *m, int64_t batch) {
         balanced_block(m->rhs.layout.size, is_packed ? columns : columns / divisor, unit);
     if (batch * count_blocks(&m->lhs) * count_blocks(&m->rhs) >= WANTED_TASKS) break;
   }
+  m->slab_rows = m->lhs.placement == IN_PLACE
+                     ? m->lhs.block
+                     : balanced_block(m->lhs.block, SLAB_ROWS, m->lhs.tile);
+  m->lhs.block = round_up(m->lhs.block, m->slab_rows);
 }
 
 /* Panels are a cache line longer than they need be, so that they start in different sets. */
@@ -201,6 +208,7 @@ static void prefetch_share(builder *b, const side *s, stretches all, affine shar
   int64_t lines = ceil_div(all.length, per_line), shares_each = shares / all.count;
   int64_t taken = shares_each ? 1 : ceil_div(all.count, shares);
   int64_t taken_lines = ceil_div(lines, max64(shares_each, 1));
+  if (taken * taken_lines > MAX_PREFETCHES) return;
   affine_division place = affine_divide(b, share, max64(shares_each, 1));
   affine first = affine_mad(b, place.quotient, taken * all.stride, all.start);
   first = affine_mad(b, place.remainder, taken_lines * per_line, first);
@@ -209,20 +217,27 @@ static void prefetch_share(builder *b, const side *s, stretches all, affine shar
                  affine_offset(first, i / taken_lines * all.stride + i % taken_lines * per_line));
 }
 
-/* Each tile does its share of fetching what will next be read in place: the right operand's next
- * block if that is streamed, or else the left operand's next rows. */
+/* An operand's block for one stretch of the sum, where its free dimension is contiguous. */
+static stretches block_of(const matmul *m, const side *s, affine chunk, affine depth_chunk) {
+  affine start = affine_mad(m->b, chunk, s->block, s->base);
+  start = affine_mad(m->b, depth_chunk, m->block_depth * s->layout.summed_stride, start);
+  return (stretches){start, m->block_depth, s->block, s->layout.summed_stride};
+}
+
+/* Each tile does its share of fetching what comes next: the right operand's next block if that is
+ * streamed, or else the left operand's next slab or rows. */
 static void prefetch_ahead(const matmul *m, const sweep *rows, const sweep *columns) {
   builder *b = m->b;
   const side *lhs = &m->lhs, *rhs = &m->rhs;
-  int64_t across = ceil_div(min64(rhs->block, rhs->layout.size), rhs->tile);
+  int64_t across = rhs->block / rhs->tile, tiles = lhs->block / lhs->tile * across;
+  affine tile = affine_mad(b, rows->number, across, columns->number);
   if (rhs->placement == IN_PLACE) {
-    stretches next = {affine_mad(b, rhs->chunk, rhs->block, rhs->base), m->block_depth,
-                      across * rhs->tile, rhs->layout.summed_stride};
-    next.start =
-        affine_mad(b, affine_offset(m->depth_chunk, 1), next.count * next.stride, next.start);
-    prefetch_share(b, rhs, next, affine_mad(b, rows->number, across, columns->number),
-                   lhs->block / lhs->tile * across);
-  } else if (lhs->placement == IN_PLACE && 2 * across >= lhs->tile) {
+    prefetch_share(b, rhs, block_of(m, rhs, rhs->chunk, affine_offset(m->depth_chunk, 1)), tile,
+                   tiles);
+  } else if (lhs->placement == PACKED_PANELS) {
+    prefetch_share(b, lhs, block_of(m, lhs, affine_offset(lhs->chunk, 1), m->depth_chunk), tile,
+                   tiles);
+  } else if (lhs->placement == IN_PLACE) {
     stretches next = {affine_mad(b, m->depth_chunk, m->block_depth, lhs->base), lhs->tile,
                       m->block_depth, lhs->layout.free_stride};
     next.start = affine_mad(b, affine_offset(rows->first, lhs->tile), next.stride, next.start);
@@ -268,6 +283,20 @@ static void round_sums(const matmul *m) {
   }
 }
 
+/* Narrows its copy of `m` to some of the block's rows. */
+static void multiply_slab(matmul m, const sweep *slab, ssa depth) {
+  builder *b = m.b;
+  m.lhs.block = m.slab_rows;
+  m.lhs.chunk = slab->at;
+  if (m.sums.base)
+    m.sums.base =
+        array_address(b, &m.sums, affine_scale(b, slab->number, m.slab_rows * m.rhs.block));
+  pack(&m, &m.lhs);
+  SWEEP(b, rows, m.lhs.layout.size, m.lhs.tile, m.lhs.block, m.lhs.chunk)
+    SWEEP(b, columns, m.rhs.layout.size, m.rhs.tile, m.rhs.block, m.rhs.chunk)
+      multiply_tile(&m, &rows, &columns, depth);
+}
+
 static void multiply_block(matmul *m) {
   builder *b = m->b;
   SWEEP(b, stretch, ceil_div(m->depth, m->block_depth), 1) {
@@ -276,22 +305,21 @@ static void multiply_block(matmul *m) {
         affine_value(b, affine_mad(b, stretch.at, -m->block_depth, affine_constant(m->depth)));
     ssa depth = OP_CALL(b, "llvm.smin", left, int_like(left, m->block_depth));
     pack(m, &m->rhs);
-    pack(m, &m->lhs);
-    SWEEP(b, rows, m->lhs.layout.size, m->lhs.tile, m->lhs.block, m->lhs.chunk)
-      SWEEP(b, columns, m->rhs.layout.size, m->rhs.tile, m->rhs.block, m->rhs.chunk)
-        multiply_tile(m, &rows, &columns, depth);
+    SWEEP(b, slab, ceil_div(m->lhs.layout.size, m->slab_rows), 1, m->lhs.block / m->slab_rows,
+          m->lhs.chunk)
+      multiply_slab(*m, &slab, depth);
   }
   if (m->sums.base) round_sums(m);
 }
 
 static void allocate_scratch(cpu_frame *f, matmul *m) {
   LLVMTypeRef lane = convert_lane_type(m->b, m->sum_type);
-  side *sides[] = {&m->lhs, &m->rhs};
-  for (int i = 0; i < COUNT_OF(sides); i++) {
-    side *s = sides[i];
-    if (s->placement != IN_PLACE)
-      s->packed = cpu_scratch_array(f, lane, s->block / s->tile * packed_tile_stride(m, s));
-  }
+  if (m->lhs.placement != IN_PLACE)
+    m->lhs.packed =
+        cpu_scratch_array(f, lane, m->slab_rows / m->lhs.tile * packed_tile_stride(m, &m->lhs));
+  if (m->rhs.placement != IN_PLACE)
+    m->rhs.packed =
+        cpu_scratch_array(f, lane, m->rhs.block / m->rhs.tile * packed_tile_stride(m, &m->rhs));
   if (m->result_type != m->sum_type)
     m->sums = cpu_scratch_array(f, lane, m->lhs.block * m->rhs.block);
 }

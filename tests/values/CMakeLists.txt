@@ -10,5 +10,11 @@ set_tests_properties(values_cpu values_cpu_portable values_gpusim PROPERTIES
 set_tests_properties(values_gpusim PROPERTIES
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/gpusim FIXTURES_SETUP ptx)
 
+# Where the processor lacks AVX-512, each case is compiled and linked, and then skipped.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_test(NAME values_cpu_avx512 COMMAND values_test cpu-avx512
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
+
 add_test(NAME ptxas COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/assemble.sh ${dumps})
 set_tests_properties(ptxas PROPERTIES FIXTURES_REQUIRED ptx SKIP_RETURN_CODE 77)

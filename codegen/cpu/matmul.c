@@ -23,7 +23,6 @@ enum {
   /* Unpacked, each row of the right operand is a stream for the prefetcher to follow. */
   STREAMED_DEPTH = 16,
   STREAMED_ROW_BYTES = 4096,
-
   MAX_PREFETCHES = 32, /* More at once would only stall. */
   TASK_MULTIPLY_ADDS = 1 << 18,
 };

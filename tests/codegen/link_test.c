@@ -30,7 +30,7 @@ static void every_function_is_found_and_reaches_its_data_and_callees(void **stat
   (void)state;
   native_library library = native_load("cpu", build_chain, NULL);
   for (int n = 0; n < FUNCTIONS; n++) {
-    char name[16];
+    char name[32];
     snprintf(name, sizeof name, "link_%d", n);
     int32_t x[WIDTH] = {3, 3, 3, 3, 3, 3, 3, 3}, sums[WIDTH] = {0};
     native_find(library, name)(x, NULL, sums);

@@ -18,7 +18,11 @@
 static meshc_error *run_inline(pipeline *p) { return passes_inline(p->module, p->scratch); }
 static meshc_error *run_expand(pipeline *p) { return passes_expand(p->module, p->scratch); }
 static meshc_error *run_simplify(pipeline *p) { return passes_simplify(p->module, p->scratch); }
-static meshc_error *run_propagate(pipeline *p) { return spmd_propagate(p->module, p->scratch); }
+
+static meshc_error *run_propagate(pipeline *p) {
+  TRY(passes_check_reducers(p->module, p->scratch));
+  return spmd_propagate(p->module, p->scratch);
+}
 
 static meshc_error *run_sink(pipeline *p) {
   TRY(passes_sink(p->module, p->scratch));

@@ -6,17 +6,19 @@
 
 /* How an attribute is written, and with that the type of its field. */
 typedef enum {
-  HLO_SYNTAX_INT,            /* 3 */
-  HLO_SYNTAX_ENUM,           /* One of its spellings. */
-  HLO_SYNTAX_CALLEE,         /* A computation's name. */
-  HLO_SYNTAX_INTS,           /* {0,2} */
-  HLO_SYNTAX_RANGES,         /* {[0:8], [1:7:2]} */
-  HLO_SYNTAX_PADDING,        /* 0_0x1_2_1 */
-  HLO_SYNTAX_GROUPS,         /* [2,4]<=[4,2]T(1,0) or {{0,1},{2,3}} */
+  HLO_SYNTAX_INT,     /* 3 */
+  HLO_SYNTAX_ENUM,    /* One of its spellings. */
+  HLO_SYNTAX_CALLEE,  /* A computation's name. */
+  HLO_SYNTAX_INTS,    /* {0,2} */
+  HLO_SYNTAX_RANGES,  /* {[0:8], [1:7:2]} */
+  HLO_SYNTAX_PADDING, /* 0_0x1_2_1 */
+
   HLO_SYNTAX_PAIRS,          /* {{0,1},{1,0}} */
   HLO_SYNTAX_GENERATOR,      /* {"algorithm":2,"whole_dims":[8,16]} */
   HLO_SYNTAX_FIRST_OPTIONAL, /* Those from here on may be left out. */
   HLO_SYNTAX_SOME_INTS = HLO_SYNTAX_FIRST_OPTIONAL,
+  HLO_SYNTAX_GROUPS,     /* [2,4]<=[4,2]T(1,0) or {{0,1},{2,3}} */
+  HLO_SYNTAX_MANUAL,     /* A sharding. Frontends use attributes of their own instead. */
   HLO_SYNTAX_WINDOW,     /* {size=1x3 stride=1x2 pad=0_0x1_1} */
   HLO_SYNTAX_ORDER,      /* TOTALORDER */
   HLO_SYNTAX_PRECISION,  /* {highest,highest} */

@@ -264,6 +264,28 @@ hlo_computation *hlo_binary_computation(hlo_builder *b, hlo_op op, dtype type) {
   return *known = inner.computation;
 }
 
+hlo_instr *hlo_build_apply(hlo_builder *b, const hlo_computation *computation,
+                           hlo_instr *const *arguments, hlo_instr **results) {
+  hlo_instr **values = ARENA_ARRAY(b->module->arena, hlo_instr *, computation->id_limit);
+  hlo_ints dims = hlo_shape_dims(arguments[0]->shape);
+  HLO_FOR_EACH(instr, computation) {
+    if (instr->op == HLO_TUPLE) continue;
+    hlo_instr *operands[3] = {0}, **value = &values[instr->id];
+    for (int i = 0; i < instr->num_operands; i++) operands[i] = values[instr->operands[i]->id];
+    if (instr->op == HLO_PARAMETER)
+      *value = arguments[instr->attr.index];
+    else if (instr->op != HLO_CONSTANT)
+      *value = hlo_build_like(b, instr, dims, operands);
+    else
+      *value = hlo_build_fill(b, hlo_build_constant(b, instr->shape, instr->attr.literal), dims);
+  }
+  hlo_instr *const *roots =
+      computation->root->op == HLO_TUPLE ? computation->root->operands : &computation->root;
+  for (int i = 0; results && i < computation->root->shape->num_leaves; i++)
+    results[i] = values[roots[i]->id];
+  return values[roots[0]->id];
+}
+
 hlo_instr *hlo_build_tuple(hlo_builder *b, hlo_instr *const *elements, int count) {
   return hlo_build(b, HLO_TUPLE, NULL, elements, count, NULL);
 }

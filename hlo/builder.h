@@ -92,6 +92,12 @@ hlo_instr *hlo_build_identity(hlo_builder *b, hlo_op op, dtype type);
 /* The module's computation that applies `op` to two scalars. */
 hlo_computation *hlo_binary_computation(hlo_builder *b, hlo_op op, dtype type);
 
+/* Applies a computation on scalars to arrays of the same dimensions, element by element. Returns
+ * its first result, and writes them all to `results` unless that is NULL. It holds only elementwise
+ * ops. */
+hlo_instr *hlo_build_apply(hlo_builder *b, const hlo_computation *computation,
+                           hlo_instr *const *arguments, hlo_instr **results);
+
 hlo_instr *hlo_build_tuple(hlo_builder *b, hlo_instr *const *elements, int count);
 hlo_instr *hlo_build_tuple_element(hlo_builder *b, hlo_instr *tuple, int index);
 

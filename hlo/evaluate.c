@@ -327,6 +327,7 @@ hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *
     case HLO_BITCAST: return (hlo_value){instr->shape, operands[0].data};
     case HLO_COPY:
     case HLO_CONSTRAINT:
+    case HLO_SHARD_LIKE:
     case HLO_BARRIER: return operands[0];
     case HLO_TUPLE:
       return (hlo_value){instr->shape, NULL,

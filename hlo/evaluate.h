@@ -13,8 +13,8 @@ struct hlo_value {
   const hlo_value *elements;
 };
 
-/* `arguments` has one value for each parameter. Results go in `a`. The computation has no
- * collective and no partition-id. */
+/* `arguments` has one value for each parameter. Results go in `a`. The computation has
+ * nothing that depends on devices: no collective, partition-id or shard_map. */
 hlo_value hlo_evaluate(arena *a, const hlo_computation *computation, const hlo_value *arguments);
 
 /* One instruction other than a parameter, given its operands' values. */

@@ -310,10 +310,37 @@ static const hlo_shape *infer_reduce_scatter(inference *in) {
   return resized(in, operand->type, only_dim(in), operand->dims[only_dim(in)] / group_size(in));
 }
 
+static const hlo_shape *infer_shard_like(inference *in) {
+  REQUIRE(hlo_ints_equal(operand_dims(in, 0), operand_dims(in, 1)), "%s cannot be sharded like %s",
+          infer_describe(in, infer_operand(in, 0)), infer_describe(in, infer_operand(in, 1)));
+  return infer_operand(in, 0);
+}
+
+static const hlo_shape *infer_manual(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0);
+  const hlo_sharding *layout = in->attr->manual;
+  REQUIRE(layout && layout->rank == operand->rank + 2, "it has no sharding that suits %s",
+          infer_describe(in, operand));
+  hlo_dims dims = hlo_dims_copy(hlo_shape_dims(operand));
+  for (int d = 0; d < dims.count; d++) {
+    int64_t ways = hlo_digits_size(&in->module->mesh, &layout->dims[d]);
+    REQUIRE(in->instr->op == HLO_TO_GLOBAL || dims.at[d] % ways == 0,
+            "the manual axes do not divide %s", infer_describe(in, operand));
+    dims.at[d] =
+        in->instr->op == HLO_TO_GLOBAL ? saturating_multiply(dims.at[d], ways) : dims.at[d] / ways;
+  }
+  return infer_array(in, operand->type, hlo_ints_of(&dims));
+}
+
 static const hlo_shape *infer_permute(inference *in) {
-  for (int i = 0; i < in->attr->pairs.count; i++)
-    REQUIRE(in->attr->pairs.at[i] >= 0 && in->attr->pairs.at[i] < in->module->mesh.num_devices,
-            "source_target_pairs names a device that the mesh does not have");
+  hlo_ints pairs = in->attr->pairs;
+  bool *seen = ARENA_ARRAY(in->module->arena, bool, 2 * in->module->mesh.num_devices);
+  for (int i = 0; i < pairs.count; i++) {
+    REQUIRE(pairs.at[i] >= 0 && pairs.at[i] < in->module->mesh.num_devices &&
+                !seen[2 * pairs.at[i] + i % 2],
+            "source_target_pairs must name devices of the mesh, each at most once on each side");
+    seen[2 * pairs.at[i] + i % 2] = true;
+  }
   return infer_operand(in, 0);
 }
 

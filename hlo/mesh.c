@@ -130,7 +130,7 @@ void hlo_print_sharding(text *out, const hlo_mesh *mesh, const hlo_sharding *sha
     int count = hlo_digits_sub_axes(mesh, &sharding->dims[d], spans);
     for (int i = 0; i < count; i++) print_span(out, mesh, spans[i], &separator);
     if (sharding->open_dims >> d & 1) text_printf(out, "%s?", separator);
-    text_add(out, "}");
+    text_printf(out, sharding->priorities[d] ? "}p%d" : "}", sharding->priorities[d]);
   }
   text_add(out, "]}");
 }

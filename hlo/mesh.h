@@ -61,7 +61,8 @@ int hlo_digits_sub_axes(const hlo_mesh *mesh, const hlo_digits *list,
  * hold anything. Devices that differ only in digits that no dimension uses hold copies. */
 typedef struct {
   int rank;
-  uint32_t open_dims; /* Bit d: propagation may split dimension d further. */
+  uint32_t open_dims;               /* Bit d: propagation may split dimension d further. */
+  uint8_t priorities[HLO_MAX_RANK]; /* Dimensions with lower numbers propagate first. */
   hlo_digits dims[HLO_MAX_RANK];
 } hlo_sharding;
 

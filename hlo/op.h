@@ -83,6 +83,9 @@ typedef struct {
     hlo_ints sizes;      /* Of a dynamic slice. */
     hlo_padding padding;
     hlo_indexing indexing;
+    /* The manual digits that split each dimension. Two more lists follow: the other manual digits
+     * along which devices hold copies, and those along which they hold partial sums. */
+    const hlo_sharding *manual;
     hlo_digits group; /* A collective's peers differ in these, and are ranked by their position. */
     hlo_ints pairs;   /* A permutation: source, target, source, target, ... */
     struct {

@@ -183,6 +183,7 @@ void hlo_add_instr_key(text *key, const hlo_instr *instr) {
   if (instr->op == HLO_PARAMETER) TEXT_ADD_VALUE(key, attr->index);
   if (hlo_op_is(instr->op, HLO_COLLECTIVE) && instr->op != HLO_PERMUTE)
     TEXT_ADD_VALUE(key, attr->group);
+  if (instr->op == HLO_TO_LOCAL || instr->op == HLO_TO_GLOBAL) TEXT_ADD_VALUE(key, attr->manual);
   hlo_print_attrs(key, instr, NULL);
   text_add(key, ";");
 }

@@ -84,6 +84,7 @@ static bool is_printed(const hlo_attr_info *info, const hlo_attrs *attr, const h
   const void *field = hlo_attr_field(attr, info);
   switch (info->syntax) {
     case HLO_SYNTAX_CALLEE: return false;
+    case HLO_SYNTAX_MANUAL:
     case HLO_SYNTAX_GROUPS: return mesh;
     case HLO_SYNTAX_SOME_INTS:
     case HLO_SYNTAX_WINDOW: return ((const hlo_ints *)field)->count > 0;
@@ -107,6 +108,7 @@ static void print_value(text *out, const hlo_attr_info *info, const hlo_attrs *a
     case HLO_SYNTAX_PADDING: print_padding(out, field); break;
     case HLO_SYNTAX_WINDOW: print_window(out, attr); break;
     case HLO_SYNTAX_GROUPS: print_groups(out, mesh, field); break;
+    case HLO_SYNTAX_MANUAL: hlo_print_sharding(out, mesh, attr->manual); break;
     case HLO_SYNTAX_PAIRS: print_pairs(out, attr->pairs); break;
     case HLO_SYNTAX_ORDER: text_add(out, "TOTALORDER"); break;
     case HLO_SYNTAX_PRECISION:

@@ -3,7 +3,7 @@
 
 #include "hlo/ir.h"
 
-/* ", name=value" for each attribute but the callees. Without a mesh, groups are left out too. */
+/* ", name=value" for each attribute but the callees. Without a mesh, digits are left out too. */
 void hlo_print_attrs(text *out, const hlo_instr *instr, const hlo_mesh *mesh);
 
 /* "{{1, 2}, {3, 4}}", with the fewest digits that read back to the same bits. */

@@ -63,12 +63,13 @@ static hlo_instr *lower_dot(hlo_builder *b, const hlo_instr *dot) {
                            to);
 }
 
-static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *scratch) {
+static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *context) {
+  (void)context;
   switch (instr->op) {
     case HLO_CONCATENATE: return lower_concatenate(b, instr);
     case HLO_DOT: return lower_dot(b, instr);
     case HLO_REDUCE: return lower_reduce(b, instr);
-    case HLO_REDUCE_WINDOW: return lower_reduce_window(b, instr, scratch);
+    case HLO_REDUCE_WINDOW: return lower_reduce_window(b, instr);
     case HLO_TOPK: return lower_topk(b, instr);
     case HLO_TUPLE_ELEMENT:
       return instr->operands[0]->op == HLO_TUPLE ? instr->operands[0]->operands[instr->attr.index]
@@ -77,30 +78,8 @@ static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *scratch) {
   }
 }
 
-static meshc_error *check_reducer(const hlo_computation *reducer) {
-  HLO_FOR_EACH(instr, reducer) {
-    bool is_plain = instr->op == HLO_PARAMETER || instr->op == HLO_CONSTANT ||
-                    hlo_op_is(instr->op, HLO_ELEMENTWISE);
-    if (!(is_plain && instr->shape->rank == 0) &&
-        !(instr == reducer->root && instr->op == HLO_TUPLE))
-      return hlo_error(MESHC_UNSUPPORTED, instr,
-                       "a reducer may hold only elementwise ops on scalars, not this %s",
-                       hlo_ops[instr->op].name);
-  }
-  return NULL;
-}
-
 meshc_error *passes_lower(hlo_module *module, arena *scratch) {
-  bool *checked = ARENA_ARRAY(scratch, bool, module->computation_id_limit);
-  hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
-  VEC_FOR_EACH(sequence, &sequences) {
-    HLO_FOR_EACH(instr, *sequence) {
-      const hlo_computation *reducer = instr->op == HLO_WHILE ? NULL : instr->attr.callee;
-      if (reducer && !checked[reducer->id]) TRY(check_reducer(reducer));
-      if (reducer) checked[reducer->id] = true;
-    }
-  }
-  hlo_rewrite_module(module, scratch, lower, scratch);
-  hlo_rewrite_module(module, scratch, lower, scratch); /* For the loops that top-k has become. */
+  hlo_rewrite_module(module, scratch, lower, NULL);
+  hlo_rewrite_module(module, scratch, lower, NULL); /* For the loops that top-k has become. */
   return NULL;
 }

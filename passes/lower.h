@@ -5,5 +5,5 @@
 #include "hlo/builder.h"
 
 hlo_instr *lower_reduce(hlo_builder *b, const hlo_instr *reduce);
-hlo_instr *lower_reduce_window(hlo_builder *b, const hlo_instr *window, arena *scratch);
+hlo_instr *lower_reduce_window(hlo_builder *b, const hlo_instr *window);
 hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk);

@@ -6,26 +6,12 @@
 
 typedef struct {
   hlo_builder *b;
-  arena *scratch;
+
   const hlo_computation *reducer;
 } window_lowering;
 
-/* The reducer, applied to whole arrays. */
 static hlo_instr *combine(const window_lowering *w, hlo_instr *x, hlo_instr *y) {
-  hlo_instr **values = ARENA_ARRAY(w->scratch, hlo_instr *, w->reducer->id_limit);
-  hlo_ints dims = hlo_shape_dims(x->shape);
-  HLO_FOR_EACH(instr, w->reducer) {
-    hlo_instr *operands[3] = {0}, **value = &values[instr->id];
-    for (int i = 0; i < instr->num_operands; i++) operands[i] = values[instr->operands[i]->id];
-    if (instr->op == HLO_PARAMETER)
-      *value = instr->attr.index ? y : x;
-    else if (instr->op != HLO_CONSTANT)
-      *value = hlo_build_like(w->b, instr, dims, operands);
-    else
-      *value =
-          hlo_build_fill(w->b, hlo_build_constant(w->b, instr->shape, instr->attr.literal), dims);
-  }
-  return values[w->reducer->root->id];
+  return hlo_build_apply(w->b, w->reducer, (hlo_instr *[]){x, y}, NULL);
 }
 
 static hlo_instr *reduce_along(const window_lowering *w, hlo_instr *x, int dim, int64_t size,
@@ -46,8 +32,8 @@ static hlo_instr *reduce_along(const window_lowering *w, hlo_instr *x, int dim, 
   }
 }
 
-hlo_instr *lower_reduce_window(hlo_builder *b, const hlo_instr *instr, arena *scratch) {
-  window_lowering w = {b, scratch, instr->attr.callee};
+hlo_instr *lower_reduce_window(hlo_builder *b, const hlo_instr *instr) {
+  window_lowering w = {b, instr->attr.callee};
   __auto_type window = &instr->attr.window;
   hlo_dims gaps = hlo_dims_copy(window->base_dilations);
   for (int d = 0; d < gaps.count; d++) gaps.at[d]--;

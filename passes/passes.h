@@ -21,6 +21,9 @@ meshc_error *passes_expand(hlo_module *module, arena *scratch);
  * ones, and counting of loops' trips. Afterwards only parameters and constants are empty. */
 meshc_error *passes_simplify(hlo_module *module, arena *scratch);
 
+/* After simplifying: every reducer must hold only elementwise ops on scalars. */
+meshc_error *passes_check_reducers(const hlo_module *module, arena *scratch);
+
 /* Makes a loop broadcast for itself what it would otherwise carry, unchanged, at full size. */
 meshc_error *passes_sink(hlo_module *module, arena *scratch);
 

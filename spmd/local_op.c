@@ -137,24 +137,59 @@ static hlo_instr *local_gather(const local_op *op) {
   return hlo_build_select(b, is_here, rows, hlo_build_identity(b, HLO_ADD, rows->shape->type));
 }
 
-/* Among devices whose results will be combined, the operand must count once. */
-static void prepare_scatter(const local_op *op) {
+/* Makes `x`, of which the devices along `digits` hold copies, into partial results of itself. */
+static hlo_instr *count_once(const local_op *op, hlo_instr *x, const hlo_digits *digits) {
+  if (!digits->count) return x;
   hlo_builder *b = op->b;
-  localize_indices(op);
-  if (!op->unreduced.count || hlo_is_identity_of(op->instr->operands[0], op->rule->combiner))
-    return;
-  hlo_instr *position = spmd_build_offset(b, &op->unreduced, 1);
+  hlo_instr *position = spmd_build_offset(b, digits, 1);
   hlo_instr *is_first =
       hlo_build_compare(b, HLO_EQ, position, hlo_build_number_like(b, position, 0));
-  op->operands[0] =
-      hlo_build_select(b, is_first, op->operands[0],
-                       hlo_build_identity(b, op->rule->combiner, op->instr->shape->type));
+  return hlo_build_select(b, is_first, x,
+                          hlo_build_identity(b, op->rule->combiner, x->shape->type));
+}
+
+static void prepare_scatter(const local_op *op) {
+  localize_indices(op);
+  if (op->unreduced.count && !hlo_is_identity_of(op->instr->operands[0], op->rule->combiner))
+    op->operands[0] = count_once(op, op->operands[0], &op->unreduced);
+}
+
+/* Stacks the arrays of the devices along `digits`. */
+static hlo_instr *gather_stack(hlo_builder *b, hlo_instr *x, const hlo_digits *digits) {
+  hlo_dims stacked = hlo_dims_filled(1, 1);
+  hlo_dims_append(&stacked, hlo_shape_dims(x->shape));
+  return spmd_build_all_gather(b, hlo_build_reshape(b, x, hlo_ints_of(&stacked)), 0, digits);
+}
+
+/* A user's collective. Where the runtime lacks its reducer, each device applies that itself. */
+static hlo_instr *local_collective(const local_op *op) {
+  const hlo_attrs *attr = &op->instr->attr;
+  hlo_instr *x = op->operands[0];
+  if (op->instr->op != HLO_PERMUTE && !attr->group.count) return x;
+  if (!attr->callee || spmd_collectives_can_reduce(hlo_folding_op(attr->callee), x->shape->type))
+    return build_with_attrs(op, attr);
+  hlo_instr *stack = gather_stack(op->b, x, &attr->group), *total = NULL;
+  for (int64_t i = 0; i < stack->shape->dims[0]; i++) {
+    hlo_instr *term = hlo_build_reshape(op->b, hlo_build_slice_dim(op->b, stack, 0, i, i + 1, 1),
+                                        hlo_shape_dims(x->shape));
+    total = total ? hlo_build_apply(op->b, attr->callee, (hlo_instr *[]){total, term}, NULL) : term;
+  }
+  if (op->instr->op == HLO_ALL_REDUCE) return total;
+  int dim = (int)attr->dims.at[0];
+  return hlo_build_dynamic_slice_dim(op->b, total, dim,
+                                     spmd_build_offset(op->b, &attr->group, op->dims.at[dim]),
+                                     op->dims.at[dim]);
 }
 
 static hlo_instr *build(const local_op *op) {
   hlo_attrs attrs = op->instr->attr;
   hlo_dims sizes;
+  if (hlo_op_is(op->instr->op, HLO_COLLECTIVE)) return local_collective(op);
   switch (op->instr->op) {
+    case HLO_SHARD_LIKE:
+    case HLO_TO_GLOBAL: return op->operands[0];
+    case HLO_TO_LOCAL:
+      return count_once(op, op->operands[0], &attrs.manual->dims[op->dims.count + 1]);
     case HLO_IOTA: return local_iota(op);
     case HLO_GATHER: return local_gather(op);
     case HLO_SLICE:
@@ -175,13 +210,8 @@ static hlo_instr *build(const local_op *op) {
  */
 static hlo_instr *finish_reduce(const local_op *op, hlo_instr *partial) {
   int count = op->instr->num_operands / 2;
-  hlo_dims stacked = hlo_dims_filled(1, 1);
-  hlo_dims_append(&stacked, hlo_ints_of(&op->dims));
-  for (int i = 0; i < count; i++) {
-    hlo_instr *own =
-        hlo_build_reshape(op->b, hlo_build_result(op->b, partial, i), hlo_ints_of(&stacked));
-    op->operands[i] = spmd_build_all_gather(op->b, own, 0, &op->unreduced);
-  }
+  for (int i = 0; i < count; i++)
+    op->operands[i] = gather_stack(op->b, hlo_build_result(op->b, partial, i), &op->unreduced);
   return hlo_build_reduce(op->b, op->operands, count, HLO_INTS(0), op->instr->attr.callee);
 }
 

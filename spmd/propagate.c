@@ -14,6 +14,7 @@ enum { MAX_GENERATED_DEPTH = 48 }; /* The partitioner recurses this far. */
 typedef struct {
   hlo_sharding sharding;
   int_vec links;
+  const hlo_sharding *annotation; /* Its dimensions take effect in the order of their priorities. */
 } slot;
 
 /* An op, or a value that is passed on. */
@@ -28,6 +29,7 @@ typedef struct {
   arena *scratch;
   slot ****slots; /* By computation, instruction and leaf. */
   VEC(link) links;
+  VEC(slot *) prioritized;
   heap queue;
 } propagator;
 
@@ -88,15 +90,22 @@ static void link_op(propagator *p, slot ***slots, const hlo_instr *instr) {
   for (int i = 0; i < rule->num_arrays; i++)
     arrays[i] = i < instr->num_operands ? slots[instr->operands[i]->id][0]
                                         : slots[instr->id][i - instr->num_operands];
-  if (rule->factors.count) add_link(p, rule, arrays);
+  if (rule->factors.count || rule->manual) add_link(p, rule, arrays);
 }
 
 /* Splitting one element would leave it on one device and padding on the others. Copies do better,
  * and nobody can tell, except in an argument or a result. */
-static void apply_annotation(const hlo_instr *instr, slot *own) {
+static void apply_annotation(propagator *p, const hlo_instr *instr, slot *own) {
   own->sharding = *hlo_sharding_of(instr);
   for (int d = 0; d < instr->shape->rank && instr->op == HLO_CONSTRAINT; d++)
     if (instr->shape->dims[d] == 1) own->sharding.dims[d] = (hlo_digits){0};
+  for (int d = 0; d < instr->shape->rank; d++) {
+    if (!own->sharding.priorities[d]) continue;
+    if (!own->annotation) VEC_PUSH(p->scratch, &p->prioritized, own);
+    if (!own->annotation) own->annotation = ARENA_COPY(p->scratch, hlo_sharding, &own->sharding, 1);
+    own->sharding.dims[d] = (hlo_digits){0};
+    own->sharding.open_dims &= ~(1U << d);
+  }
 }
 
 /* `state` has the slots of a loop's parameter, and is NULL for the entry. */
@@ -113,7 +122,7 @@ static slot ***link_sequence(propagator *p, const hlo_computation *sequence, slo
     else
       *own = instr->op == HLO_PARAMETER && state ? state : new_slots(p, instr->shape);
     if (instr->shardings && (instr->op == HLO_CONSTRAINT || (instr->op == HLO_PARAMETER && !state)))
-      apply_annotation(instr, **own);
+      apply_annotation(p, instr, **own);
     if (instr->op == HLO_WHILE || instr->op == HLO_BARRIER)
       tie_tuple(p, slots, instr->operands[0], *own);
     else if (!generated[instr->id] && instr->op != HLO_TUPLE_ELEMENT)
@@ -127,7 +136,7 @@ static slot ***link_sequence(propagator *p, const hlo_computation *sequence, slo
 
 static void visit(propagator *p, const link *l, spmd_array *arrays) {
   const spmd_rule *rule = l->rule;
-  bool is_split = false;
+  bool is_split = rule->manual;
   for (int array = 0; array < rule->num_arrays; array++) {
     arrays[array].sharding = l->slots[array] ? &l->slots[array]->sharding : NULL;
     is_split |= l->slots[array] && hlo_sharding_digits(arrays[array].sharding);
@@ -138,7 +147,9 @@ static void visit(propagator *p, const link *l, spmd_array *arrays) {
     slot *own = l->slots[array];
     if (!own) continue;
     hlo_sharding model = spmd_sharding_under(&p->module->mesh, rule, &split, array);
-    if (spmd_extend_sharding(&own->sharding, &model))
+    /* The digits of a dimension that is still hidden are taken all the same. */
+    if (spmd_extend_sharding(&own->sharding, &model,
+                             own->annotation ? hlo_sharding_digits(own->annotation) : 0))
       VEC_FOR_EACH(index, &own->links) enqueue(p, *index);
   }
 }
@@ -154,8 +165,18 @@ static void run_to_fixed_point(propagator *p) {
   }
 }
 
+static void reveal_priority(propagator *p, slot *own, int priority) {
+  for (int d = 0; d < own->sharding.rank; d++) {
+    if (own->annotation->priorities[d] != priority) continue;
+    own->sharding.dims[d] = own->annotation->dims[d];
+    own->sharding.open_dims |= own->annotation->open_dims & 1U << d;
+    VEC_FOR_EACH(index, &own->links) enqueue(p, *index);
+  }
+}
+
 static const hlo_sharding *closed(propagator *p, hlo_sharding sharding) {
   sharding.open_dims = 0;
+  memset(sharding.priorities, 0, sizeof sharding.priorities);
   return hlo_intern_sharding(p->module, &sharding);
 }
 
@@ -184,7 +205,7 @@ static void shard_results(propagator *p, slot ***slots, const slot **replaced) {
     hlo_sharding sharding = {result->shape->rank};
     if (result->op == HLO_CONSTRAINT) {
       sharding = *hlo_sharding_of(result);
-      spmd_extend_sharding(&sharding, &model->sharding);
+      spmd_extend_sharding(&sharding, &model->sharding, 0);
     } else if (model) {
       sharding = model->sharding;
     }
@@ -204,24 +225,17 @@ static void write_back(propagator *p, const hlo_computation *sequence) {
   }
 }
 
-static meshc_error *refuse_per_device_ops(const hlo_computation_vec *computations) {
-  VEC_FOR_EACH(computation, computations)
-    HLO_FOR_EACH(instr, *computation)
-      if (hlo_op_is(instr->op, HLO_COLLECTIVE) || instr->op == HLO_PARTITION_ID)
-        return hlo_error(
-            MESHC_UNSUPPORTED, instr,
-            "the op \"%s\" is not supported yet in a program that is to be partitioned",
-            hlo_ops[instr->op].name);
-  return NULL;
-}
-
 meshc_error *spmd_propagate(hlo_module *module, arena *scratch) {
   hlo_computation_vec computations = hlo_module_computations(module, scratch);
-  TRY(refuse_per_device_ops(&computations));
+
   propagator p = {module, scratch, ARENA_ARRAY(scratch, slot ***, module->computation_id_limit)};
   slot ***entry_slots = link_sequence(&p, module->entry, NULL);
   const slot **replaced = tie_donations(&p, entry_slots);
   run_to_fixed_point(&p);
+  for (int priority = 1; priority <= UINT8_MAX; priority++) {
+    VEC_FOR_EACH(own, &p.prioritized) reveal_priority(&p, *own, priority);
+    if (p.queue.count) run_to_fixed_point(&p);
+  }
   shard_results(&p, entry_slots, replaced);
   VEC_FOR_EACH(computation, &computations)
     if (p.slots[(*computation)->id]) write_back(&p, *computation);

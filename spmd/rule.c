@@ -119,6 +119,25 @@ static void rule_shifted(spmd_rule *r) {
     add_common_dim(r, moves_along(r->instr, d) ? SPMD_SHIFTED : SPMD_PARALLEL, d);
 }
 
+static void rule_collective(spmd_rule *r) {
+  r->urgency = SPMD_KEEPS_ELEMENTS;
+  for (int d = 0; d < result_shape(r)->rank; d++)
+    if (hlo_ints_find(r->instr->attr.dims, d) < 0) add_common_dim(r, SPMD_PARALLEL, d);
+}
+
+/* The manual digits come first in the global array, and what is left of each dimension is a factor.
+ */
+static void rule_manual(spmd_rule *r) {
+  r->urgency = SPMD_KEEPS_ELEMENTS;
+  r->manual = r->instr->attr.manual;
+  r->manual_array = r->instr->op == HLO_TO_GLOBAL;
+  const hlo_shape *local = r->shapes[!r->manual_array];
+  for (int d = 0; d < local->rank; d++) {
+    memset(add_factor(r, SPMD_PARALLEL, local->dims[d]), d, 2);
+    if (local->dims[d] > 1) VEC_LAST(&r->factors).is_part = r->manual->dims[d].count;
+  }
+}
+
 static void rule_topk(spmd_rule *r) {
   for (int d = 0; d < result_shape(r)->rank - 1; d++) add_common_dim(r, SPMD_PARALLEL, d);
 }

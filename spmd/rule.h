@@ -38,6 +38,10 @@ typedef struct {
   hlo_op combiner; /* Of partial results; HLO_NUM_OPS if it is the op's own reducer. */
   spmd_urgency urgency;
   int leader; /* The array whose sharding propagates in any conflict, or -1 to weigh the costs. */
+  /* At an end of a shard_map: its attribute, and which array is the global one. That array always
+   * has the manual digits, and no factor may. */
+  const hlo_sharding *manual;
+  int manual_array;
 } spmd_rule;
 
 spmd_rule *spmd_rule_of(arena *a, const hlo_instr *instr);

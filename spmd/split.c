@@ -32,6 +32,10 @@ static bool is_fully_split(const hlo_mesh *mesh, const spmd_factor *factor,
 static void project(const hlo_mesh *mesh, const spmd_rule *rule, int array,
                     const hlo_sharding *sharding, spmd_split *out) {
   int dealt[HLO_MAX_RANK] = {0};
+  for (int d = 0; d < sharding->rank && rule->manual && array == rule->manual_array; d++) {
+    dealt[d] = hlo_digits_common_prefix(&sharding->dims[d], &rule->manual->dims[d]);
+    if (dealt[d] < rule->manual->dims[d].count) dealt[d] = sharding->dims[d].count;
+  }
   for (int f = 0; f < rule->factors.count; f++) {
     const spmd_factor *factor = &rule->factors.at[f];
     hlo_digits *own = &out->of_factor[f];
@@ -51,6 +55,8 @@ static void project(const hlo_mesh *mesh, const spmd_rule *rule, int array,
 hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
                                  const spmd_split *split, int array) {
   hlo_sharding sharding = {rule->shapes[array]->rank};
+  if (rule->manual && array == rule->manual_array)
+    memcpy(sharding.dims, rule->manual->dims, sharding.rank * sizeof *sharding.dims);
   uint32_t finished = 0;
   for (int f = 0; f < rule->factors.count; f++) {
     const hlo_digits *own = &split->of_factor[f];
@@ -63,7 +69,9 @@ hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
 }
 
 hlo_digit_set spmd_unreduced_digits(const spmd_rule *rule, const spmd_split *split) {
-  hlo_digit_set digits = 0;
+  bool leaves_shard_map = rule->manual && rule->manual_array == 1;
+  hlo_digit_set digits =
+      leaves_shard_map ? hlo_digits_set(&rule->manual->dims[rule->manual->rank - 1]) : 0;
   for (int f = 0; f < rule->factors.count; f++)
     if (rule->factors.at[f].kind == SPMD_REDUCED) digits |= hlo_digits_set(&split->of_factor[f]);
   return digits;
@@ -80,8 +88,9 @@ static bool extend_digits(hlo_digits *list, const hlo_digits *model, hlo_digit_s
   return list->count > had;
 }
 
-bool spmd_extend_sharding(hlo_sharding *sharding, const hlo_sharding *model) {
-  hlo_digit_set used = hlo_sharding_digits(sharding);
+bool spmd_extend_sharding(hlo_sharding *sharding, const hlo_sharding *model,
+                          hlo_digit_set reserved) {
+  hlo_digit_set used = hlo_sharding_digits(sharding) | reserved;
   bool changed = false;
   for (int d = 0; d < sharding->rank; d++)
     if (sharding->open_dims >> d & 1)
@@ -107,7 +116,7 @@ static void drop_unreachable(const hlo_mesh *mesh, const spmd_rule *rule, spmd_s
 /* Adds what it can of `wish`. `kinds` is a mask of the factor kinds that may be split. */
 static void grant(const hlo_mesh *mesh, const spmd_rule *rule, const spmd_split *wish,
                   unsigned kinds, spmd_split *split) {
-  hlo_digit_set used = 0;
+  hlo_digit_set used = rule->manual ? hlo_sharding_digits(rule->manual) : 0;
   for (int f = 0; f < rule->factors.count; f++) used |= hlo_digits_set(&split->of_factor[f]);
   for (int f = 0; f < rule->factors.count; f++)
     if (kinds >> rule->factors.at[f].kind & 1)
@@ -145,7 +154,7 @@ static void consider(search *s, const spmd_split *split) {
     if (!s->arrays[array].sharding || repeats_an_operand(rule, array)) continue;
     hlo_sharding needed = spmd_sharding_under(s->mesh, rule, split, array),
                  held = *s->arrays[array].sharding;
-    spmd_extend_sharding(&held, &needed);
+    spmd_extend_sharding(&held, &needed, 0);
     spmd_layout made = {&needed, spmd_unreduced_digits(rule, split)};
     cost += array < rule->num_operands
                 ? operand_cost(s, array, &held, &needed)
@@ -176,7 +185,7 @@ static bool suits_every_array(const search *s, const spmd_split *split) {
     if (!s->arrays[array].sharding) continue;
     hlo_sharding needed = spmd_sharding_under(s->mesh, s->rule, split, array),
                  held = *s->arrays[array].sharding;
-    spmd_extend_sharding(&held, &needed);
+    spmd_extend_sharding(&held, &needed, 0);
     if (!hlo_sharding_equal(&held, &needed)) return false;
   }
   return !spmd_unreduced_digits(s->rule, split);

@@ -34,5 +34,6 @@ hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
 hlo_digit_set spmd_unreduced_digits(const spmd_rule *rule, const spmd_split *split);
 
 /* Splits the open dimensions of `sharding` further, as `model` does, where that conflicts with
- * nothing. Returns whether it changed. */
-bool spmd_extend_sharding(hlo_sharding *sharding, const hlo_sharding *model);
+ * nothing and takes no `reserved` digit. Returns whether it changed. */
+bool spmd_extend_sharding(hlo_sharding *sharding, const hlo_sharding *model,
+                          hlo_digit_set reserved);

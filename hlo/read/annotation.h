@@ -7,39 +7,56 @@
 
 typedef VEC(hlo_sub_axis) hlo_sub_axes;
 
-typedef struct {
-  int64_t num_devices;    /* 0 if it suits any number. */
-  hlo_axes named_axes;    /* Of its mesh, if it names one. */
-  VEC(hlo_sub_axes) dims; /* None: replicated, whatever the rank. */
-  uint32_t open_dims;
-} hlo_annotation;
-
-/* One for each leaf of a shape, or one for them all. NULL stands for none. */
-typedef VEC(hlo_annotation *) hlo_annotations;
-
 /* A list of devices laid out as a grid: given one by one, or else as an iota that is reshaped to
  * `iota_dims` and transposed by `iota_order`. */
 typedef struct {
   hlo_ints dims, devices, iota_dims, iota_order;
 } hlo_device_grid;
 
-/* The grid's last `replicated_dims` dimensions hold copies; the others become the annotation's. */
-meshc_error *hlo_annotate_grid(arena *a, file_place place, const hlo_device_grid *grid,
-                               int replicated_dims, hlo_annotation *out);
+/* What a grid's dimensions mean after those of the array. */
+typedef enum { HLO_TILES_REPLICATED, HLO_TILES_MANUAL, HLO_TILES_UNREDUCED } hlo_tile_kind;
 
-/* Starts an annotation on a named mesh. `device_ids` may be empty. */
-meshc_error *hlo_annotate_mesh(file_place place, hlo_axes axes, hlo_ints device_ids,
-                               hlo_annotation *out);
+typedef struct {
+  file_place place;
+  int64_t num_devices; /* 0 if it suits any number. */
+  hlo_axes named_axes; /* Of its mesh, if it names one. */
+  /* None: replicated, whatever the rank. A sub-axis with a stride of 0 stands for any of its size.
+   */
+  VEC(hlo_sub_axes) dims;
+  uint32_t open_dims;
+  uint8_t priorities[HLO_MAX_RANK];
+  bool is_all_manual;
+  hlo_sub_axes manual, unreduced;
 
-/* Splits the annotation's last dimension along the part of an axis that comes after a major part
- * of `pre_size`. A `size` of 0 is the whole axis. */
-meshc_error *hlo_annotate_axis(arena *a, file_place place, int axis, int64_t pre_size, int64_t size,
-                               hlo_annotation *out);
+  /* GSPMD's form, until hlo_resolve_grid turns it into the above. */
+  hlo_device_grid grid;
+  VEC(hlo_tile_kind) last_tiles;
+} hlo_annotation;
+
+/* One for each leaf of a shape, or one for them all. NULL stands for none. */
+typedef VEC(hlo_annotation *) hlo_annotations;
+
+/* Checks the annotation's grid, and sets its number of devices. */
+meshc_error *hlo_check_grid(arena *a, hlo_annotation *annotation);
+
+/* The devices of a checked grid, one by one. */
+int64_t *hlo_grid_devices(arena *a, const hlo_device_grid *grid);
+
+/* Finds the sub-axes along which a checked grid runs once device d is renamed names[d], if there
+ * are `names`. If it runs along none, returns false, having kept only the sizes. */
+bool hlo_resolve_grid(arena *a, hlo_annotation *annotation, const int64_t *names);
+
+/* Starts an annotation on a named mesh. The order of the mesh's devices does not matter: no value
+ * depends on it, and the executable says where each shard lies. */
+meshc_error *hlo_annotate_mesh(file_place place, hlo_axes axes, hlo_annotation *out);
+
+/* Appends to `list` the part of one of the mesh's axes that comes after a major part of `pre_size`.
+ * A `size` of 0 is the whole axis. */
+meshc_error *hlo_annotate_axis(arena *a, const hlo_annotation *annotation, int axis,
+                               int64_t pre_size, int64_t size, hlo_sub_axes *list);
 
 /* Starts the annotation's next dimension. */
-meshc_error *hlo_annotate_dim(arena *a, file_place place, hlo_annotation *out);
-
-meshc_error *hlo_refuse_manual_sharding(file_place place);
+meshc_error *hlo_annotate_dim(arena *a, hlo_annotation *out);
 
 /* The text forms, in sharding_text.c. */
 
@@ -55,3 +72,6 @@ const hlo_annotation *hlo_scan_shardy_meshes(scanner *s, map *meshes);
 
 /* The value of xla.sdy.sharding. */
 hlo_annotations hlo_scan_shardy_sharding(scanner *s, const map *meshes);
+
+/* The value of xla.sdy.manual_axes, which are axes of the annotation's mesh. */
+void hlo_scan_shardy_manual_axes(scanner *s, hlo_annotation *annotation);

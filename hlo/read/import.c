@@ -21,8 +21,17 @@ meshc_error *hlo_import_array_shape(hlo_importer *importer, file_place place, dt
 
 hlo_op hlo_import_find_op(const char *opcode, const char *target) {
   if (strcmp(opcode, "custom-call") != 0 || !target) return hlo_op_named(opcode, false);
-  bool marks_result = strcmp(target, "xla.sdy.FuncResultSharding") == 0;
-  return marks_result ? HLO_CONSTRAINT : hlo_op_named(target, true);
+  static const struct {
+    const char *target;
+    hlo_op op;
+  } markers[] = {
+      {"xla.sdy.FuncResultSharding", HLO_CONSTRAINT}, {"xla.sdy.ShardingGroup", HLO_SHARD_LIKE},
+      {"xla.sdy.GlobalToLocalShape", HLO_TO_LOCAL},   {"SPMDFullToShardShape", HLO_TO_LOCAL},
+      {"xla.sdy.LocalToGlobalShape", HLO_TO_GLOBAL},  {"SPMDShardToFullShape", HLO_TO_GLOBAL},
+  };
+  for (int i = 0; i < COUNT_OF(markers); i++)
+    if (strcmp(target, markers[i].target) == 0) return markers[i].op;
+  return hlo_op_named(target, true);
 }
 
 meshc_error *hlo_import_refuse_op(const hlo_instr *instr, const char *opcode, const char *target) {
@@ -32,8 +41,25 @@ meshc_error *hlo_import_refuse_op(const hlo_instr *instr, const char *opcode, co
 }
 
 void hlo_import_pending(hlo_importer *importer, const hlo_pending *pending) {
-  if (pending->leaves.count || pending->shardy_text || pending->groups)
+  hlo_op op = pending->instr->op;
+  if (pending->leaves.count || pending->attributes.count || pending->layout ||
+      op == HLO_PARTITION_ID || op == HLO_REPLICA_ID ||
+      (op != HLO_NUM_OPS && hlo_op_is(op, HLO_COLLECTIVE)))
     VEC_PUSH(importer->scratch, &importer->pending, *pending);
+}
+
+const char *hlo_pending_attribute(const hlo_pending *pending, const char *key) {
+  VEC_FOR_EACH(attribute, &pending->attributes)
+    if (strcmp(attribute->key, key) == 0) return attribute->value;
+  return NULL;
+}
+
+void hlo_import_replace(hlo_importer *importer, hlo_instr *instr, hlo_instr *const *values,
+                        int count) {
+  instr->op = hlo_is_tuple(instr->shape) ? HLO_TUPLE : HLO_COPY;
+  instr->attr = (hlo_attrs){0};
+  instr->operands = ARENA_COPY(importer->module->arena, hlo_instr *, values, count);
+  instr->num_operands = count;
 }
 
 void hlo_import_frame(const hlo_importer *importer, int64_t frame_id, hlo_origin *origin) {

@@ -8,14 +8,29 @@
 
 enum { HLO_MAX_NESTING = 100 }; /* Of tuples, and of computations. */
 
-/* What an instruction says about its sharding. Each part may be missing. */
+typedef struct {
+  const char *key, *value;
+} hlo_frontend_attribute;
+
+/* What an instruction says about devices, which is settled once the mesh is known. Each part but
+ * the first two may be missing. */
 typedef struct {
   hlo_instr *instr;
+  hlo_computation *computation;
   hlo_annotations leaves;
-  const char *shardy_text;      /* The frontend attribute xla.sdy.sharding. */
-  const char *backend_config;   /* Where a GSPMD constraint lists its open dimensions. */
-  const hlo_annotation *groups; /* A collective's, as a grid of groups by members. */
+  VEC(hlo_frontend_attribute) attributes;
+  const char *backend_config; /* Where a GSPMD constraint lists its open dimensions. */
+  hlo_annotation *layout;     /* Of our own way into or out of a shard_map. */
+
+  /* A collective's. Its numbers are replicas without a channel, partitions with one, and devices if
+   * they are global. */
+  hlo_device_grid groups;
+  bool has_channel, has_global_ids;
+  hlo_annotation *device_groups; /* As a grid of groups by members, in devices. */
 } hlo_pending;
+
+/* NULL if the instruction has no such frontend attribute. */
+const char *hlo_pending_attribute(const hlo_pending *pending, const char *key);
 
 /* A donation in the module's terms: paths into tuples. */
 typedef struct {
@@ -34,11 +49,12 @@ typedef struct {
   arena *scratch;
   hlo_module *module;
 
-  int64_t num_partitions; /* 0 if the module does not say. */
+  int64_t num_partitions, num_replicas; /* 0 if the module does not say. */
   bool uses_shardy;
   map shardy_meshes;
   const hlo_annotation *shardy_mesh;
   VEC(hlo_pending) pending;
+  map annotations; /* The first of each pending instruction, by its address. */
   VEC(hlo_written_donation) donations;
   int_vec nesting; /* By computation id. */
 
@@ -71,5 +87,29 @@ meshc_error *hlo_import_module_attribute(hlo_importer *importer, file_place plac
 /* Call when a computation has all its instructions and its root. */
 meshc_error *hlo_import_computation(hlo_importer *importer, hlo_computation *computation);
 
-/* Builds the mesh, and sets shardings and groups from `pending` (import_mesh.c). */
+/* Builds the mesh, and settles all that is pending (import_mesh.c). */
 meshc_error *hlo_import_shardings(hlo_importer *importer);
+
+meshc_error *hlo_import_set_shardings(hlo_importer *importer, hlo_instr *instr,
+                                      const hlo_annotations *annotations);
+
+/* The digits of sub-axes for which the mesh has been cut. None is in `*used`, and all are added to
+ * it; false if that cannot be. */
+bool hlo_import_digits(const hlo_mesh *mesh, const hlo_sub_axes *axes, hlo_digit_set *used,
+                       hlo_digits *list);
+
+/* Collectives (import_collectives.c). In order: counts replicas and partitions that only
+ * collectives reveal; restates a collective's numbers as devices; and once the mesh is built,
+ * rewrites it or a device's id into the forms of the IR. */
+void hlo_import_count_devices(hlo_importer *importer, const hlo_pending *pending);
+meshc_error *hlo_import_device_groups(hlo_importer *importer, hlo_pending *pending);
+meshc_error *hlo_import_collective(hlo_importer *importer, const hlo_pending *pending);
+
+/* shard_map and sharding groups (import_manual.c). */
+meshc_error *hlo_import_manual(hlo_importer *importer, const hlo_pending *pending);
+meshc_error *hlo_import_sharding_groups(hlo_importer *importer);
+
+/* Makes `instr`, whose users stay, the tuple of `values` or, if it is an array, a copy of the one.
+ */
+void hlo_import_replace(hlo_importer *importer, hlo_instr *instr, hlo_instr *const *values,
+                        int count);

@@ -2,9 +2,11 @@
  *
  * Each sub-axis cuts the device number at its stride and at its stride times its size. If every
  * cut divides the next, the spans between cuts can be factored into digits. A GSPMD module has no
- * named axes, so those spans become its axes. */
+ * named axes, so those spans become its axes. An annotation that does not nest with the others
+ * keeps its numbers of tiles on whichever digits have them, which changes no value. */
 #include <inttypes.h>
 
+#include "base/integers.h"
 #include "hlo/read/import.h"
 
 typedef struct {
@@ -16,9 +18,17 @@ typedef struct {
 /* Shardy's annotation replaces the plain one, which is there for other tools and says less. */
 static meshc_error *read_attributes(hlo_importer *importer, hlo_pending *pending) {
   file_place place = pending->instr->origin->place;
-  if (pending->shardy_text) {
-    scanner s = scanner_for_string(importer->scratch, place, pending->shardy_text);
+  const char *shardy_text = hlo_pending_attribute(pending, "xla.sdy.sharding");
+  if (!shardy_text) shardy_text = hlo_pending_attribute(pending, "xla.sdy.in_shardings");
+  if (!shardy_text) shardy_text = hlo_pending_attribute(pending, "xla.sdy.out_shardings");
+  if (shardy_text) {
+    scanner s = scanner_for_string(importer->scratch, place, shardy_text);
     pending->leaves = hlo_scan_shardy_sharding(&s, &importer->shardy_meshes);
+    const char *manual_axes = hlo_pending_attribute(pending, "xla.sdy.manual_axes");
+    for (int i = 0; i < pending->leaves.count && manual_axes && !s.error; i++) {
+      s = scanner_for_string(importer->scratch, place, manual_axes);
+      hlo_scan_shardy_manual_axes(&s, pending->leaves.at[i]);
+    }
     return s.error;
   }
   if (importer->uses_shardy) pending->leaves.count = 0;
@@ -64,7 +74,7 @@ static bool same_axes(const hlo_axes *a, const hlo_axes *b) {
 static const hlo_annotation *leading_annotation(const hlo_importer *importer) {
   const hlo_annotation *leader = importer->shardy_mesh;
   VEC_FOR_EACH(pending, &importer->pending) {
-    if (!leader) leader = pending->groups;
+    if (pending->layout && pending->layout->num_devices) return pending->layout;
     VEC_FOR_EACH(leaf, &pending->leaves) {
       if (leader && leader->named_axes.count) return leader;
       if (*leaf && (*leaf)->num_devices && (!leader || (*leaf)->named_axes.count)) leader = *leaf;
@@ -73,9 +83,26 @@ static const hlo_annotation *leading_annotation(const hlo_importer *importer) {
   return leader;
 }
 
+/* Replicas are one more axis, the major one, along which nothing is split. */
+static meshc_error *add_replica_axis(mesh_builder *m) {
+  hlo_importer *importer = m->importer;
+  hlo_axes *axes = &m->mesh->axes;
+  if (importer->num_replicas == 0) importer->num_replicas = 1;
+  m->mesh->num_devices = saturating_multiply(m->mesh->num_devices, importer->num_replicas);
+  if (m->mesh->num_devices > HLO_MAX_DEVICES)
+    return error_at(MESHC_UNSUPPORTED, (file_place){importer->input->name},
+                    "there are over %d devices", HLO_MAX_DEVICES);
+  if (importer->num_replicas == 1 || (axes->count == 0 && importer->num_partitions > 1))
+    return NULL;
+  VEC_PUSH(importer->module->arena, axes, (hlo_axis){0});
+  memmove(axes->at + 1, axes->at, (axes->count - 1) * sizeof *axes->at);
+  axes->at[0] = (hlo_axis){"replica", importer->num_replicas};
+  return NULL;
+}
+
 /* Settles the number of devices, and the axes if the module or the caller names them. */
 static meshc_error *start_mesh(mesh_builder *m) {
-  const hlo_importer *importer = m->importer;
+  hlo_importer *importer = m->importer;
   const hlo_annotation *leader = leading_annotation(importer);
   const hlo_axes *given = &importer->input->mesh_axes;
   file_place place = {importer->input->name};
@@ -94,26 +121,71 @@ static meshc_error *start_mesh(mesh_builder *m) {
   } else if (own_devices) {
     m->mesh->num_devices = own_devices;
   }
+  importer->num_partitions = m->mesh->num_devices;
+  TRY(add_replica_axis(m));
   int64_t cut = m->mesh->num_devices;
   add_cut(m, 1);
+  add_cut(m, importer->num_partitions);
   add_cut(m, cut);
   VEC_FOR_EACH(axis, &m->mesh->axes) add_cut(m, cut /= axis->size);
   return NULL;
 }
 
-static meshc_error *add_cuts(mesh_builder *m, const hlo_instr *instr,
-                             const hlo_annotation *annotation) {
+/* The lists of an annotation, by number: its dimensions, then its manual and unreduced axes. */
+static hlo_sub_axes *list_of(hlo_annotation *annotation, int index) {
+  int rank = annotation->dims.count;
+  return index < rank    ? &annotation->dims.at[index]
+         : index == rank ? &annotation->manual
+                         : &annotation->unreduced;
+}
+
+/* Adds all of the annotation's cuts, or else none, and then frees its sub-axes from their strides.
+ */
+static void add_cuts(mesh_builder *m, hlo_annotation *annotation) {
+  int64_t before[HLO_MAX_DIGITS + 1];
+  int count = m->cuts.count;
+  memcpy(before, m->cuts.at, count * sizeof *before);
+  bool nests = true;
+  for (int i = 0; i < annotation->dims.count + 2; i++)
+    VEC_FOR_EACH(axis, list_of(annotation, i))
+      nests = nests && axis->stride && add_cut(m, axis->stride) &&
+              add_cut(m, axis->stride * axis->size);
+  if (nests) return;
+  m->cuts.count = count;
+  memcpy(m->cuts.at, before, count * sizeof *before);
+  for (int i = 0; i < annotation->dims.count + 2; i++)
+    VEC_FOR_EACH(axis, list_of(annotation, i)) axis->stride = 0;
+}
+
+/* A mesh whose devices are shuffled gives lists that run along no axes. They do once the devices
+ * are renamed by their places in the first such list. NULL if there is none. */
+static const int64_t *find_device_names(const hlo_importer *importer) {
+  VEC_FOR_EACH(pending, &importer->pending) {
+    VEC_FOR_EACH(leaf, &pending->leaves) {
+      if (!*leaf || (*leaf)->grid.devices.count != importer->num_partitions ||
+          hlo_resolve_grid(importer->scratch, *leaf, NULL))
+        continue;
+      int64_t *names = ARENA_ARRAY(importer->scratch, int64_t, importer->num_partitions);
+      for (int i = 0; i < importer->num_partitions; i++) names[(*leaf)->grid.devices.at[i]] = i;
+      return names;
+    }
+  }
+  return NULL;
+}
+
+static meshc_error *add_annotation(mesh_builder *m, const hlo_instr *instr,
+                                   hlo_annotation *annotation, const int64_t *names) {
   if (!annotation) return NULL;
-  if (annotation->num_devices && annotation->num_devices != m->mesh->num_devices)
+  if (annotation->num_devices && annotation->num_devices != m->importer->num_partitions &&
+      annotation->num_devices != m->mesh->num_devices)
     return hlo_error(MESHC_INVALID_INPUT, instr,
                      "this is for %" PRId64 " devices, but the mesh has %" PRId64,
-                     annotation->num_devices, m->mesh->num_devices);
-  VEC_FOR_EACH(dim, &annotation->dims)
-    VEC_FOR_EACH(axis, dim)
-      if (!add_cut(m, axis->stride) || !add_cut(m, axis->stride * axis->size))
-        return hlo_error(MESHC_UNSUPPORTED, instr,
-                         "this divides the devices in a way that does not nest with the mesh's "
-                         "axes or the other shardings, which is not supported yet");
+                     annotation->num_devices, m->importer->num_partitions);
+  if (annotation->num_devices != m->importer->num_partitions) names = NULL;
+  if (annotation->grid.dims.count &&
+      !(names && hlo_resolve_grid(m->importer->scratch, annotation, names)))
+    hlo_resolve_grid(m->importer->scratch, annotation, NULL);
+  add_cuts(m, annotation);
   return NULL;
 }
 
@@ -131,36 +203,44 @@ static void finish_mesh(mesh_builder *m) {
   }
 }
 
-/* False if a digit would come twice. */
-static bool add_digits(const hlo_mesh *mesh, const hlo_sub_axes *axes, hlo_digits *list) {
+bool hlo_import_digits(const hlo_mesh *mesh, const hlo_sub_axes *axes, hlo_digit_set *used,
+                       hlo_digits *list) {
   VEC_FOR_EACH(axis, axes) {
+    int64_t missing = axis->size;
     for (int digit = 0; digit < mesh->num_digits; digit++) {
-      int64_t stride = mesh->digits[digit].stride;
-      if (stride < axis->stride || stride >= axis->stride * axis->size) continue;
-      if (hlo_digits_set(list) >> digit & 1) return false;
+      hlo_sub_axis own = mesh->digits[digit];
+      bool belongs = axis->stride
+                         ? own.stride >= axis->stride && own.stride < axis->stride * axis->size
+                         : missing % own.size == 0;
+      if (!belongs || *used >> digit & 1) continue;
       hlo_digits_add(list, digit);
+      *used |= 1U << digit;
+      missing /= own.size;
     }
+    if (missing > 1) return false;
   }
   return true;
 }
 
-static meshc_error *set_shardings(hlo_importer *importer, const hlo_pending *pending) {
+meshc_error *hlo_import_set_shardings(hlo_importer *importer, hlo_instr *instr,
+                                      const hlo_annotations *annotations) {
   hlo_module *module = importer->module;
-  hlo_instr *instr = pending->instr;
   int count = instr->shape->num_leaves;
-  if (pending->leaves.count != 1 && pending->leaves.count != count)
+  if (annotations->count != 1 && annotations->count != count)
     return hlo_error(MESHC_INVALID_INPUT, instr, "%d shardings are given for %d arrays",
-                     pending->leaves.count, count);
+                     annotations->count, count);
   const hlo_shape **leaves = ARENA_ARRAY(importer->scratch, const hlo_shape *, count);
   const hlo_sharding **shardings = ARENA_ARRAY(module->arena, const hlo_sharding *, count);
   hlo_shape_leaves(instr->shape, leaves);
   for (int i = 0; i < count; i++) {
-    const hlo_annotation *annotation = pending->leaves.at[i % pending->leaves.count];
-    if (!annotation) continue;
+    const hlo_annotation *annotation = annotations->at[i % annotations->count];
+    if (!annotation || annotation->is_all_manual) continue;
     int rank = annotation->dims.count;
     hlo_sharding sharding = {rank ? rank : leaves[i]->rank, annotation->open_dims};
+    memcpy(sharding.priorities, annotation->priorities, sizeof sharding.priorities);
+    hlo_digit_set used = 0;
     for (int d = 0; d < rank; d++)
-      if (!add_digits(&module->mesh, &annotation->dims.at[d], &sharding.dims[d]))
+      if (!hlo_import_digits(&module->mesh, &annotation->dims.at[d], &used, &sharding.dims[d]))
         return hlo_error(MESHC_INVALID_INPUT, instr, "the sharding uses a mesh axis twice");
     shardings[i] = hlo_intern_sharding(module, &sharding);
     instr->shardings = shardings;
@@ -168,19 +248,32 @@ static meshc_error *set_shardings(hlo_importer *importer, const hlo_pending *pen
   return NULL;
 }
 
+static meshc_error *settle(hlo_importer *importer, const hlo_pending *pending) {
+  hlo_instr *instr = pending->instr;
+  if (pending->leaves.count)
+    *map_slot(importer->scratch, &importer->annotations, (const void *)&instr,
+              sizeof(hlo_instr *)) = pending->leaves.at[0];
+  if (instr->op == HLO_TO_LOCAL || instr->op == HLO_TO_GLOBAL)
+    return hlo_import_manual(importer, pending);
+  if (pending->leaves.count) TRY(hlo_import_set_shardings(importer, instr, &pending->leaves));
+  return hlo_import_collective(importer, pending);
+}
+
 meshc_error *hlo_import_shardings(hlo_importer *importer) {
   mesh_builder m = {importer, &importer->module->mesh};
-  VEC_FOR_EACH(pending, &importer->pending) TRY(read_attributes(importer, pending));
-  TRY(start_mesh(&m));
   VEC_FOR_EACH(pending, &importer->pending) {
-    TRY(add_cuts(&m, pending->instr, pending->groups));
-    VEC_FOR_EACH(leaf, &pending->leaves) TRY(add_cuts(&m, pending->instr, *leaf));
+    TRY(read_attributes(importer, pending));
+    hlo_import_count_devices(importer, pending);
+  }
+  TRY(start_mesh(&m));
+  const int64_t *names = find_device_names(importer);
+  VEC_FOR_EACH(pending, &importer->pending) {
+    TRY(hlo_import_device_groups(importer, pending));
+    TRY(add_annotation(&m, pending->instr, pending->device_groups, NULL));
+    TRY(add_annotation(&m, pending->instr, pending->layout, NULL));
+    VEC_FOR_EACH(leaf, &pending->leaves) TRY(add_annotation(&m, pending->instr, *leaf, names));
   }
   finish_mesh(&m);
-  VEC_FOR_EACH(pending, &importer->pending) {
-    if (pending->groups)
-      add_digits(m.mesh, &pending->groups->dims.at[1], &pending->instr->attr.group);
-    if (pending->leaves.count) TRY(set_shardings(importer, pending));
-  }
-  return NULL;
+  VEC_FOR_EACH(pending, &importer->pending) TRY(settle(importer, pending));
+  return hlo_import_sharding_groups(importer);
 }

@@ -83,15 +83,18 @@ static meshc_error *read_references(reader *r, const Xla__Instruction *proto, hl
   return NULL;
 }
 
-static meshc_error *read_annotations(reader *r, const Xla__Instruction *proto, hlo_instr *instr) {
-  hlo_pending pending = {instr};
+static meshc_error *read_annotations(reader *r, const Xla__Instruction *proto, hlo_instr *instr,
+                                     hlo_computation *computation) {
+  hlo_pending pending = {instr, computation, .has_channel = proto->channel_id > 0,
+                         .has_global_ids = proto->use_global_device_ids};
+  pending.groups = hlo_read_proto_groups(r->scratch, proto);
   if (proto->sharding)
     TRY_WITH(hlo_read_proto_sharding(r->scratch, r->place, proto->sharding, &pending.leaves),
              "in %s", instr->name);
   const Xla__FrontendAttributes *attributes = proto->frontend_attributes;
   for (size_t i = 0; attributes && i < attributes->n_entries; i++)
-    if (strcmp(attributes->entries[i]->key, "xla.sdy.sharding") == 0)
-      pending.shardy_text = attributes->entries[i]->value;
+    VEC_PUSH(r->scratch, &pending.attributes,
+             (hlo_frontend_attribute){attributes->entries[i]->key, attributes->entries[i]->value});
   pending.backend_config = arena_strndup(r->scratch, (const char *)proto->backend_config.data,
                                          proto->backend_config.len);
   hlo_import_pending(r->importer, &pending);
@@ -104,15 +107,14 @@ static meshc_error *read_instr(reader *r, const Xla__Instruction *proto,
   hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, NULL, NULL, 0, NULL);
   instr->name = arena_strdup(r->module->arena, proto->name);
   instr->op = hlo_import_find_op(proto->opcode, proto->custom_call_target);
-  /* Those two kinds are ones that we write, and only as text. */
-  if (instr->op == HLO_NUM_OPS || instr->op == HLO_RANDOM_BITS ||
-      hlo_op_is(instr->op, HLO_COLLECTIVE))
+  if (instr->op == HLO_NUM_OPS ||
+      instr->op == HLO_RANDOM_BITS) /* That one is written only as text. */
     return hlo_import_refuse_op(instr, proto->opcode, proto->custom_call_target);
   TRY(read_shape(r, instr, proto->shape, 0, &instr->shape));
   TRY(read_references(r, proto, instr));
   TRY(hlo_read_proto_attrs(r->importer, proto, instr));
   *map_slot(r->scratch, &r->instrs, &proto->id, sizeof proto->id) = instr;
-  return read_annotations(r, proto, instr);
+  return read_annotations(r, proto, instr, computation);
 }
 
 static meshc_error *read_computation(reader *r, const Xla__Computation *proto) {

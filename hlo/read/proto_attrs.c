@@ -116,6 +116,15 @@ static hlo_indexing scatter_indexing(const Xla__ScatterDimensions *dims) {
       PROTO_INTS(dims, indices_batching_dims),        dims->index_vector_dim};
 }
 
+static hlo_ints read_pairs(arena *a, const Xla__Instruction *proto) {
+  int64_t *pairs = ARENA_ARRAY(a, int64_t, 2 * proto->n_source_target_pairs);
+  for (size_t i = 0; i < proto->n_source_target_pairs; i++) {
+    pairs[2 * i] = proto->source_target_pairs[i]->source;
+    pairs[2 * i + 1] = proto->source_target_pairs[i]->target;
+  }
+  return (hlo_ints){2 * (int)proto->n_source_target_pairs, pairs};
+}
+
 /* False if something that the op needs is missing or out of range. */
 static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_attrs *attr) {
   switch (op) {
@@ -134,6 +143,9 @@ static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_a
     case HLO_TRANSPOSE:
     case HLO_REVERSE:
     case HLO_CONCATENATE:
+    case HLO_ALL_GATHER:
+    case HLO_REDUCE_SCATTER:
+    case HLO_ALL_TO_ALL:
     case HLO_REDUCE: attr->dims = PROTO_INTS(proto, dimensions); return true;
     case HLO_SLICE:
       attr->slice.starts = COLUMN(a, proto, slice_dimensions, start);
@@ -164,6 +176,7 @@ static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_a
     case HLO_RNG_BIT_GENERATOR:
       attr->random.algorithm = proto->rng_algorithm;
       return proto->rng_algorithm >= HLO_RNG_DEFAULT && proto->rng_algorithm <= HLO_RNG_PHILOX;
+    case HLO_PERMUTE: attr->pairs = read_pairs(a, proto); return true;
     case HLO_CONSTANT: return proto->literal;
     default: return true;
   }
@@ -176,47 +189,4 @@ meshc_error *hlo_read_proto_attrs(hlo_importer *importer, const Xla__Instruction
                      proto->opcode);
   hlo_copy_attr_lists(importer->module->arena, instr->op, &instr->attr);
   return instr->op == HLO_CONSTANT ? read_literal(importer, proto->literal, instr) : NULL;
-}
-
-static meshc_error *read_named_sharding(arena *a, file_place place, const Xla__NamedSharding *proto,
-                                        hlo_annotation *out) {
-  if (proto->n_manual_axes) return hlo_refuse_manual_sharding(place);
-  if (!proto->mesh) return NULL;
-  hlo_axes axes = {0};
-  for (size_t i = 0; i < proto->mesh->n_axes; i++)
-    VEC_PUSH(a, &axes, (hlo_axis){proto->mesh->axes[i]->name, proto->mesh->axes[i]->size});
-  TRY(hlo_annotate_mesh(place, axes, PROTO_INTS(proto->mesh, device_ids), out));
-  for (size_t d = 0; d < proto->n_dimensions; d++) {
-    TRY(hlo_annotate_dim(a, place, out));
-    if (!proto->dimensions[d]->is_closed) out->open_dims |= 1U << d;
-    for (size_t i = 0; i < proto->dimensions[d]->n_axes; i++) {
-      const Xla__NamedSharding__AxisRef *ref = proto->dimensions[d]->axes[i];
-      TRY(hlo_annotate_axis(a, place, (int)ref->axis, ref->part ? ref->part->pre_size : 1,
-                            ref->part ? ref->part->size : 0, out));
-    }
-  }
-  return NULL;
-}
-
-meshc_error *hlo_read_proto_sharding(arena *a, file_place place, const Xla__Sharding *proto,
-                                     hlo_annotations *out) {
-  enum { TUPLE = 2, TILED = 3, MANUAL = 4, UNKNOWN = 5 };
-  if (proto->type == TUPLE) {
-    for (size_t i = 0; i < proto->n_elements; i++)
-      TRY(hlo_read_proto_sharding(a, place, proto->elements[i], out));
-    return NULL;
-  }
-  bool is_manual = proto->type == MANUAL;
-  for (size_t i = 0; i < proto->n_last_tile_dims; i++)
-    is_manual |= proto->last_tile_dims[i] == MANUAL;
-  if (is_manual) return hlo_refuse_manual_sharding(place);
-  hlo_annotation *annotation = ARENA_NEW(a, hlo_annotation);
-  VEC_PUSH(a, out, proto->type == UNKNOWN ? NULL : annotation);
-  if (proto->named) return read_named_sharding(a, place, proto->named, annotation);
-  if (proto->type != TILED) return NULL;
-  hlo_device_grid grid = {PROTO_INTS(proto, tile_dimensions), PROTO_INTS(proto, devices),
-                          PROTO_INTS(proto, iota_reshape_dims),
-                          PROTO_INTS(proto, iota_transpose_perm)};
-  int replicated_dims = proto->replicate_on_last_tile_dim ? 1 : (int)proto->n_last_tile_dims;
-  return hlo_annotate_grid(a, place, &grid, replicated_dims, annotation);
 }

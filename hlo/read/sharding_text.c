@@ -4,10 +4,8 @@
  *   {mesh['x'=2,'y'=2], [{'x'}, {?}]}                  named, as we print it
  *   #sdy.sharding<@mesh, [{"x"}, {?}]>                 Shardy, inside a frontend attribute
  *
- * Priorities and replicated or unreduced axes are read and dropped: they steer propagation, and no
- * value depends on them. */
-#include <ctype.h>
-
+ * Axes that are marked as replicated are read and dropped: no value depends on them. */
+#include "base/integers.h"
 #include "hlo/read/annotation.h"
 
 hlo_device_grid hlo_scan_device_grid(scanner *s) {
@@ -33,16 +31,15 @@ static void scan_mesh(scanner *s, hlo_annotation *out) {
     scan_expect(s, "=");
     VEC_PUSH(s->arena, &axes, (hlo_axis){name, scan_int(s)});
   }
-  hlo_ints device_ids = {0};
   scan_accept(s, ",");
   if (scan_accept(s, "device_ids")) {
     scan_expect(s, "=");
-    device_ids = scan_peek(s) == '[' ? scan_ints(s, "[", "]") : scan_ints(s, "(", ")");
+    scan_value(s);
   }
-  scan_adopt(s, hlo_annotate_mesh(place, axes, device_ids, out));
+  scan_adopt(s, hlo_annotate_mesh(place, axes, out));
 }
 
-static void scan_axis(scanner *s, hlo_annotation *out) {
+static void scan_axis(scanner *s, const hlo_annotation *out, hlo_sub_axes *list) {
   file_place place = scan_place(s);
   const char *name = scan_string(s);
   int axis = out->named_axes.count - 1;
@@ -55,7 +52,12 @@ static void scan_axis(scanner *s, hlo_annotation *out) {
     scan_expect(s, ")");
     size = scan_int(s);
   }
-  if (!s->error) scan_adopt(s, hlo_annotate_axis(s->arena, place, axis, pre_size, size, out));
+  if (!s->error) scan_adopt(s, hlo_annotate_axis(s->arena, out, axis, pre_size, size, list));
+}
+
+static void scan_axis_list(scanner *s, const hlo_annotation *out, hlo_sub_axes *list) {
+  scan_expect(s, "{");
+  while (scan_item(s, "}")) scan_axis(s, out, list);
 }
 
 /* The dimensions of a named sharding, and what follows them up to `close`. */
@@ -63,44 +65,54 @@ static void scan_named_dims(scanner *s, const char *close, hlo_annotation *out) 
   scan_accept(s, ",");
   bool has_dims = scan_accept(s, "[");
   while (has_dims && scan_item(s, "]")) {
-    scan_adopt(s, hlo_annotate_dim(s->arena, scan_place(s), out));
+    scan_adopt(s, hlo_annotate_dim(s->arena, out));
     scan_expect(s, "{");
     while (scan_item(s, "}")) {
       if (scan_accept(s, "?"))
         out->open_dims |= 1U << (out->dims.count - 1);
       else
-        scan_axis(s, out);
+        scan_axis(s, out, &VEC_LAST(&out->dims));
     }
-    if (scan_accept_adjacent(s, 'p')) scan_int(s);
+    if (scan_accept_adjacent(s, 'p'))
+      out->priorities[out->dims.count - 1] = (uint8_t)clamp64(scan_int(s), 0, UINT8_MAX);
   }
   while (scan_item(s, close)) {
-    file_place place = scan_place(s);
-    if (strcmp(scan_name(s), "manual") == 0) scan_adopt(s, hlo_refuse_manual_sharding(place));
-    if (!scan_accept(s, "=")) continue;
-    if (isalpha((unsigned char)scan_peek(s))) scan_name(s);
-    scan_expect(s, "{");
-    while (scan_item(s, "}")) scan_value(s);
+    const char *key = scan_name(s);
+    bool is_manual = strcmp(key, "manual") == 0;
+    if (!scan_accept(s, "="))
+      out->is_all_manual |= is_manual;
+    else if (is_manual)
+      scan_axis_list(s, out, &out->manual);
+    else if (strcmp(key, "unreduced") == 0)
+      scan_axis_list(s, out, &out->unreduced);
+    else
+      scan_value(s);
   }
 }
 
 static void scan_tiles(scanner *s, hlo_annotation *out) {
-  file_place place = scan_place(s);
   scan_expect(s, "=");
-  hlo_device_grid grid = hlo_scan_device_grid(s);
-  int replicated_dims = scan_accept(s, "last_tile_dim_replicate");
+  out->grid = hlo_scan_device_grid(s);
+  if (scan_accept(s, "last_tile_dim_replicate"))
+    VEC_PUSH(s->arena, &out->last_tiles, HLO_TILES_REPLICATED);
   if (scan_accept(s, "last_tile_dims")) {
     scan_expect(s, "=");
     scan_expect(s, "{");
-    for (; scan_item(s, "}"); replicated_dims++)
-      if (strcmp(scan_name(s), "manual") == 0) scan_adopt(s, hlo_refuse_manual_sharding(place));
+    while (scan_item(s, "}")) {
+      const char *kind = scan_name(s);
+      VEC_PUSH(s->arena, &out->last_tiles,
+               strcmp(kind, "manual") == 0      ? HLO_TILES_MANUAL
+               : strcmp(kind, "unreduced") == 0 ? HLO_TILES_UNREDUCED
+                                                : HLO_TILES_REPLICATED);
+    }
   }
-  if (!s->error) scan_adopt(s, hlo_annotate_grid(s->arena, place, &grid, replicated_dims, out));
+  if (!s->error) scan_adopt(s, hlo_check_grid(s->arena, out));
 }
 
 /* What follows the opening brace of one array's sharding. */
 static hlo_annotation *scan_leaf(scanner *s) {
   hlo_annotation *annotation = ARENA_NEW(s->arena, hlo_annotation);
-  file_place place = scan_place(s);
+  annotation->place = scan_place(s);
   if (scan_accept(s, "mesh")) {
     scan_mesh(s, annotation);
     scan_named_dims(s, "}", annotation);
@@ -111,7 +123,7 @@ static hlo_annotation *scan_leaf(scanner *s) {
   else if (scan_accept(s, "unknown"))
     annotation = NULL;
   else if (scan_accept(s, "manual"))
-    scan_adopt(s, hlo_refuse_manual_sharding(place));
+    annotation->is_all_manual = true;
   else if (!scan_accept(s, "replicated") && !scan_accept(s, "maximal") &&
            !scan_accept(s, "unreduced"))
     scan_fail_expecting(s, "a sharding");
@@ -168,6 +180,7 @@ static hlo_annotation *scan_shardy_leaf(scanner *s, const map *meshes) {
     else
       scan_fail_at(s, scan_place(s), MESHC_INVALID_INPUT, "there is no mesh called %s", name);
   }
+  annotation->place = scan_place(s);
   scan_named_dims(s, ">", annotation);
   return annotation;
 }
@@ -185,4 +198,9 @@ hlo_annotations hlo_scan_shardy_sharding(scanner *s, const map *meshes) {
   }
   scan_expect(s, ">");
   return leaves;
+}
+
+void hlo_scan_shardy_manual_axes(scanner *s, hlo_annotation *annotation) {
+  scan_expect(s, "#sdy<manual_axes");
+  scan_axis_list(s, annotation, &annotation->manual);
 }

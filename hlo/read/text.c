@@ -107,20 +107,17 @@ static void read_metadata(reader *r, hlo_origin *origin) {
   }
 }
 
-static const char *read_shardy_attribute(scanner *s) {
-  const char *sharding = NULL;
+static void read_frontend_attributes(scanner *s, hlo_pending *pending) {
   scan_expect(s, "{");
   while (scan_item(s, "}")) {
-    const char *key = scan_key(s), *value = scan_value(s);
-    if (is(key, "xla.sdy.sharding")) sharding = value;
+    const char *key = scan_key(s);
+    VEC_PUSH(s->arena, &pending->attributes, (hlo_frontend_attribute){key, scan_value(s)});
   }
-  return sharding;
 }
 
 /* Whether the attribute is only a hint, or says what we assume anyway. */
 static bool is_ignored(const char *key) {
   static const char *const ignored[] = {"api_version",
-                                        "channel_id",
                                         "control-predecessors",
                                         "custom_call_has_side_effect",
                                         "indices_are_sorted",
@@ -131,8 +128,7 @@ static bool is_ignored(const char *key) {
                                         "parameter_replication",
                                         "result_accuracy",
                                         "statistics",
-                                        "unique_indices",
-                                        "use_global_device_ids"};
+                                        "unique_indices"};
   for (int i = 0; i < COUNT_OF(ignored); i++)
     if (is(key, ignored[i])) return true;
   return false;
@@ -165,7 +161,11 @@ static void read_attribute(reader *r, instr_reading *reading) {
   } else if (is(key, "sharding")) {
     pending->leaves = hlo_scan_sharding(s);
   } else if (is(key, "frontend_attributes")) {
-    pending->shardy_text = read_shardy_attribute(s);
+    read_frontend_attributes(s, pending);
+  } else if (is(key, "channel_id")) {
+    pending->has_channel = scan_int(s) > 0;
+  } else if (is(key, "use_global_device_ids")) {
+    pending->has_global_ids = scan_element(s, DTYPE_PRED).u;
   } else if (is(key, "backend_config")) {
     pending->backend_config = scan_value(s);
   } else if (is(key, "custom_call_target") && is(reading->opcode, "custom-call")) {
@@ -203,7 +203,7 @@ static void read_instr(reader *r, hlo_computation *computation) {
   const char *name = scan_key(s);
   hlo_builder b = {r->module, computation, NULL, origin};
   hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, read_shape(r, 0), NULL, 0, NULL);
-  instr_reading reading = {{instr}, origin, scan_name(s)};
+  instr_reading reading = {{instr, computation}, origin, scan_name(s)};
   instr->name = arena_strdup(a, name);
   instr->op = hlo_import_find_op(reading.opcode, NULL);
   read_operands(r, instr);
@@ -284,7 +284,6 @@ static void read_header(reader *r) {
   scanner *s = r->s;
   r->module->name = arena_strdup(r->module->arena, scan_name(s));
   while (scan_accept(s, ",")) {
-    file_place place = scan_place(s);
     const char *key = scan_key(s);
     if (is(key, "input_output_alias"))
       read_donations(r, true);
@@ -294,10 +293,10 @@ static void read_header(reader *r) {
       read_module_attributes(r);
     else if (is(key, "num_partitions"))
       r->importer->num_partitions = read_device_count(s);
-    else if (!is(key, "replica_count"))
+    else if (is(key, "replica_count"))
+      r->importer->num_replicas = read_device_count(s);
+    else
       scan_value(s);
-    else if (read_device_count(s) > 1)
-      scan_fail_at(s, place, MESHC_UNSUPPORTED, "replicas are not supported yet");
   }
 }
 

@@ -117,24 +117,17 @@ static hlo_ints scan_table(scanner *s, int *width) {
   return ints_of(all);
 }
 
-static const hlo_annotation *scan_groups(scanner *s) {
-  file_place place = scan_place(s);
-  hlo_device_grid grid = {0};
-  int64_t dims[2];
-  if (scan_peek(s) == '[') {
-    grid = hlo_scan_device_grid(s);
-  } else {
-    int width = 0;
-    grid.devices = scan_table(s, &width);
-    dims[0] = width ? grid.devices.count / width : 0;
-    dims[1] = width;
-    grid.dims = (hlo_ints){2, dims};
-  }
-  if (grid.dims.count != 2 || grid.dims.at[0] == 0)
-    scan_fail_at(s, place, MESHC_UNSUPPORTED, "replica_groups must list groups of devices");
-  hlo_annotation *groups = ARENA_NEW(s->arena, hlo_annotation);
-  if (!s->error) scan_adopt(s, hlo_annotate_grid(s->arena, place, &grid, 0, groups));
-  return groups;
+static hlo_device_grid scan_groups(scanner *s) {
+  if (scan_peek(s) == '[') return hlo_scan_device_grid(s);
+  int width = 0;
+  hlo_ints devices = scan_table(s, &width);
+  int64_t dims[] = {width ? devices.count / width : 0, width};
+  return (hlo_device_grid){{width ? 2 : 0, ARENA_COPY(s->arena, int64_t, dims, 2)}, devices};
+}
+
+static hlo_annotation *scan_layout(scanner *s) {
+  hlo_annotations leaves = hlo_scan_sharding(s);
+  return leaves.count ? leaves.at[0] : NULL;
 }
 
 static void scan_generator(scanner *s, hlo_attrs *attr) {
@@ -176,6 +169,7 @@ void hlo_scan_attr(scanner *s, const hlo_attr_info *info, const map *computation
     case HLO_SYNTAX_PADDING: attr->padding = scan_padding(s); break;
     case HLO_SYNTAX_WINDOW: scan_window(s, attr); break;
     case HLO_SYNTAX_GROUPS: pending->groups = scan_groups(s); break;
+    case HLO_SYNTAX_MANUAL: pending->layout = scan_layout(s); break;
     case HLO_SYNTAX_PAIRS: attr->pairs = scan_table(s, &(int){2}); break;
     case HLO_SYNTAX_GENERATOR: scan_generator(s, attr); break;
     case HLO_SYNTAX_TRIP_COUNT: scan_trip_count(s, attr); break;

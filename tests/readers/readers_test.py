@@ -56,8 +56,8 @@ MALFORMED = [
     (entry("x = f32[3] constant({1, 2})"), "2:23: this list has 2 entries, and f32[3] needs 3"),
     (entry("x = f32[99] constant({...})"), "2:24: this constant's elements were left out"),
     (entry(X + ", sharding={devices=[4]<=[4]}"), "2:3: a sharding of 1 dimensions is given"),
-    (entry(X + ", sharding={devices=[2,2]<=[8]}"), "2:47: the device list does not have one"),
-    (entry(X + ", sharding={devices=[2,1]0,0}"), "2:47: the device list must name each device"),
+    (entry(X + ", sharding={devices=[2,2]<=[8]}"), "2:40: the device list does not have one"),
+    (entry(X + ", sharding={devices=[2,1]0,0}"), "2:40: the device list must name each device"),
     (entry(X + ", sharding={mesh['a'=2], [{'b'}, {}]}"), '2:55: the mesh has no axis "b"'),
     (entry(X + ", sharding={mesh['a'=2], [{'a'}, {'a'}]}"), "2:3: the sharding uses a mesh axis"),
     (
@@ -129,7 +129,9 @@ class Readers(unittest.TestCase):
 
     def test_files_as_editors_save_them(self):
         clean = (MODULES / "shardy.hlo").read_bytes()
-        saved = b"\xef\xbb\xbf// A note\r\n" + clean.replace(b"\n  ", b"\n\t").replace(b"\n", b"\r\n")
+        saved = b"\xef\xbb\xbf// A note\r\n" + clean.replace(b"\n  ", b"\n\t").replace(
+            b"\n", b"\r\n"
+        )
         self.assertEqual(self.printed(saved.rstrip()), self.printed(clean))
 
     def test_a_device_list_means_what_its_iota_does(self):

@@ -10,11 +10,19 @@ static meshc_error *deliver(const request *r, meshc_error *error, meshc_bytes *b
   return error;
 }
 
+static meshc_error *make_plan(const request *r, const meshc_program *program, meshc_plan **plan) {
+  meshc_error *error = meshc_plan_create(program, r->compile_options, plan);
+  cli_clear_progress();
+  for (size_t i = 0; !error && meshc_plan_warning(*plan, i); i++)
+    fprintf(stderr, "meshc: warning: %s\n", meshc_plan_warning(*plan, i));
+  return error;
+}
+
 meshc_error *cli_build_executable(const request *r, const meshc_program *program,
                                   meshc_bytes **out) {
   *out = NULL;
   meshc_plan *plan;
-  meshc_error *error = meshc_plan_create(program, r->compile_options, &plan);
+  meshc_error *error = make_plan(r, program, &plan);
   if (!error) error = meshc_plan_compile(plan, out);
   meshc_plan_destroy(plan);
   return error;
@@ -30,7 +38,7 @@ meshc_error *cli_compile(const request *r, const meshc_program *program) {
 static meshc_error *show_plan(const request *r, const meshc_program *program, const char *format) {
   meshc_plan *plan;
   meshc_bytes *text = NULL;
-  meshc_error *error = meshc_plan_create(program, r->compile_options, &plan);
+  meshc_error *error = make_plan(r, program, &plan);
   if (!error)
     error =
         format ? meshc_plan_report(plan, format, &text) : meshc_plan_partitioned_hlo(plan, &text);

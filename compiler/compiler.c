@@ -11,6 +11,7 @@
 struct meshc_plan {
   arena arena;
   Mexe__Executable *description;
+  const char **warnings;
   /* The rest is missing from a plan that was read from an executable. */
   const plan *plan;
   target target;
@@ -70,11 +71,9 @@ static meshc_error *read_description(const meshc_program *program, meshc_plan *o
   return error_at(MESHC_INVALID_INPUT, (file_place){program->name}, "the executable has no report");
 }
 
-static meshc_error *make_plan(arena *scratch, void *context) {
-  const program_call *call = context;
+static meshc_error *plan_module(arena *scratch, const program_call *call) {
   const meshc_options *options = call->options;
   meshc_plan *own = call->plan;
-  if (meshc_program_is_executable(call->program)) return read_description(call->program, own);
   pipeline p;
   TRY(pipeline_start(&p, &own->arena, scratch, call->program, options));
   TRY(pipeline_run(&p, "plan"));
@@ -84,6 +83,18 @@ static meshc_error *make_plan(arena *scratch, void *context) {
   meshc_options_set_progress(&own->options, options->progress, options->progress_context);
   if (options->dump_directory)
     own->options.dump_directory = arena_strdup(&own->arena, options->dump_directory);
+  return NULL;
+}
+
+static meshc_error *make_plan(arena *scratch, void *context) {
+  const program_call *call = context;
+  meshc_plan *own = call->plan;
+  TRY(meshc_program_is_executable(call->program) ? read_description(call->program, own)
+                                                 : plan_module(scratch, call));
+  const Mexe__Report *report = own->description->report;
+  own->warnings = ARENA_ARRAY(&own->arena, const char *, report->n_warnings);
+  for (size_t i = 0; i < report->n_warnings; i++)
+    own->warnings[i] = report_warning_text(&own->arena, report->warnings[i]);
   return NULL;
 }
 
@@ -108,6 +119,10 @@ void meshc_plan_destroy(meshc_plan *own) {
 
 meshc_error *meshc_plan_check_fit(const meshc_plan *own) {
   return report_check_fit(own->description->report);
+}
+
+const char *meshc_plan_warning(const meshc_plan *own, size_t index) {
+  return index < own->description->report->n_warnings ? own->warnings[index] : NULL;
 }
 
 static meshc_error *write_report(arena *scratch, void *context) {

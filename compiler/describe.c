@@ -88,6 +88,17 @@ static Mexe__Report__Buffer *describe_buffer(arena *a, const plan *p, const plan
   return message;
 }
 
+static Mexe__Report__Warning *describe_warning(arena *a, const hlo_warning *warning) {
+  Mexe__Report__Warning *message = MESSAGE_NEW(a, Mexe__Report__Warning, mexe__report__warning);
+  const hlo_origin *origin = warning->origin;
+  message->message = borrowed(warning->message);
+  message->source_file = borrowed(origin->source_file ? origin->source_file : origin->place.file);
+  message->source_line = origin->source_file ? origin->source_line : origin->place.line;
+  message->bytes = warning->bytes;
+  message->count = warning->count;
+  return message;
+}
+
 typedef struct {
   arena *arena;
   const hlo_mesh *mesh;
@@ -141,6 +152,9 @@ static Mexe__Report *describe_report(arena *a, const pipeline *p) {
     report->output_bytes += (*buffer)->bytes;
     if ((*buffer)->space == PLAN_ARGUMENT) report->alias_bytes += (*buffer)->bytes;
   }
+  report->warnings = ARENA_ARRAY(a, Mexe__Report__Warning *, made->module->warnings.count);
+  VEC_FOR_EACH(warning, &made->module->warnings)
+    report->warnings[report->n_warnings++] = describe_warning(a, *warning);
   report->temp_bytes = made->arena_bytes + made->constant_bytes;
   report->steps = made->num_steps;
   report->flops = p->flops;

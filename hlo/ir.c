@@ -84,6 +84,24 @@ void hlo_set_sharding(hlo_module *module, hlo_instr *instr, const hlo_sharding *
   instr->shardings = leaf;
 }
 
+void hlo_warn(hlo_module *module, const hlo_instr *instr, int64_t bytes, const char *format, ...) {
+  arena *a = module->arena;
+  const hlo_origin *origin = instr->origin;
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = arena_vprintf(a, format, arguments);
+  va_end(arguments);
+  const char *key =
+      arena_printf(a, "%s:%d %s", origin->source_file ? origin->source_file : "",
+                   origin->source_file ? origin->source_line : origin->place.line, message);
+  void **slot = map_slot(a, &module->known_warnings, key, strlen(key));
+  if (!*slot) {
+    *slot = ARENA_COPY(a, hlo_warning, (&(hlo_warning){origin, message, bytes}), 1);
+    VEC_PUSH(a, &module->warnings, *slot);
+  }
+  ((hlo_warning *)*slot)->count++;
+}
+
 meshc_error *hlo_error(meshc_code code, const hlo_instr *instr, const char *format, ...) {
   const hlo_origin *origin = instr->origin;
   va_list arguments;

@@ -54,6 +54,14 @@ typedef struct {
   const hlo_sharding *sharding;
 } hlo_global_value;
 
+/* Something that the user should know, though the program can be planned. */
+typedef struct {
+  const hlo_origin *origin;
+  const char *message;
+  int64_t bytes; /* On each device, of what it concerns. */
+  int count;     /* How many instructions of one source line it holds for. */
+} hlo_warning;
+
 typedef struct {
   arena *arena;
   hlo_shapes shapes;
@@ -65,6 +73,8 @@ typedef struct {
   hlo_computation *entry;
   int computation_id_limit;
   VEC(hlo_donation) donations;
+  VEC(hlo_warning *) warnings;
+  map known_warnings;
 
   /* Once partitioned, the entry is what each device runs, and these keep the global view. */
   VEC(hlo_global_value) arguments, results;
@@ -102,6 +112,10 @@ void hlo_set_sharding(hlo_module *module, hlo_instr *instr, const hlo_sharding *
 static inline const hlo_sharding *hlo_sharding_of(const hlo_instr *instr) {
   return instr->shardings ? instr->shardings[0] : NULL;
 }
+
+/* Records a warning about the instruction, or counts it again. */
+PRINTF_LIKE(4)
+void hlo_warn(hlo_module *module, const hlo_instr *instr, int64_t bytes, const char *format, ...);
 
 /* An error at the instruction's place in the module, which also gives the user's source line. */
 PRINTF_LIKE(3)

@@ -217,6 +217,9 @@ static void rule_scatter(spmd_rule *r) {
       add_factor_at(r, SPMD_PARALLEL, (int64_t[]){d, SPMD_NO_DIM, SPMD_NO_DIM, d});
 }
 
+#define rule_convolution rule_none
+#define rule_along rule_none
+
 static spmd_rule *new_rule(arena *a, const hlo_instr *instr, int num_operands,
                            const hlo_shape *result) {
   spmd_rule *r = ARENA_NEW(a, spmd_rule);

@@ -18,6 +18,13 @@ static json_t *name_of(const char *bytes) {
   return string;
 }
 
+/* Any failure leaves `*array` NULL. */
+static void append(json_t **array, json_t *item) {
+  if (json_array_append_new(*array, item) == 0) return;
+  json_decref(*array);
+  *array = NULL;
+}
+
 static json_t *buffers_of(const Mexe__Report *report) {
   json_t *buffers = json_array();
   for (size_t i = 0; i < report->n_buffers; i++) {
@@ -28,11 +35,20 @@ static json_t *buffers_of(const Mexe__Report *report) {
         "first_step", (json_int_t)b->first_step, "last_step", (json_int_t)b->last_step, "shape",
         name_of(b->shape), "op", name_of(b->op), "op_name", name_of(b->op_name), "source_file",
         name_of(b->source_file), "source_line", (json_int_t)b->source_line);
-    if (json_array_append_new(buffers, buffer) == 0) continue;
-    json_decref(buffers);
-    return NULL;
+    append(&buffers, buffer);
   }
   return buffers;
+}
+
+static json_t *warnings_of(const Mexe__Report *report) {
+  json_t *warnings = json_array();
+  for (size_t i = 0; i < report->n_warnings; i++) {
+    const Mexe__Report__Warning *w = report->warnings[i];
+    append(&warnings, json_pack("{so so sI sI sI}", "message", name_of(w->message), "source_file",
+                                name_of(w->source_file), "source_line", (json_int_t)w->source_line,
+                                "bytes", (json_int_t)w->bytes, "count", (json_int_t)w->count));
+  }
+  return warnings;
 }
 
 static json_t *mesh_of(const Mexe__Mesh *mesh) {
@@ -40,9 +56,7 @@ static json_t *mesh_of(const Mexe__Mesh *mesh) {
   for (size_t i = 0; i < mesh->n_axes; i++) {
     json_t *axis = json_pack("{so sI}", "name", name_of(mesh->axes[i]->name), "size",
                              (json_int_t)mesh->axes[i]->size);
-    if (json_array_append_new(axes, axis) == 0) continue;
-    json_decref(axes);
-    return NULL;
+    append(&axes, axis);
   }
   return axes;
 }
@@ -74,6 +88,7 @@ meshc_error *report_write_json(text *out, const Mexe__Executable *executable) {
         json_object_set_new(root, figures[i].name, json_integer((json_int_t)figures[i].value));
   if (r->has_limit)
     failed |= json_object_set_new(root, "limit_bytes", json_integer((json_int_t)r->limit_bytes));
+  failed |= json_object_set_new(root, "warnings", warnings_of(r));
   failed |= json_object_set_new(root, "buffers", buffers_of(r));
   char *dumped = failed ? NULL : json_dumps(root, JSON_INDENT(1));
   json_decref(root);

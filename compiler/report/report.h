@@ -20,5 +20,8 @@ const char *report_space_name(Mexe__Report__Space space);
 /* MESHC_DOES_NOT_FIT if the peak is over the limit. */
 meshc_error *report_check_fit(const Mexe__Report *report);
 
+/* One line, with its place, that is safe to print. */
+const char *report_warning_text(arena *a, const Mexe__Report__Warning *warning);
+
 void report_write_text(text *out, const Mexe__Executable *executable);
 meshc_error *report_write_json(text *out, const Mexe__Executable *executable);

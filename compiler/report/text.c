@@ -143,6 +143,15 @@ static void write_largest(text *out, const Mexe__Report *report, uint32_t step) 
   }
 }
 
+const char *report_warning_text(arena *a, const Mexe__Report__Warning *warning) {
+  text line = {a};
+  text_add(&line, warning->source_file);
+  if (warning->source_line) text_printf(&line, ":%u", warning->source_line);
+  text_printf(&line, ": %s", warning->message);
+  if (warning->count > 1) text_printf(&line, " (%u times)", warning->count);
+  return printable(a, line.chars);
+}
+
 void report_write_text(text *out, const Mexe__Executable *executable) {
   const Mexe__Report *report = executable->report;
   report_fullest fullest = report_find_fullest(out->arena, report);

@@ -86,6 +86,10 @@ MESHC_API meshc_error *meshc_plan_create(const meshc_program *program, const mes
 /* MESHC_DOES_NOT_FIT, saying by how much, if the plan is over its memory limit. */
 MESHC_API meshc_error *meshc_plan_check_fit(const meshc_plan *plan);
 
+/* What the user should know about the plan, one line each: a tensor that is replicated for lack of
+ * a rule, say. NULL once `index` is past the last. Borrowed: valid until `plan` is destroyed. */
+MESHC_API const char *meshc_plan_warning(const meshc_plan *plan, size_t index);
+
 /* `format` is "text" or "json". */
 MESHC_API meshc_error *meshc_plan_report(const meshc_plan *plan, const char *format,
                                          meshc_bytes **out);

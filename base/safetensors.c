@@ -97,13 +97,24 @@ void safetensors_close(safetensors_file *file) {
     free(file->bytes);
 }
 
+static int stored_rank(dtype type, int rank) { return rank + (type == DTYPE_C128); }
+
+bool safetensors_holds(const safetensors_tensor *stored, dtype type, int rank,
+                       const int64_t *dims) {
+  if (stored->type != dtype_from_safetensors_name(dtype_safetensors_name(type))) return false;
+  if (stored->rank != stored_rank(type, rank)) return false;
+  for (int d = 0; d < stored->rank; d++)
+    if (stored->dims[d] != (d < rank ? dims[d] : 2)) return false;
+  return true;
+}
+
 /* Moves `*offset` past the tensor. NULL if memory ran out. */
 static json_t *describe(const safetensors_entry *entry, json_int_t *offset) {
   json_t *shape = json_array();
   json_int_t begin = *offset, bytes = dtype_bytes(entry->type);
-  for (int d = 0; d < entry->rank; d++) {
-    bytes *= entry->dims[d];
-    if (json_array_append_new(shape, json_integer(entry->dims[d]))) {
+  for (int d = 0; d < stored_rank(entry->type, entry->rank); d++) {
+    if (d < entry->rank) bytes *= entry->dims[d];
+    if (json_array_append_new(shape, json_integer(d < entry->rank ? entry->dims[d] : 2))) {
       json_decref(shape);
       return NULL;
     }

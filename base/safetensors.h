@@ -38,5 +38,9 @@ typedef struct {
   const int64_t *dims;
 } safetensors_entry;
 
+/* Whether `stored` is how a file holds such a tensor. A type that the format lacks is held as
+ * bytes, and c128 as F64 with a last dimension of 2. */
+bool safetensors_holds(const safetensors_tensor *stored, dtype type, int rank, const int64_t *dims);
+
 /* Starts a file. The caller then writes each tensor's bytes, in the order of `entries`. */
 meshc_error *safetensors_write_header(FILE *stream, const safetensors_entry *entries, int count);

@@ -6,11 +6,6 @@
 #include "base/safetensors.h"
 #include "runtime/executable.h"
 
-static bool same_shape(const meshc_tensor *tensor, const safetensors_tensor *stored) {
-  return stored->type == tensor->type && stored->rank == tensor->layout.rank &&
-         !memcmp(stored->dims, tensor->layout.dims, stored->rank * sizeof(int64_t));
-}
-
 /* Leaves `stored->data` NULL if the file has the argument under none of its names. */
 static meshc_error *find_argument(const safetensors_file *file, const meshc_tensor *argument,
                                   safetensors_tensor *stored) {
@@ -19,7 +14,8 @@ static meshc_error *find_argument(const safetensors_file *file, const meshc_tens
   for (int i = 0; i < COUNT_OF(names); i++) {
     TRY(safetensors_find(file, names[i], stored));
     if (!stored->data) continue;
-    if (same_shape(argument, stored)) return NULL;
+    if (safetensors_holds(stored, argument->type, argument->layout.rank, argument->layout.dims))
+      return NULL;
     return error_new(
         MESHC_INVALID_INPUT, "%s: tensor %s is %s, but the program takes %s", file->path, names[i],
         tensor_shape_text(stored->type, stored->dims, stored->rank).chars, argument->description);

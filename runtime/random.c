@@ -19,10 +19,10 @@ static void generate(const void *seed, const meshc_tensor *tensor, int64_t first
                      void *elements) {
   int rank = tensor->layout.rank;
   double largest = rank >= 2 ? 2.0 / (double)tensor->layout.dims[rank - 2] : 1;
-  bool is_float = dtype_is(tensor->type, DTYPE_FLOAT);
+  bool is_float = dtype_is(tensor->type, DTYPE_FLOAT | DTYPE_COMPLEX);
   for (int64_t i = 0; i < count; i++) {
     uint64_t bits = random_bits(*(const uint64_t *)seed, first + i);
-    scalar value;
+    scalar value = {.imaginary = (double)(uint32_t)bits * 0x1p-32 * largest};
     if (is_float)
       value.f = (double)((bits >> 11) + 1) * 0x1p-53 * largest;
     else

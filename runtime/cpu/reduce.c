@@ -3,7 +3,8 @@
 
 #define AS_IS(value) (value)
 #define IS_NAN(value) __builtin_isnan((double)(value))
-#define FROM_F16(bits) ((float)f16_to_double(bits))
+#define FROM_F16(bits) ((float)float_from_bits(DTYPE_F16, bits))
+#define TO_F16(value) float_to_bits(DTYPE_F16, value)
 
 #define COMBINE(name, stored, total, load, result)                        \
   static void name(cpu_totals *totals, const void *elements, int count) { \
@@ -39,7 +40,7 @@ REDUCER(u8, uint8_t, uint8_t, uint32_t, AS_IS, AS_IS)
 REDUCER(u16, uint16_t, uint16_t, uint32_t, AS_IS, AS_IS)
 REDUCER(u32, uint32_t, uint32_t, uint32_t, AS_IS, AS_IS)
 REDUCER(u64, uint64_t, uint64_t, uint64_t, AS_IS, AS_IS)
-REDUCER(f16, uint16_t, float, float, FROM_F16, f16_from_double)
+REDUCER(f16, uint16_t, float, float, FROM_F16, TO_F16)
 REDUCER(bf16, uint16_t, float, float, bf16_to_float, bf16_from_float)
 REDUCER(f32, float, float, float, AS_IS, AS_IS)
 REDUCER(f64, double, double, double, AS_IS, AS_IS)

@@ -34,6 +34,7 @@ static int lists_in(hlo_attr_syntax syntax) {
   switch (syntax) {
     case HLO_SYNTAX_INTS:
     case HLO_SYNTAX_SOME_INTS:
+    case HLO_SYNTAX_TRANSFORM:
     case HLO_SYNTAX_PAIRS: return 1;
     case HLO_SYNTAX_RANGES:
     case HLO_SYNTAX_PADDING: return 3;
@@ -48,5 +49,8 @@ void hlo_copy_attr_lists(arena *a, hlo_op op, hlo_attrs *attrs) {
     hlo_ints *lists = hlo_attr_field(attrs, info);
     for (int i = 0; i < lists_in(info->syntax); i++) copy_list(a, &lists[i]);
     if (info->syntax == HLO_SYNTAX_GENERATOR) copy_list(a, &attrs->random.whole_dims);
+    if (info->syntax == HLO_SYNTAX_BRANCHES)
+      attrs->branches.at =
+          ARENA_COPY(a, hlo_computation *, attrs->branches.at, attrs->branches.count);
   }
 }

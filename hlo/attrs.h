@@ -15,8 +15,12 @@ typedef enum {
 
   HLO_SYNTAX_PAIRS,          /* {{0,1},{1,0}} */
   HLO_SYNTAX_GENERATOR,      /* {"algorithm":2,"whole_dims":[8,16]} */
+  HLO_SYNTAX_TRANSFORM,      /* {"dimension":1,"inverse":false} */
   HLO_SYNTAX_FIRST_OPTIONAL, /* Those from here on may be left out. */
   HLO_SYNTAX_SOME_INTS = HLO_SYNTAX_FIRST_OPTIONAL,
+  HLO_SYNTAX_FLAG,       /* As an enum, but left out if it is 0. */
+  HLO_SYNTAX_TRUE,       /* Always written as true, and has no field. */
+  HLO_SYNTAX_BRANCHES,   /* {first, second} */
   HLO_SYNTAX_GROUPS,     /* [2,4]<=[4,2]T(1,0) or {{0,1},{2,3}} */
   HLO_SYNTAX_MANUAL,     /* A sharding. Frontends use attributes of their own instead. */
   HLO_SYNTAX_WINDOW,     /* {size=1x3 stride=1x2 pad=0_0x1_1} */

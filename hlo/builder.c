@@ -299,6 +299,10 @@ hlo_instr *hlo_build_result(hlo_builder *b, hlo_instr *instr, int index) {
   return hlo_is_tuple(instr->shape) ? hlo_build_tuple_element(b, instr, index) : instr;
 }
 
+hlo_instr *hlo_build_results(hlo_builder *b, hlo_instr *const *results, int count) {
+  return count == 1 ? results[0] : hlo_build_tuple(b, results, count);
+}
+
 hlo_builder hlo_builder_for_new(const hlo_builder *b, const char *name) {
   return (hlo_builder){b->module, hlo_computation_new(b->module, name), NULL, b->origin};
 }

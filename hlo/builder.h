@@ -104,5 +104,8 @@ hlo_instr *hlo_build_tuple_element(hlo_builder *b, hlo_instr *tuple, int index);
 /* Result `index` of an op that gives a tuple only if it has several results. */
 hlo_instr *hlo_build_result(hlo_builder *b, hlo_instr *instr, int index);
 
+/* The inverse: the one result, or a tuple of several. */
+hlo_instr *hlo_build_results(hlo_builder *b, hlo_instr *const *results, int count);
+
 /* A builder at the end of a new computation, with the origin of `b`. */
 hlo_builder hlo_builder_for_new(const hlo_builder *b, const char *name);

@@ -4,56 +4,15 @@
 #include <assert.h>
 
 #include "base/integers.h"
+#include "hlo/evaluate_context.h"
 #include "hlo/evaluate_element.h"
 #include "hlo/query.h"
-
-typedef struct {
-  arena *arena;
-  const hlo_instr *instr;
-  const hlo_value *operands;
-} evaluation;
-
-/* Steps `index` through an array with `dims`, counting in `i`. */
-#define FOR_EACH_INDEX(i, index, dims)                              \
-  for (int64_t i = ((index) = hlo_dims_filled((dims).count, 0), 0), \
-               i##_end = hlo_ints_product(dims);                    \
-       (i) < i##_end; (i)++, hlo_next_index(&(index), dims))
-
-static int64_t position_in(const hlo_shape *shape, const hlo_dims *index) {
-  int64_t position = 0;
-  for (int d = 0; d < shape->rank; d++) position = position * shape->dims[d] + index->at[d];
-  return position;
-}
-
-static char *address(const hlo_value *value, int64_t position) {
-  return (char *)value->data + position * dtype_bytes(value->shape->type);
-}
-
-static char *address_at(const hlo_value *value, const hlo_dims *index) {
-  return address(value, position_in(value->shape, index));
-}
-
-static scalar load(const hlo_value *value, int64_t position) {
-  return scalar_load(value->shape->type, value->data, position);
-}
-
-static void store(const hlo_value *value, int64_t position, scalar element) {
-  scalar_store(value->shape->type, (void *)value->data, position, element);
-}
-
-static void copy_element(const hlo_value *to, int64_t position, const void *element) {
-  memmove(address(to, position), element, dtype_bytes(to->shape->type));
-}
 
 static hlo_value new_value(arena *a, const hlo_shape *shape) {
   if (!hlo_is_tuple(shape)) return (hlo_value){shape, arena_alloc(a, hlo_shape_bytes(shape), 1)};
   hlo_value *elements = ARENA_ARRAY(a, hlo_value, shape->num_elements);
   for (int i = 0; i < shape->num_elements; i++) elements[i] = new_value(a, shape->elements[i]);
   return (hlo_value){shape, NULL, elements};
-}
-
-static const hlo_value *result_of(const hlo_value *value, int index) {
-  return hlo_is_tuple(value->shape) ? &value->elements[index] : value;
 }
 
 static int64_t load_index(const hlo_value *value, int64_t position) {
@@ -71,9 +30,10 @@ static int64_t dynamic_start(const evaluation *e, const hlo_shape *shape, int d)
  * out of range into it; a scatter drops such a slice, and this returns false. */
 static bool locate_in_operand(const evaluation *e, const hlo_dims *index, hlo_dims *place) {
   const hlo_indexing *indexing = &e->instr->attr.indexing;
-  const hlo_shape *operand = e->operands[0].shape, *indices = e->operands[1].shape;
+  const hlo_shape *operand = e->operands[0].shape;
+  const hlo_value *indices = &e->operands[e->instr->num_operands / 2];
   hlo_slices_map slices = hlo_map_slices(e->instr);
-  hlo_dims sizes = hlo_slice_sizes(e->instr), vector = hlo_dims_filled(indices->rank + 1, 0);
+  hlo_dims sizes = hlo_slice_sizes(e->instr), vector = hlo_dims_filled(indices->shape->rank + 1, 0);
   *place = hlo_dims_filled(operand->rank, 0);
   for (int d = 0; d < slices.rank; d++) {
     if (slices.operand_dim[d] >= 0) place->at[slices.operand_dim[d]] = index->at[d];
@@ -82,24 +42,22 @@ static bool locate_in_operand(const evaluation *e, const hlo_dims *index, hlo_di
   for (int i = 0; i < indexing->start_dims.count; i++) {
     int64_t d = indexing->start_dims.at[i], last = operand->dims[d] - sizes.at[d];
     vector.at[indexing->index_vector_dim] = i;
-    int64_t start = load_index(&e->operands[1], position_in(indices, &vector));
+    int64_t start = load_index(indices, position_in(indices->shape, &vector));
     if (e->instr->op == HLO_SCATTER && (start < 0 || start > last)) return false;
     place->at[d] += clamp64(start, 0, last);
   }
   return operand->count > 0;
 }
 
-/* The element at `index` of operand 0, once spread `spacing` apart and shifted by `low`. Operand 1
- * fills the gaps. */
-static const void *padded_element(const evaluation *e, hlo_dims index, hlo_ints low,
+/* The element at `index` of operand `array`, once spread `spacing` apart and shifted by `low`. Its
+ * match in the second half of the operands fills the gaps. */
+static const void *padded_element(const evaluation *e, int array, hlo_dims index, hlo_ints low,
                                   hlo_ints spacing, int64_t spacing_bias) {
-  for (int d = 0; d < index.count; d++) {
-    int64_t shifted = index.at[d] - low.at[d], step = spacing.at[d] + spacing_bias;
-    index.at[d] = shifted / step;
-    if (shifted < 0 || shifted % step || index.at[d] >= e->operands[0].shape->dims[d])
-      return e->operands[1].data;
-  }
-  return address_at(&e->operands[0], &index);
+  for (int d = 0; d < index.count; d++)
+    if (!undo_padding(&index.at[d], low.at[d], spacing.at[d] + spacing_bias,
+                      e->operands[0].shape->dims[d]))
+      return e->operands[e->instr->num_operands / 2 + array].data;
+  return address_at(&e->operands[array], &index);
 }
 
 static const void *moved_element(const evaluation *e, const hlo_dims *index) {
@@ -108,7 +66,7 @@ static const void *moved_element(const evaluation *e, const hlo_dims *index) {
   const hlo_shape *shape = source->shape;
   hlo_dims from = *index;
   if (e->instr->op == HLO_PAD)
-    return padded_element(e, from, attr->padding.low, attr->padding.interior, 1);
+    return padded_element(e, 0, from, attr->padding.low, attr->padding.interior, 1);
   if (e->instr->op == HLO_GATHER) locate_in_operand(e, index, &from);
   if (e->instr->op == HLO_CONCATENATE)
     for (int64_t d = attr->dims.at[0]; from.at[d] >= source->shape->dims[d]; source++)
@@ -166,7 +124,8 @@ static void find_items(const evaluation *e, const hlo_dims *outer, const hlo_dim
     for (int d = 0; d < index.count; d++)
       index.at[d] =
           outer->at[d] * attr->window.strides.at[d] + inner->at[d] * attr->window.dilations.at[d];
-    items[0] = padded_element(e, index, attr->window.low, attr->window.base_dilations, 0);
+    for (int k = 0; k < e->instr->num_operands / 2; k++)
+      items[k] = padded_element(e, k, index, attr->window.low, attr->window.base_dilations, 0);
     return;
   }
   for (int d = 0, kept = 0; d < index.count; d++) {
@@ -200,72 +159,29 @@ static void evaluate_reduction(const evaluation *e, const hlo_value *out) {
   }
 }
 
-static scalar dot_element(const evaluation *e, const hlo_dims *index) {
-  const hlo_instr *dot = e->instr;
-  const hlo_dot_side *sides[] = {&dot->attr.dot.lhs, &dot->attr.dot.rhs};
-  dtype type = dot->shape->type;
-  hlo_dims at[2], step;
-  for (int k = 0, next = sides[0]->batch.count; k < 2; k++) {
-    hlo_dims free = hlo_dot_free_dims(dot, k);
-    at[k] = hlo_dims_filled(e->operands[k].shape->rank, 0);
-    for (int i = 0; i < sides[k]->batch.count; i++) at[k].at[sides[k]->batch.at[i]] = index->at[i];
-    for (int i = 0; i < free.count; i++) at[k].at[free.at[i]] = index->at[next++];
+static void evaluate_update(const evaluation *e, const hlo_value *out) {
+  const hlo_value *update = &e->operands[1];
+  memcpy((void *)out->data, e->operands[0].data, hlo_shape_bytes(out->shape));
+  hlo_dims index;
+  FOR_EACH_INDEX(i, index, hlo_shape_dims(update->shape)) {
+    hlo_dims place = index;
+    for (int d = 0; d < place.count; d++) place.at[d] += dynamic_start(e, update->shape, d);
+    copy_element(out, position_in(out->shape, &place), address(update, i));
   }
-  hlo_dims summed = hlo_dims_pick(hlo_shape_dims(e->operands[0].shape), sides[0]->summed);
-  scalar total = {.u = 0}, factors[2];
-  FOR_EACH_INDEX(j, step, hlo_ints_of(&summed)) {
-    for (int k = 0; k < 2; k++) {
-      const hlo_value *operand = &e->operands[k];
-      for (int i = 0; i < step.count; i++) at[k].at[sides[k]->summed.at[i]] = step.at[i];
-      factors[k] = hlo_evaluate_convert(operand->shape->type, type,
-                                        load(operand, position_in(operand->shape, &at[k])));
-    }
-    total = hlo_evaluate_binary(HLO_ADD, type, total,
-                                hlo_evaluate_binary(HLO_MULTIPLY, type, factors[0], factors[1]));
-  }
-  return total;
 }
 
-static void evaluate_update(const evaluation *e, const hlo_value *out) {
-  bool is_scatter = e->instr->op == HLO_SCATTER;
-  const hlo_value *updates = &e->operands[is_scatter ? 2 : 1];
-  memcpy((void *)out->data, e->operands[0].data, hlo_shape_bytes(out->shape));
+static void evaluate_scatter(const evaluation *e, const hlo_value *out) {
+  int count = e->instr->num_operands / 2;
+  const hlo_value *updates = &e->operands[count + 1];
+  for (int k = 0; k < count; k++)
+    memcpy((void *)result_of(out, k)->data, e->operands[k].data,
+           hlo_shape_bytes(e->operands[k].shape));
+  const void **items = ARENA_ARRAY(e->arena, const void *, count);
   hlo_dims index, place;
   FOR_EACH_INDEX(i, index, hlo_shape_dims(updates->shape)) {
-    const void *update = address(updates, i);
-    if (is_scatter) {
-      if (locate_in_operand(e, &index, &place))
-        combine(e, out, position_in(out->shape, &place), &update);
-      continue;
-    }
-    place = index;
-    for (int d = 0; d < place.count; d++) place.at[d] += dynamic_start(e, updates->shape, d);
-    copy_element(out, position_in(out->shape, &place), update);
-  }
-}
-
-/* A key that ascends as the type's total order does. */
-static uint64_t sort_key(dtype type, scalar x) {
-  if (dtype_is(type, DTYPE_FLOAT) && x.i < 0) return ~x.u;
-  return dtype_is(type, DTYPE_UNSIGNED) ? x.u : x.u ^ UINT64_C(1) << 63;
-}
-
-/* Ties go to the lower index. */
-static void evaluate_topk(const evaluation *e, const hlo_value *out) {
-  const hlo_value *input = &e->operands[0];
-  int64_t k = e->instr->attr.topk.k, length = input->shape->dims[input->shape->rank - 1];
-  uint64_t flip = e->instr->attr.topk.largest ? 0 : UINT64_MAX;
-  bool *taken = ARENA_ARRAY(e->arena, bool, input->shape->count);
-  for (int64_t i = 0; i < out->elements[0].shape->count; i++) {
-    int64_t start = i / k * length, best = -1;
-    uint64_t best_key = 0;
-    for (int64_t j = start; j < start + length; j++) {
-      uint64_t key = sort_key(input->shape->type, load(input, j)) ^ flip;
-      if (!taken[j] && (best < 0 || key > best_key)) best = j, best_key = key;
-    }
-    taken[best] = true;
-    copy_element(&out->elements[0], i, address(input, best));
-    store(&out->elements[1], i, (scalar){.i = best - start});
+    for (int k = 0; k < count; k++) items[k] = address(&updates[k], i);
+    if (locate_in_operand(e, &index, &place))
+      combine(e, out, position_in(e->operands[0].shape, &place), items);
   }
 }
 
@@ -302,8 +218,7 @@ static void evaluate_by_element(const evaluation *e, const hlo_value *out) {
       evaluate_elementwise(e, out, i);
     } else if (hlo_op_is(instr->op, HLO_MOVES_DATA)) {
       copy_element(out, i, moved_element(e, &index));
-    } else if (instr->op == HLO_DOT) {
-      store(out, i, dot_element(e, &index));
+
     } else {
       assert(instr->op == HLO_IOTA);
       scalar position = {.i = index.at[instr->attr.index]};
@@ -318,6 +233,13 @@ static hlo_value evaluate_loop(arena *a, const hlo_instr *loop, hlo_value state)
     if (!load(&again, 0).u) return state;
     state = hlo_evaluate(a, loop->attr.callee, &state);
   }
+}
+
+static hlo_value evaluate_conditional(arena *a, const hlo_instr *instr, const hlo_value *operands) {
+  hlo_branches branches = instr->attr.branches;
+  int64_t taken = load(&operands[0], 0).i;
+  if (taken < 0 || taken >= branches.count) taken = branches.count - 1;
+  return hlo_evaluate(a, branches.at[taken], &operands[1 + taken % (instr->num_operands - 1)]);
 }
 
 hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *operands) {
@@ -335,6 +257,7 @@ hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *
     case HLO_TUPLE_ELEMENT: return operands[0].elements[instr->attr.index];
     case HLO_CALL: return hlo_evaluate(a, instr->attr.callee, operands);
     case HLO_WHILE: return evaluate_loop(a, instr, operands[0]);
+    case HLO_CONDITIONAL: return evaluate_conditional(a, instr, operands);
     default: break;
   }
   evaluation e = {a, instr, operands};
@@ -342,8 +265,12 @@ hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *
   switch (instr->op) {
     case HLO_REDUCE:
     case HLO_REDUCE_WINDOW: evaluate_reduction(&e, &out); break;
-    case HLO_DYNAMIC_UPDATE:
-    case HLO_SCATTER: evaluate_update(&e, &out); break;
+    case HLO_DYNAMIC_UPDATE: evaluate_update(&e, &out); break;
+    case HLO_SCATTER: evaluate_scatter(&e, &out); break;
+    case HLO_DOT: evaluate_dot(&e, &out); break;
+    case HLO_CONVOLUTION: evaluate_convolution(&e, &out); break;
+    case HLO_FFT: evaluate_fft(&e, &out); break;
+    case HLO_SORT: evaluate_sort(&e, &out); break;
     case HLO_RANDOM_BITS:
     case HLO_RNG_BIT_GENERATOR: evaluate_random(&e, &out); break;
     case HLO_TOPK: evaluate_topk(&e, &out); break;

@@ -28,6 +28,8 @@ static double float_unary(hlo_op op, double x) {
     case HLO_TANH: return tanh(x);
     case HLO_ERF: return erf(x);
     case HLO_SIN: return sin(x);
+    case HLO_TAN: return tan(x);
+    case HLO_CBRT: return cbrt(x);
     default: return cos(x);
   }
 }
@@ -52,6 +54,7 @@ static double float_binary(hlo_op op, double x, double y) {
     case HLO_DIVIDE: return x / y;
     case HLO_REMAINDER: return fmod(x, y);
     case HLO_POWER: return pow(x, y);
+    case HLO_ATAN2: return atan2(x, y);
     default: break;
   }
   if (isnan(x) || isnan(y)) return x + y;

@@ -1,4 +1,4 @@
-/* The shape rules that ops.def names, except those that deal in offsets (infer_indexing.c). */
+/* The shape rules that ops.def names, except those of the other infer*.c files. */
 #include "hlo/infer.h"
 
 #include "base/integers.h"
@@ -158,8 +158,7 @@ static const hlo_shape *infer_reverse(inference *in) {
   return infer_operand(in, 0);
 }
 
-/* The one dimension that the op works along, or -1. */
-static int only_dim(const inference *in) {
+int infer_only_dim(const inference *in) {
   bool valid = in->attr->dims.count == 1 &&
                infer_distinct_dims(infer_operand(in, 0)->rank, in->attr->dims, no_dims);
   return valid ? (int)in->attr->dims.at[0] : -1;
@@ -172,8 +171,7 @@ static const hlo_shape *resized(inference *in, dtype type, int dim, int64_t size
 }
 
 static const hlo_shape *infer_concatenate(inference *in) {
-  REQUIRE(in->instr->num_operands > 0, "it needs an operand");
-  int dim = only_dim(in);
+  int dim = infer_only_dim(in);
   REQUIRE(dim >= 0, "dimensions must name one dimension of the operands");
   const hlo_shape *first = infer_operand(in, 0);
   int64_t total = 0;
@@ -187,24 +185,34 @@ static const hlo_shape *infer_concatenate(inference *in) {
   return resized(in, first->type, dim, total);
 }
 
-static const hlo_shape *infer_reduce(inference *in) {
-  int count = in->instr->num_operands / 2;
-  REQUIRE(count > 0 && in->instr->num_operands % 2 == 0, "each array needs one initial value");
-  REQUIRE(infer_distinct_dims(infer_operand(in, 0)->rank, in->attr->dims, no_dims),
-          "dimensions must be distinct dimensions of the operand");
-  REQUIRE(infer_is_reducer(in, count), "%s does not combine scalars of the operands' types",
-          in->attr->callee->name);
-  hlo_dims kept = hlo_dims_except(infer_operand(in, 0)->rank, in->attr->dims, no_dims);
-  hlo_dims dims = hlo_dims_pick(operand_dims(in, 0), hlo_ints_of(&kept));
+const hlo_shape *infer_results(inference *in, int count, hlo_ints dims) {
   const hlo_shape **results = ARENA_ARRAY(in->module->arena, const hlo_shape *, count);
   for (int i = 0; i < count; i++) {
-    dtype type = infer_operand(in, i)->type;
     REQUIRE(hlo_ints_equal(operand_dims(in, i), operand_dims(in, 0)), "its arrays differ in size");
-    REQUIRE(infer_operand(in, count + i) == infer_scalar(in, type),
-            "initial value %d must be a scalar %s", i, dtype_name(type));
-    results[i] = infer_array(in, type, hlo_ints_of(&dims));
+    results[i] = infer_array(in, infer_operand(in, i)->type, dims);
   }
   return count > 1 ? hlo_tuple_shape(&in->module->shapes, results, count) : results[0];
+}
+
+const hlo_shape *infer_reduced(inference *in, hlo_ints dims) {
+  int count = in->instr->num_operands / 2;
+  REQUIRE(in->instr->num_operands % 2 == 0, "each array needs one initial value");
+  REQUIRE(infer_is_reducer(in, count), "%s does not combine scalars of the operands' types",
+          in->attr->callee->name);
+  for (int i = 0; i < count; i++) {
+    dtype type = infer_operand(in, i)->type;
+    REQUIRE(infer_operand(in, count + i) == infer_scalar(in, type),
+            "initial value %d must be a scalar %s", i, dtype_name(type));
+  }
+  return infer_results(in, count, dims);
+}
+
+static const hlo_shape *infer_reduce(inference *in) {
+  REQUIRE(infer_distinct_dims(infer_operand(in, 0)->rank, in->attr->dims, no_dims),
+          "dimensions must be distinct dimensions of the operand");
+  hlo_dims kept = hlo_dims_except(infer_operand(in, 0)->rank, in->attr->dims, no_dims);
+  hlo_dims dims = hlo_dims_pick(operand_dims(in, 0), hlo_ints_of(&kept));
+  return infer_reduced(in, hlo_ints_of(&dims));
 }
 
 static bool paired_dims_match(const inference *in, hlo_ints lhs, hlo_ints rhs) {
@@ -266,6 +274,24 @@ static const hlo_shape *infer_loop(inference *in) {
   return state;
 }
 
+static const hlo_shape *infer_conditional(inference *in) {
+  hlo_branches branches = in->attr->branches;
+  int count = in->instr->num_operands - 1;
+  REQUIRE(branches.count > 0 && (count == 1 || count == branches.count),
+          "it takes an index, then an operand for each of one or more branches");
+  REQUIRE(infer_operand(in, 0) == infer_scalar(in, DTYPE_S32), "its index must be s32[] or pred[]");
+  const hlo_shape *result = branches.at[0]->root->shape;
+  for (int i = 0; i < branches.count; i++) {
+    const hlo_computation *branch = branches.at[i];
+    const hlo_shape *operand = infer_operand(in, 1 + i % count);
+    REQUIRE(branch->parameters.count == 1 && branch->parameters.at[0]->shape == operand &&
+                branch->root->shape == result,
+            "%s must take %s and return %s", branch->name, infer_describe(in, operand),
+            infer_describe(in, result));
+  }
+  return result;
+}
+
 static const hlo_shape *infer_tuple(inference *in) {
   int count = in->instr->num_operands;
   const hlo_shape **elements = ARENA_ARRAY(in->module->arena, const hlo_shape *, count);
@@ -286,7 +312,7 @@ static int64_t group_size(const inference *in) {
 
 static const hlo_shape *infer_all_gather(inference *in) {
   const hlo_shape *operand = infer_operand(in, 0);
-  int dim = only_dim(in);
+  int dim = infer_only_dim(in);
   REQUIRE(dim >= 0, "dimensions must name one dimension of the operand");
   return resized(in, operand->type, dim, saturating_multiply(operand->dims[dim], group_size(in)));
 }
@@ -298,7 +324,7 @@ static const hlo_shape *infer_all_reduce(inference *in) {
 }
 
 static const hlo_shape *infer_all_to_all(inference *in) {
-  int dim = only_dim(in);
+  int dim = infer_only_dim(in);
   REQUIRE(dim >= 0 && infer_operand(in, 0)->dims[dim] % group_size(in) == 0,
           "dimensions must name one dimension that the group's size divides");
   return infer_operand(in, 0);
@@ -307,7 +333,8 @@ static const hlo_shape *infer_all_to_all(inference *in) {
 static const hlo_shape *infer_reduce_scatter(inference *in) {
   if (!infer_all_reduce(in) || !infer_all_to_all(in)) return NULL;
   const hlo_shape *operand = infer_operand(in, 0);
-  return resized(in, operand->type, only_dim(in), operand->dims[only_dim(in)] / group_size(in));
+  return resized(in, operand->type, infer_only_dim(in),
+                 operand->dims[infer_only_dim(in)] / group_size(in));
 }
 
 static const hlo_shape *infer_shard_like(inference *in) {
@@ -356,6 +383,7 @@ static const hlo_shape *infer(inference *in) {
           "it takes %d operand%s, not %d", info->num_operands, info->num_operands == 1 ? "" : "s",
           instr->num_operands);
   if (hlo_op_is(instr->op, HLO_TAKES_TUPLES)) return rules[instr->op](in);
+  REQUIRE(instr->num_operands > 0 || info->num_operands == 0, "it needs an operand");
   for (int i = 0; i < instr->num_operands; i++)
     REQUIRE(!hlo_is_tuple(infer_operand(in, i)), "operand %d cannot be a tuple", i);
   REQUIRE(!instr->num_operands || dtype_is(infer_operand(in, 0)->type, info->operand_classes),

@@ -1,4 +1,4 @@
-/* What the shape rules of infer.c and infer_indexing.c share. */
+/* What the shape rules of the infer*.c files share. */
 #pragma once
 
 #include "hlo/ir.h"
@@ -31,6 +31,22 @@ bool infer_distinct_dims(int rank, hlo_ints some, hlo_ints others);
 /* Whether the callee combines two lists of scalars, of the first `count` operands' types. */
 bool infer_is_reducer(inference *in, int count);
 
+/* One array with `dims` for each of the first `count` operands, which must agree in their own
+ * dimensions, and of its type. They are a tuple if there are several. */
+const hlo_shape *infer_results(inference *in, int count, hlo_ints dims);
+
+/* The same for an op whose operands are arrays, then their initial values. */
+const hlo_shape *infer_reduced(inference *in, hlo_ints dims);
+
+/* The one dimension of operand 0 that the op works along, or -1. */
+int infer_only_dim(const inference *in);
+
+/* The positions of the op's window in an array with `dims`, as an array of `type`. */
+const hlo_shape *infer_window_positions(inference *in, dtype type, hlo_ints dims);
+
+const hlo_shape *infer_convolution(inference *in);
+const hlo_shape *infer_sort(inference *in);
+const hlo_shape *infer_fft(inference *in);
 const hlo_shape *infer_slice(inference *in);
 const hlo_shape *infer_pad(inference *in);
 const hlo_shape *infer_dynamic_slice(inference *in);

@@ -108,32 +108,34 @@ const hlo_shape *infer_random_bits(inference *in) {
   return random_array(in, result);
 }
 
-const hlo_shape *infer_reduce_window(inference *in) {
-  const hlo_shape *operand = infer_operand(in, 0);
-  __auto_type window = &in->attr->window;
-  int rank = operand->rank;
-  REQUIRE(infer_operand(in, 1) == infer_scalar(in, operand->type) && infer_is_reducer(in, 1),
-          "its initial value and %s must work on scalar %s", in->attr->callee->name,
-          dtype_name(operand->type));
+const hlo_shape *infer_window_positions(inference *in, dtype type, hlo_ints dims) {
+  const hlo_window *window = &in->attr->window;
+  int rank = dims.count;
   REQUIRE(one_per_dim(window->sizes, rank, 1) && one_per_dim(window->strides, rank, 1) &&
               edges_per_dim(window->low, window->high, rank) &&
               one_per_dim(window->base_dilations, rank, 1) &&
               one_per_dim(window->dilations, rank, 1),
-          "its window does not suit %s", infer_describe(in, operand));
-  hlo_dims padded = {0}, dims = {0};
+          "its window does not suit %s", infer_describe(in, infer_operand(in, 0)));
+  hlo_dims padded = {0}, positions = {0};
   for (int d = 0; d < rank; d++) {
     hlo_dims_add(&padded, max64(0, window->low.at[d] + window->high.at[d] +
-                                       spread(operand->dims[d], window->base_dilations.at[d])));
+                                       spread(dims.at[d], window->base_dilations.at[d])));
     int64_t slack = padded.at[d] - spread(window->sizes.at[d], window->dilations.at[d]);
-    hlo_dims_add(&dims, slack < 0 ? 0 : slack / window->strides.at[d] + 1);
+    hlo_dims_add(&positions, slack < 0 ? 0 : slack / window->strides.at[d] + 1);
   }
   REQUIRE(hlo_dims_are_valid(hlo_ints_of(&padded)), "its padded operand would be too large");
-  return infer_array(in, operand->type, hlo_ints_of(&dims));
+  return infer_array(in, type, hlo_ints_of(&positions));
+}
+
+const hlo_shape *infer_reduce_window(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0);
+  const hlo_shape *positions = infer_window_positions(in, operand->type, hlo_shape_dims(operand));
+  return positions ? infer_reduced(in, hlo_shape_dims(positions)) : NULL;
 }
 
 /* Checks what gathers and scatters have in common, after which hlo_map_slices is safe. */
 static const hlo_shape *check_indexing(inference *in) {
-  const hlo_shape *operand = infer_operand(in, 0), *indices = infer_operand(in, 1);
+  const hlo_shape *operand = infer_operand(in, 0), *indices = hlo_indices_of(in->instr)->shape;
   const hlo_indexing *x = &in->attr->indexing;
   REQUIRE(dtype_is(indices->type, DTYPE_INTEGER), "its indices must be integers");
   REQUIRE(x->index_vector_dim >= 0 && x->index_vector_dim <= indices->rank,
@@ -163,7 +165,7 @@ static const hlo_shape *check_indexing(inference *in) {
 
 /* The shape of all the slices together. */
 static const hlo_shape *slices_shape(inference *in) {
-  const hlo_shape *operand = infer_operand(in, 0), *indices = infer_operand(in, 1);
+  const hlo_shape *operand = infer_operand(in, 0), *indices = hlo_indices_of(in->instr)->shape;
   hlo_dims sizes = hlo_slice_sizes(in->instr), dims = {0};
   hlo_slices_map slices = hlo_map_slices(in->instr);
   for (int d = 0; d < slices.rank; d++) {
@@ -191,11 +193,19 @@ const hlo_shape *infer_gather(inference *in) {
 }
 
 const hlo_shape *infer_scatter(inference *in) {
-  const hlo_shape *updates = infer_operand(in, 2);
+  int count = in->instr->num_operands / 2;
+  REQUIRE(count > 0 && in->instr->num_operands % 2 == 1,
+          "it takes arrays, then indices, then the updates to each array");
   if (!check_indexing(in)) return NULL;
-  REQUIRE(infer_is_reducer(in, 1), "%s does not combine scalars of the operand's type",
+  REQUIRE(infer_is_reducer(in, count), "%s does not combine scalars of the operands' types",
           in->attr->callee->name);
-  REQUIRE(updates->rank == hlo_map_slices(in->instr).rank && updates == slices_shape(in),
-          "updates of %s do not suit its operand and indices", infer_describe(in, updates));
-  return infer_operand(in, 0);
+  bool has_rank = infer_operand(in, 2 * count)->rank == hlo_map_slices(in->instr).rank;
+  const hlo_shape *slices = has_rank ? slices_shape(in) : NULL;
+  for (int i = 0; i < count; i++) {
+    const hlo_shape *updates = infer_operand(in, count + 1 + i);
+    REQUIRE(
+        slices && updates == infer_array(in, infer_operand(in, i)->type, hlo_shape_dims(slices)),
+        "updates of %s do not suit its operand and indices", infer_describe(in, updates));
+  }
+  return infer_results(in, count, hlo_shape_dims(infer_operand(in, 0)));
 }

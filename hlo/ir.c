@@ -18,27 +18,40 @@ hlo_computation *hlo_computation_new(hlo_module *module, const char *name) {
   return computation;
 }
 
+hlo_computation *hlo_callee(const hlo_instr *instr, int number) {
+  const hlo_attrs *attr = &instr->attr;
+  if (attr->condition && number-- == 0) return attr->condition;
+  if (attr->callee && number-- == 0) return attr->callee;
+  return number < attr->branches.count ? attr->branches.at[number] : NULL;
+}
+
+bool hlo_has_effects(const hlo_instr *instr) {
+  HLO_FOR_EACH_CALLEE(callee, instr)
+    if (callee->has_effects) return true;
+  return instr->op == HLO_CUSTOM_CALL && instr->attr.custom.has_side_effect;
+}
+
 typedef struct {
   arena *scratch;
-  bool only_loops;
+  bool only_sequences;
   bool *seen;
   hlo_computation_vec found;
 } collector;
 
 /* The readers bound how deeply computations nest. */
 static void collect(collector *c, hlo_computation *computation) {
-  if (!computation || c->seen[computation->id]) return;
+  if (c->seen[computation->id]) return;
   c->seen[computation->id] = true;
   HLO_FOR_EACH(instr, computation) {
-    if (c->only_loops && instr->op != HLO_WHILE) continue;
-    collect(c, instr->attr.condition);
-    collect(c, instr->attr.callee);
+    if (c->only_sequences && !hlo_op_is(instr->op, HLO_CONTROLS)) continue;
+    HLO_FOR_EACH_CALLEE(callee, instr) collect(c, callee);
   }
   VEC_PUSH(c->scratch, &c->found, computation);
 }
 
-static hlo_computation_vec reachable(const hlo_module *module, bool only_loops, arena *scratch) {
-  collector c = {scratch, only_loops, ARENA_ARRAY(scratch, bool, module->computation_id_limit)};
+static hlo_computation_vec reachable(const hlo_module *module, bool only_sequences,
+                                     arena *scratch) {
+  collector c = {scratch, only_sequences, ARENA_ARRAY(scratch, bool, module->computation_id_limit)};
   collect(&c, module->entry);
   return c.found;
 }

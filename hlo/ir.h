@@ -35,6 +35,7 @@ struct hlo_computation {
   hlo_instr_vec parameters;
   hlo_instr *first, *last, *root;
   int id_limit;
+  bool has_effects; /* As of the last removal of dead instructions. */
 };
 
 typedef VEC(hlo_computation *) hlo_computation_vec;
@@ -87,6 +88,17 @@ typedef struct {
 #define HLO_FOR_EACH_REVERSE(instr, computation) \
   for (hlo_instr *instr = (computation)->last; instr; instr = instr->previous)
 
+/* Each computation that `instr` names: a loop's condition and body, a reducer, the branches. */
+#define HLO_FOR_EACH_CALLEE(callee, instr)                                             \
+  for (int callee##_number = 0; hlo_callee(instr, callee##_number); callee##_number++) \
+    for (hlo_computation *callee = hlo_callee(instr, callee##_number); callee; callee = NULL)
+
+/* NULL past the last. */
+hlo_computation *hlo_callee(const hlo_instr *instr, int number);
+
+/* Whether it must run even if nothing uses its value. */
+bool hlo_has_effects(const hlo_instr *instr);
+
 /* On a mesh of one device, and with no entry yet. */
 hlo_module *hlo_module_new(arena *a);
 hlo_computation *hlo_computation_new(hlo_module *module, const char *name);
@@ -94,7 +106,7 @@ hlo_computation *hlo_computation_new(hlo_module *module, const char *name);
 /* The computations that the entry reaches, each once, callees before their callers. */
 hlo_computation_vec hlo_module_computations(const hlo_module *module, arena *scratch);
 
-/* Those of them that run as a sequence of steps: the entry, and loops' bodies and conditions. */
+/* Those of them that run as a sequence of steps: the entry, and those of loops and conditionals. */
 hlo_computation_vec hlo_module_sequences(const hlo_module *module, arena *scratch);
 
 /* Links `instr` in before `position`, or last if that is NULL. */

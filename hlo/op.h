@@ -21,6 +21,7 @@ typedef enum {
   HLO_IN_PLACE = 1 << 5,     /* The result is operand 0, partly overwritten. */
   HLO_TAKES_TUPLES = 1 << 6, /* Its operands need not be arrays. */
   HLO_COLLECTIVE = 1 << 7,
+  HLO_CONTROLS = 1 << 8, /* Its computations run as sequences of steps, not on scalars. */
   /* Any one element can be computed alone, so the op fuses into its users. */
   HLO_INDEX_FUNCTION = HLO_ELEMENTWISE | HLO_MOVES_DATA | HLO_GENERATES,
 } hlo_trait;
@@ -61,6 +62,15 @@ typedef struct {
   hlo_ints low, high, interior;
 } hlo_padding;
 
+typedef struct {
+  hlo_ints sizes, strides, low, high, base_dilations, dilations;
+} hlo_window;
+
+typedef struct {
+  int count;
+  hlo_computation **at;
+} hlo_branches;
+
 /* How a gather's result or a scatter's updates, "the slices", lie in the operand. */
 typedef struct {
   hlo_ints window_dims; /* Dimensions of the slices that run along the operand. */
@@ -76,6 +86,7 @@ typedef struct {
 typedef struct {
   hlo_computation *callee; /* What to apply, or a loop's body. */
   hlo_computation *condition;
+  hlo_branches branches;
   hlo_ints dims;
   union {
     int64_t index;       /* Of a parameter, a tuple element or an iota's dimension. */
@@ -106,8 +117,18 @@ typedef struct {
       int64_t precision;
     } dot;
     struct {
-      hlo_ints sizes, strides, low, high, base_dilations, dilations;
-    } window;
+      hlo_window window;
+      struct {
+        int64_t precision;
+      } convolution;
+    };
+    struct {
+      bool inverse;
+    } fft;
+    struct {
+      const char *target;
+      int64_t has_side_effect;
+    } custom;
     struct {
       int64_t k, largest;
     } topk;

@@ -82,6 +82,10 @@ static void print_operands(printer *p, const hlo_instr *instr) {
   if (instr->op == HLO_CONSTANT) hlo_print_literal(p->out, instr->shape, instr->attr.literal);
   for (int i = 0; i < instr->num_operands; i++)
     text_printf(p->out, "%s%s", i ? ", " : "", p->instr_names[instr->operands[i]->id]);
+  /* XLA wants an operand for each branch. */
+  for (int i = instr->num_operands; i <= instr->attr.branches.count && instr->op == HLO_CONDITIONAL;
+       i++)
+    text_printf(p->out, ", %s", p->instr_names[instr->operands[1]->id]);
 }
 
 static void print_callees(printer *p, const hlo_instr *instr) {
@@ -91,17 +95,26 @@ static void print_callees(printer *p, const hlo_instr *instr) {
     hlo_computation *const *callee = (hlo_computation **)hlo_attr_field(&instr->attr, info);
     text_printf(p->out, ", %s=%s", info->name, p->computation_names[(*callee)->id]);
   }
+  hlo_branches branches = instr->attr.branches;
+  for (int i = 0; i < branches.count; i++)
+    text_printf(p->out, "%s%s", i ? ", " : ", branch_computations={",
+                p->computation_names[branches.at[i]->id]);
+  if (branches.count) text_add(p->out, "}");
 }
 
 static void print_instr(printer *p, const hlo_instr *instr, bool is_root) {
   text *out = p->out;
-  bool is_custom = hlo_op_is_custom_call(instr->op);
+  const char *target = hlo_op_is_custom_call(instr->op) ? hlo_ops[instr->op].name : NULL;
+  if (instr->op == HLO_CUSTOM_CALL) target = instr->attr.custom.target;
   text_printf(out, "  %s%s = ", is_root ? "ROOT " : "", p->instr_names[instr->id]);
   hlo_print_shape(out, instr->shape);
-  text_printf(out, " %s(", is_custom ? "custom-call" : hlo_ops[instr->op].name);
+  text_printf(out, " %s(", target ? "custom-call" : hlo_ops[instr->op].name);
   print_operands(p, instr);
   text_add(out, ")");
-  if (is_custom) text_printf(out, ", custom_call_target=\"%s\"", hlo_ops[instr->op].name);
+  if (target) {
+    text_add(out, ", custom_call_target=");
+    print_string(out, target);
+  }
   /* To XLA, these two say that the numbers in groups are partitions and not replicas. */
   if (hlo_op_is(instr->op, HLO_COLLECTIVE)) {
     text_printf(out, ", channel_id=%d", ++p->channels);

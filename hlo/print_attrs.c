@@ -83,11 +83,13 @@ static void print_pairs(text *out, hlo_ints pairs) {
 static bool is_printed(const hlo_attr_info *info, const hlo_attrs *attr, const hlo_mesh *mesh) {
   const void *field = hlo_attr_field(attr, info);
   switch (info->syntax) {
-    case HLO_SYNTAX_CALLEE: return false;
+    case HLO_SYNTAX_CALLEE:
+    case HLO_SYNTAX_BRANCHES: return false;
     case HLO_SYNTAX_MANUAL:
     case HLO_SYNTAX_GROUPS: return mesh;
     case HLO_SYNTAX_SOME_INTS:
     case HLO_SYNTAX_WINDOW: return ((const hlo_ints *)field)->count > 0;
+    case HLO_SYNTAX_FLAG:
     case HLO_SYNTAX_ORDER:
     case HLO_SYNTAX_PRECISION: return *(const int64_t *)field != 0;
     case HLO_SYNTAX_TRIP_COUNT: return attr->loop.counted;
@@ -101,6 +103,8 @@ static void print_value(text *out, const hlo_attr_info *info, const hlo_attrs *a
   const int64_t *number = field;
   switch (info->syntax) {
     case HLO_SYNTAX_INT: text_printf(out, "%" PRId64, *number); break;
+    case HLO_SYNTAX_TRUE: text_add(out, "true"); break;
+    case HLO_SYNTAX_FLAG:
     case HLO_SYNTAX_ENUM: text_add(out, info->spellings[*number]); break;
     case HLO_SYNTAX_INTS:
     case HLO_SYNTAX_SOME_INTS: print_ints(out, "{", *(const hlo_ints *)field, ",", "}"); break;
@@ -121,7 +125,12 @@ static void print_value(text *out, const hlo_attr_info *info, const hlo_attrs *a
     case HLO_SYNTAX_TRIP_COUNT:
       text_printf(out, "{\"known_trip_count\":{\"n\":\"%" PRId64 "\"}}", attr->loop.trip_count);
       break;
-    case HLO_SYNTAX_CALLEE: break;
+    case HLO_SYNTAX_TRANSFORM:
+      print_ints(out, "{\"dimension\":", attr->dims, ",",
+                 attr->fft.inverse ? ",\"inverse\":true}" : ",\"inverse\":false}");
+      break;
+    case HLO_SYNTAX_CALLEE:
+    case HLO_SYNTAX_BRANCHES: break;
   }
 }
 

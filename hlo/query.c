@@ -35,11 +35,22 @@ int64_t hlo_dot_flops(const hlo_instr *dot) {
   return saturating_multiply(2 * dot->shape->count, hlo_ints_product(hlo_ints_of(&summed)));
 }
 
+int64_t hlo_flops(const hlo_instr *instr) {
+  if (instr->op == HLO_DOT) return hlo_dot_flops(instr);
+  if (instr->op != HLO_CONVOLUTION) return 0;
+  const hlo_shape *input = instr->operands[0]->shape;
+  const hlo_window *window = &instr->attr.window;
+  int64_t flops = saturating_multiply(2 * instr->shape->count, input->dims[input->rank - 1]);
+  for (int d = 0; d < window->sizes.count; d++)
+    flops = saturating_multiply(flops, window->sizes.at[d]) / window->base_dilations.at[d];
+  return flops;
+}
+
 hlo_slices_map hlo_map_slices(const hlo_instr *gather_or_scatter) {
   const hlo_indexing *indexing = &gather_or_scatter->attr.indexing;
   hlo_dims windowed = hlo_dims_except(gather_or_scatter->operands[0]->shape->rank,
                                       indexing->collapsed_dims, indexing->operand_batch_dims);
-  hlo_dims batch = hlo_dims_except(gather_or_scatter->operands[1]->shape->rank,
+  hlo_dims batch = hlo_dims_except(hlo_indices_of(gather_or_scatter)->shape->rank,
                                    HLO_INTS(indexing->index_vector_dim), (hlo_ints){0});
   hlo_slices_map result = {.rank = windowed.count + batch.count};
   for (int d = 0, next_batch = 0; d < result.rank; d++) {
@@ -63,7 +74,7 @@ hlo_dims hlo_slice_sizes(const hlo_instr *gather_or_scatter) {
   hlo_dims sizes = hlo_dims_filled(instr->operands[0]->shape->rank, 1);
   for (int d = 0; d < slices.rank; d++)
     if (slices.indices_dim[d] < 0)
-      sizes.at[slices.operand_dim[d]] = instr->operands[2]->shape->dims[d];
+      sizes.at[slices.operand_dim[d]] = instr->operands[instr->num_operands - 1]->shape->dims[d];
   return sizes;
 }
 

@@ -20,6 +20,15 @@ hlo_dims hlo_dot_free_dims(const hlo_instr *dot, int operand);
 /* Twice the multiply-adds. */
 int64_t hlo_dot_flops(const hlo_instr *dot);
 
+/* The same for a dot or a convolution, and 0 for any other op. Padding counts; the gaps that base
+ * dilation leaves do not. */
+int64_t hlo_flops(const hlo_instr *instr);
+
+/* A gather's or scatter's indices. A scatter's updates follow them. */
+static inline hlo_instr *hlo_indices_of(const hlo_instr *gather_or_scatter) {
+  return gather_or_scatter->operands[gather_or_scatter->num_operands / 2];
+}
+
 /* What each dimension of a gather's result or a scatter's updates runs along; -1 for nothing.
  * A window dimension has only an operand dimension. The others have a dimension of the indices,
  * and a batching one has an operand dimension too. */

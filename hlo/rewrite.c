@@ -19,8 +19,11 @@ static hlo_instr *current_form(const sweep *s, hlo_instr *instr) {
 
 /* An earlier instruction with the same value, or NULL. */
 static hlo_instr *find_twin(sweep *s, hlo_instr *instr) {
-  /* A barrier's purpose is to keep equal values apart, and loops do not share their bodies. */
-  if (instr->shardings || instr->op == HLO_BARRIER || instr->op == HLO_WHILE) return NULL;
+  /* A barrier's purpose is to keep equal values apart, loops and conditionals do not share their
+   * computations, and we do not know all that a custom call depends on. */
+  if (instr->shardings || instr->op == HLO_BARRIER || instr->op == HLO_CUSTOM_CALL ||
+      hlo_op_is(instr->op, HLO_CONTROLS))
+    return NULL;
   s->key.length = 0;
   hlo_add_instr_key(&s->key, instr);
   for (int i = 0; i < instr->num_operands; i++) TEXT_ADD_VALUE(&s->key, instr->operands[i]->id);
@@ -68,7 +71,9 @@ void hlo_remove_dead(hlo_computation *computation, arena *scratch) {
   bool *used = ARENA_ARRAY(scratch, bool, computation->id_limit);
   used[computation->root->id] = true;
   HLO_FOR_EACH_REVERSE(instr, computation) {
-    if (!used[instr->id] && instr->op != HLO_PARAMETER)
+    bool has_effects = hlo_has_effects(instr);
+    computation->has_effects |= has_effects;
+    if (!used[instr->id] && instr->op != HLO_PARAMETER && !has_effects)
       hlo_unlink(computation, instr);
     else
       for (int i = 0; i < instr->num_operands; i++) used[instr->operands[i]->id] = true;

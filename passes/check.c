@@ -14,11 +14,16 @@ static meshc_error *check_reducer(const hlo_computation *reducer) {
   return NULL;
 }
 
-meshc_error *passes_check_reducers(const hlo_module *module, arena *scratch) {
+meshc_error *passes_check_reducers(hlo_module *module, arena *scratch) {
   bool *checked = ARENA_ARRAY(scratch, bool, module->computation_id_limit);
   hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
   VEC_FOR_EACH(sequence, &sequences) {
     HLO_FOR_EACH(instr, *sequence) {
+      if (instr->op == HLO_CUSTOM_CALL)
+        hlo_warn(module, instr, 0,
+                 "the custom call \"%s\" is unknown: it is planned as an opaque op that needs no "
+                 "memory of its own, and cannot be run",
+                 instr->attr.custom.target);
       const hlo_computation *reducer = instr->op == HLO_WHILE ? NULL : instr->attr.callee;
       if (reducer && !checked[reducer->id]) TRY(check_reducer(reducer));
       if (reducer) checked[reducer->id] = true;

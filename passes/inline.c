@@ -114,12 +114,50 @@ static leaves copy_stateful(inliner *in, hlo_builder *b, const hlo_instr *instr,
   return take_apart(in, b, copy);
 }
 
+/* Every branch takes one tuple, which holds once each array that any of them needs. */
+static leaves copy_conditional(inliner *in, hlo_builder *b, const hlo_instr *instr,
+                               const leaves *operands) {
+  hlo_instr_vec arrays = {0};
+  map places = {0}; /* In `arrays`, by id. */
+  for (int i = 1; i < instr->num_operands; i++) {
+    for (int leaf = 0; leaf < instr->operands[i]->shape->num_leaves; leaf++) {
+      void **place = map_slot(in->scratch, &places, &operands[i][leaf]->id, sizeof(int));
+      if (*place) continue;
+      *place = ARENA_COPY(in->scratch, int, &arrays.count, 1);
+      VEC_PUSH(in->scratch, &arrays, operands[i][leaf]);
+    }
+  }
+  hlo_instr *state = hlo_build_tuple(b, arrays.at, arrays.count);
+  hlo_branches branches = instr->attr.branches;
+  branches.at = ARENA_COPY(in->scratch, hlo_computation *, branches.at, branches.count);
+  for (int i = 0; i < branches.count; i++) {
+    int own = 1 + i % (instr->num_operands - 1);
+    hlo_builder inner = hlo_builder_for_new(b, branches.at[i]->name);
+    hlo_instr *parameter = hlo_build_parameter(&inner, state->shape);
+    leaves taken = new_leaves(in, instr->operands[own]->shape);
+    for (int leaf = 0; leaf < instr->operands[own]->shape->num_leaves; leaf++) {
+      const int *place = map_get(&places, &operands[own][leaf]->id, sizeof(int));
+      taken[leaf] = hlo_build_tuple_element(&inner, parameter, *place);
+    }
+    branches.at[i] = finish(in, &inner, branches.at[i], &taken, true);
+  }
+  hlo_instr *copy = hlo_build(b, HLO_CONDITIONAL, NULL, (hlo_instr *[]){operands[0][0], state}, 2,
+                              &(hlo_attrs){.branches = branches});
+  copy->name = instr->name;
+  return take_apart(in, b, copy);
+}
+
+/* Only a custom call has tuples to flatten. */
 static leaves copy_plain(inliner *in, hlo_builder *b, const hlo_instr *instr,
                          const leaves *operands) {
-  leaves arrays = ARENA_ARRAY(in->scratch, hlo_instr *, instr->num_operands);
-  for (int i = 0; i < instr->num_operands; i++) arrays[i] = operands[i][0];
-  hlo_instr *copy =
-      hlo_add_unchecked(b, instr->op, instr->shape, arrays, instr->num_operands, &instr->attr);
+  hlo_instr_vec arrays = {0};
+  for (int i = 0; i < instr->num_operands; i++)
+    for (int leaf = 0; leaf < instr->operands[i]->shape->num_leaves; leaf++)
+      VEC_PUSH(in->scratch, &arrays, operands[i][leaf]);
+  const hlo_shape *shape = instr->shape;
+  if (hlo_is_tuple(shape))
+    shape = hlo_tuple_shape(&in->module->shapes, leaf_shapes(in, shape), shape->num_leaves);
+  hlo_instr *copy = hlo_add_unchecked(b, instr->op, shape, arrays.at, arrays.count, &instr->attr);
   copy->name = instr->name;
   if (instr->attr.callee) copy->attr.callee = copy_reducer(in, b, instr->attr.callee);
   return take_apart(in, b, copy);
@@ -142,6 +180,7 @@ static leaves inline_instr(inliner *in, hlo_builder *b, const hlo_instr *instr,
     }
     case HLO_BARRIER:
     case HLO_WHILE: return copy_stateful(in, b, instr, operands[0]);
+    case HLO_CONDITIONAL: return copy_conditional(in, b, instr, operands);
     default: return copy_plain(in, b, instr, operands);
   }
 }
@@ -174,8 +213,8 @@ static meshc_error *check_size(const hlo_module *module, arena *scratch) {
   VEC_FOR_EACH(computation, &computations) {
     int64_t *size = &sizes[(*computation)->id];
     HLO_FOR_EACH(instr, *computation) {
-      *size += 1 + (instr->attr.callee ? sizes[instr->attr.callee->id] : 0) +
-               (instr->attr.condition ? sizes[instr->attr.condition->id] : 0);
+      ++*size;
+      HLO_FOR_EACH_CALLEE(callee, instr) *size += sizes[callee->id];
       if (*size > MAX_INSTRUCTIONS)
         return hlo_error(MESHC_UNSUPPORTED, instr,
                          "with its calls inlined, the program has over %d instructions",

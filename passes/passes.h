@@ -6,9 +6,9 @@
 #include "target/target.h"
 
 /* Brings a module to the form that all later stages assume:
- * - There are no calls or copies, and every loop has a body and a condition of its own.
- * - Tuples are flat. One is built only as a root or as the operand of a loop or barrier, and is
- *   taken apart only by tuple elements.
+ * - There are no calls or copies, and every loop or conditional has computations of its own.
+ * - Tuples are flat. One is built only as a root or as the operand of a loop, conditional or
+ *   barrier, and is taken apart only by tuple elements.
  * - The entry takes arrays and returns a tuple.
  * - Only its parameters and constraints have shardings. */
 meshc_error *passes_inline(hlo_module *module, arena *scratch);
@@ -21,8 +21,9 @@ meshc_error *passes_expand(hlo_module *module, arena *scratch);
  * ones, and counting of loops' trips. Afterwards only parameters and constants are empty. */
 meshc_error *passes_simplify(hlo_module *module, arena *scratch);
 
-/* After simplifying: every reducer must hold only elementwise ops on scalars. */
-meshc_error *passes_check_reducers(const hlo_module *module, arena *scratch);
+/* After simplifying: every reducer must hold only elementwise ops on scalars. Warns of each
+ * unknown custom call. */
+meshc_error *passes_check_reducers(hlo_module *module, arena *scratch);
 
 /* Makes a loop broadcast for itself what it would otherwise carry, unchanged, at full size. */
 meshc_error *passes_sink(hlo_module *module, arena *scratch);

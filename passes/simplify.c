@@ -181,7 +181,7 @@ static hlo_instr *simplify_reduce(hlo_builder *b, const hlo_instr *reduce) {
   const hlo_shape *shape = count > 1 ? reduce->shape->elements[0] : reduce->shape;
   for (int i = 0; i < count; i++)
     results[i] = hlo_build_fill(b, reduce->operands[count + i], hlo_shape_dims(shape));
-  return count > 1 ? hlo_build_tuple(b, results, count) : results[0];
+  return hlo_build_results(b, results, count);
 }
 
 static hlo_instr *simplify_by_op(hlo_builder *b, hlo_instr *instr) {
@@ -200,7 +200,9 @@ static hlo_instr *simplify_by_op(hlo_builder *b, hlo_instr *instr) {
     case HLO_DYNAMIC_SLICE: return x[0]->shape == instr->shape ? x[0] : NULL;
     case HLO_DYNAMIC_UPDATE:
       return x[1]->shape == instr->shape ? x[1] : is_empty(x[1]) ? x[0] : NULL;
-    case HLO_SCATTER: return is_empty(x[2]) ? x[0] : NULL;
+    case HLO_SCATTER:
+      return is_empty(x[instr->num_operands - 1]) ? hlo_build_results(b, x, instr->num_operands / 2)
+                                                  : NULL;
     case HLO_DOT: return is_empty(x[0]) ? hlo_build_number_like(b, instr, 0) : NULL;
     case HLO_TUPLE_ELEMENT: return x[0]->op == HLO_TUPLE ? x[0]->operands[instr->attr.index] : NULL;
     case HLO_WHILE: loop_count_trips(instr); return NULL;
@@ -210,7 +212,7 @@ static hlo_instr *simplify_by_op(hlo_builder *b, hlo_instr *instr) {
 
 static hlo_instr *simplify(hlo_builder *b, hlo_instr *instr, void *context) {
   (void)context;
-  if (!hlo_is_tuple(instr->shape) && is_empty(instr))
+  if (!hlo_is_tuple(instr->shape) && is_empty(instr) && !hlo_has_effects(instr))
     return instr->op == HLO_PARAMETER || instr->op == HLO_CONSTANT
                ? NULL
                : hlo_build_constant(b, instr->shape, "");

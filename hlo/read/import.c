@@ -19,8 +19,7 @@ meshc_error *hlo_import_array_shape(hlo_importer *importer, file_place place, dt
   return NULL;
 }
 
-hlo_op hlo_import_find_op(const char *opcode, const char *target) {
-  if (strcmp(opcode, "custom-call") != 0 || !target) return hlo_op_named(opcode, false);
+static hlo_op custom_call_op(const char *target) {
   static const struct {
     const char *target;
     hlo_op op;
@@ -34,9 +33,19 @@ hlo_op hlo_import_find_op(const char *opcode, const char *target) {
   return hlo_op_named(target, true);
 }
 
-meshc_error *hlo_import_refuse_op(const hlo_instr *instr, const char *opcode, const char *target) {
-  if (target && *target)
-    return hlo_error(MESHC_UNSUPPORTED, instr, "the custom call \"%s\" is not supported", target);
+void hlo_import_op(hlo_importer *importer, hlo_instr *instr, const char *opcode,
+                   const char *target) {
+  instr->op = hlo_op_named(opcode, false);
+  if (instr->op != HLO_CUSTOM_CALL) return;
+  hlo_op known = custom_call_op(target);
+  instr->attr = (hlo_attrs){0};
+  if (known != HLO_NUM_OPS)
+    instr->op = known;
+  else
+    instr->attr.custom.target = arena_strdup(importer->module->arena, target);
+}
+
+meshc_error *hlo_import_refuse_op(const hlo_instr *instr, const char *opcode) {
   return hlo_error(MESHC_UNSUPPORTED, instr, "the op \"%s\" is not supported", opcode);
 }
 
@@ -100,13 +109,8 @@ static meshc_error *list_parameters(arena *a, hlo_computation *computation) {
 meshc_error *hlo_import_computation(hlo_importer *importer, hlo_computation *computation) {
   int nesting = 0;
   HLO_FOR_EACH(instr, computation) {
-    if ((instr->op == HLO_SCATTER || instr->op == HLO_REDUCE_WINDOW) && hlo_is_tuple(instr->shape))
-      return hlo_error(MESHC_UNSUPPORTED, instr,
-                       "the op \"%s\" is not supported on several arrays at once",
-                       hlo_ops[instr->op].name);
-    const hlo_computation *callees[] = {instr->attr.callee, instr->attr.condition};
-    for (int i = 0; i < COUNT_OF(callees); i++)
-      if (callees[i]) nesting = (int)max64(nesting, importer->nesting.at[callees[i]->id] + 1);
+    HLO_FOR_EACH_CALLEE(callee, instr)
+      nesting = (int)max64(nesting, importer->nesting.at[callee->id] + 1);
     if (nesting > HLO_MAX_NESTING)
       return hlo_error(MESHC_UNSUPPORTED, instr, "computations nest over %d deep", HLO_MAX_NESTING);
   }

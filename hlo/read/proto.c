@@ -62,7 +62,7 @@ static const hlo_origin *read_origin(reader *r, const Xla__Metadata *metadata) {
   return origin;
 }
 
-static meshc_error *read_references(reader *r, const Xla__Instruction *proto, hlo_instr *instr) {
+static meshc_error *read_operands(reader *r, const Xla__Instruction *proto, hlo_instr *instr) {
   instr->num_operands = (int)proto->n_operand_ids;
   instr->operands = ARENA_ARRAY(r->module->arena, hlo_instr *, proto->n_operand_ids);
   for (int i = 0; i < instr->num_operands; i++) {
@@ -70,15 +70,26 @@ static meshc_error *read_references(reader *r, const Xla__Instruction *proto, hl
     if (!instr->operands[i])
       return hlo_error(MESHC_INVALID_INPUT, instr, "operand %d is not defined before this use", i);
   }
-  hlo_computation **callees[] = {&instr->attr.callee, &instr->attr.condition}; /* XLA's order. */
-  hlo_attr_infos infos = hlo_attrs_of(instr->op);
-  for (size_t i = 0, next = 0; i < (size_t)infos.count && next < 2; i++) {
-    if (infos.at[i].syntax != HLO_SYNTAX_CALLEE) continue;
-    if (next < proto->n_called_computation_ids)
-      *callees[next] =
-          map_get(&r->computations, &proto->called_computation_ids[next], sizeof(int64_t));
-    if (!*callees[next++])
+  return NULL;
+}
+
+static meshc_error *read_callees(reader *r, const Xla__Instruction *proto, hlo_instr *instr) {
+  int count = (int)proto->n_called_computation_ids, next = 0;
+  hlo_computation **callees = ARENA_ARRAY(r->scratch, hlo_computation *, count);
+  for (int i = 0; i < count; i++) {
+    callees[i] = map_get(&r->computations, &proto->called_computation_ids[i], sizeof(int64_t));
+    if (!callees[i])
       return hlo_error(MESHC_INVALID_INPUT, instr, "what it calls is not defined before it");
+  }
+  hlo_attr_infos infos = hlo_attrs_of(instr->op);
+  for (const hlo_attr_info *info = infos.at; info < infos.at + infos.count; info++) {
+    if (info->syntax == HLO_SYNTAX_BRANCHES) instr->attr.branches = (hlo_branches){count, callees};
+    if (info->syntax != HLO_SYNTAX_CALLEE) continue;
+    if (next == count)
+      return hlo_error(MESHC_INVALID_INPUT, instr, "its %s is missing", info->name);
+    /* Only a loop lists its computations in the opposite order to its text. */
+    *(hlo_computation **)hlo_attr_field(&instr->attr, info) =
+        callees[instr->op == HLO_WHILE ? count - ++next : next++];
   }
   return NULL;
 }
@@ -106,12 +117,13 @@ static meshc_error *read_instr(reader *r, const Xla__Instruction *proto,
   hlo_builder b = {r->module, computation, NULL, read_origin(r, proto->metadata)};
   hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, NULL, NULL, 0, NULL);
   instr->name = arena_strdup(r->module->arena, proto->name);
-  instr->op = hlo_import_find_op(proto->opcode, proto->custom_call_target);
-  if (instr->op == HLO_NUM_OPS ||
-      instr->op == HLO_RANDOM_BITS) /* That one is written only as text. */
-    return hlo_import_refuse_op(instr, proto->opcode, proto->custom_call_target);
+  hlo_import_op(r->importer, instr, proto->opcode, proto->custom_call_target);
+  if (instr->op == HLO_NUM_OPS) return hlo_import_refuse_op(instr, proto->opcode);
+  if (instr->op == HLO_RANDOM_BITS) /* That one is written only as text. */
+    return hlo_import_refuse_op(instr, proto->custom_call_target);
   TRY(read_shape(r, instr, proto->shape, 0, &instr->shape));
-  TRY(read_references(r, proto, instr));
+  TRY(read_operands(r, proto, instr));
+  TRY(read_callees(r, proto, instr));
   TRY(hlo_read_proto_attrs(r->importer, proto, instr));
   *map_slot(r->scratch, &r->instrs, &proto->id, sizeof proto->id) = instr;
   return read_annotations(r, proto, instr, computation);

@@ -146,6 +146,7 @@ static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_a
     case HLO_ALL_GATHER:
     case HLO_REDUCE_SCATTER:
     case HLO_ALL_TO_ALL:
+    case HLO_SORT:
     case HLO_REDUCE: attr->dims = PROTO_INTS(proto, dimensions); return true;
     case HLO_SLICE:
       attr->slice.starts = COLUMN(a, proto, slice_dimensions, start);
@@ -176,6 +177,7 @@ static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_a
     case HLO_RNG_BIT_GENERATOR:
       attr->random.algorithm = proto->rng_algorithm;
       return proto->rng_algorithm >= HLO_RNG_DEFAULT && proto->rng_algorithm <= HLO_RNG_PHILOX;
+    case HLO_CUSTOM_CALL: attr->custom.has_side_effect = proto->has_side_effect != 0; return true;
     case HLO_PERMUTE: attr->pairs = read_pairs(a, proto); return true;
     case HLO_CONSTANT: return proto->literal;
     default: return true;

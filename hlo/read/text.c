@@ -137,7 +137,7 @@ static bool is_ignored(const char *key) {
 typedef struct {
   hlo_pending pending;
   hlo_origin *origin;
-  const char *opcode, *target;
+  const char *opcode;
   uint32_t attrs_seen; /* By position among the op's attributes. */
 } instr_reading;
 
@@ -156,7 +156,7 @@ static void read_attribute(reader *r, instr_reading *reading) {
   }
   if (is(key, "metadata")) {
     read_metadata(r, reading->origin);
-  } else if (instr->op == HLO_NUM_OPS && !is(key, "custom_call_target")) {
+  } else if (instr->op == HLO_NUM_OPS) {
     scan_value(s); /* Only its source line matters, for the message that refuses it. */
   } else if (is(key, "sharding")) {
     pending->leaves = hlo_scan_sharding(s);
@@ -168,13 +168,13 @@ static void read_attribute(reader *r, instr_reading *reading) {
     pending->has_global_ids = scan_element(s, DTYPE_PRED).u;
   } else if (is(key, "backend_config")) {
     pending->backend_config = scan_value(s);
-  } else if (is(key, "custom_call_target") && is(reading->opcode, "custom-call")) {
-    reading->target = scan_string(s);
-    instr->op = hlo_import_find_op(reading->opcode, reading->target);
+  } else if (is(key, "custom_call_target") && instr->op == HLO_CUSTOM_CALL &&
+             !reading->attrs_seen) {
+    hlo_import_op(r->importer, instr, reading->opcode, scan_string(s));
   } else if (is(key, "algorithm") && instr->op == HLO_DOT) {
     scan_value(s);
     instr->attr.dot.precision = HLO_PRECISION_HIGHEST; /* At least as exact as any algorithm. */
-  } else if (is_ignored(key)) {
+  } else if (is_ignored(key) || instr->op == HLO_CUSTOM_CALL) {
     scan_value(s);
   } else {
     scan_fail_at(s, place, MESHC_INVALID_INPUT, "%s has no attribute called %s", reading->opcode,
@@ -184,8 +184,7 @@ static void read_attribute(reader *r, instr_reading *reading) {
 
 static meshc_error *check_complete(const instr_reading *reading) {
   const hlo_instr *instr = reading->pending.instr;
-  if (instr->op == HLO_NUM_OPS)
-    return hlo_import_refuse_op(instr, reading->opcode, reading->target);
+  if (instr->op == HLO_NUM_OPS) return hlo_import_refuse_op(instr, reading->opcode);
   hlo_attr_infos infos = hlo_attrs_of(instr->op);
   for (int i = 0; i < infos.count; i++)
     if (infos.at[i].syntax < HLO_SYNTAX_FIRST_OPTIONAL && !(reading->attrs_seen >> i & 1))
@@ -205,7 +204,7 @@ static void read_instr(reader *r, hlo_computation *computation) {
   hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, read_shape(r, 0), NULL, 0, NULL);
   instr_reading reading = {{instr, computation}, origin, scan_name(s)};
   instr->name = arena_strdup(a, name);
-  instr->op = hlo_import_find_op(reading.opcode, NULL);
+  hlo_import_op(r->importer, instr, reading.opcode, "");
   read_operands(r, instr);
   while (scan_accept(s, ",")) read_attribute(r, &reading);
   if (!s->error) scan_adopt(s, check_complete(&reading));

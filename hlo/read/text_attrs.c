@@ -33,6 +33,13 @@ static hlo_computation *scan_callee(scanner *s, const map *computations) {
   return callee;
 }
 
+static hlo_branches scan_branches(scanner *s, const map *computations) {
+  hlo_computation_vec branches = {0};
+  scan_expect(s, "{");
+  while (scan_item(s, "}")) VEC_PUSH(s->arena, &branches, scan_callee(s, computations));
+  return (hlo_branches){branches.count, branches.at};
+}
+
 static void scan_ranges(scanner *s, hlo_attrs *attr) {
   int64_vec starts = {0}, limits = {0}, strides = {0};
   scan_expect(s, "{");
@@ -141,6 +148,12 @@ static void scan_generator(scanner *s, hlo_attrs *attr) {
   scan_expect(s, "}");
 }
 
+static void scan_transform(scanner *s, hlo_attrs *attr) {
+  attr->dims = scan_ints(s, "{\"dimension\":", ",\"inverse\":");
+  attr->fft.inverse = scan_element(s, DTYPE_PRED).u;
+  scan_expect(s, "}");
+}
+
 static void scan_trip_count(scanner *s, hlo_attrs *attr) {
   file_place place = scan_place(s);
   static const char lead[] = "\"known_trip_count\":{\"n\":\"";
@@ -159,12 +172,16 @@ void hlo_scan_attr(scanner *s, const hlo_attr_info *info, const map *computation
   int64_t *number = field;
   switch (info->syntax) {
     case HLO_SYNTAX_INT: *number = scan_int(s); break;
+    case HLO_SYNTAX_TRUE: scan_element(s, DTYPE_PRED); break;
+    case HLO_SYNTAX_FLAG:
     case HLO_SYNTAX_ENUM: *number = scan_enum(s, info); break;
     case HLO_SYNTAX_ORDER: *number = strcmp(scan_name(s), "TOTALORDER") == 0; break;
     case HLO_SYNTAX_PRECISION: *number = scan_precision(s, info); break;
     case HLO_SYNTAX_CALLEE: *(hlo_computation **)field = scan_callee(s, computations); break;
     case HLO_SYNTAX_INTS:
     case HLO_SYNTAX_SOME_INTS: *(hlo_ints *)field = scan_ints(s, "{", "}"); break;
+    case HLO_SYNTAX_BRANCHES: attr->branches = scan_branches(s, computations); break;
+    case HLO_SYNTAX_TRANSFORM: scan_transform(s, attr); break;
     case HLO_SYNTAX_RANGES: scan_ranges(s, attr); break;
     case HLO_SYNTAX_PADDING: attr->padding = scan_padding(s); break;
     case HLO_SYNTAX_WINDOW: scan_window(s, attr); break;

@@ -21,6 +21,10 @@ static meshc_error *run_simplify(pipeline *p) { return passes_simplify(p->module
 
 static meshc_error *run_propagate(pipeline *p) {
   TRY(passes_check_reducers(p->module, p->scratch));
+  if (p->module->mesh.num_devices > 1) {
+    TRY(spmd_prepare(p->module, p->scratch));
+    TRY(run_simplify(p));
+  }
   return spmd_propagate(p->module, p->scratch);
 }
 
@@ -32,12 +36,14 @@ static meshc_error *run_sink(pipeline *p) {
 static int64_t count_flops(const hlo_computation *sequence) {
   int64_t flops = 0;
   HLO_FOR_EACH(instr, sequence) {
-    if (instr->op == HLO_DOT) flops = saturating_add(flops, hlo_dot_flops(instr));
-    if (instr->op != HLO_WHILE) continue;
-    int64_t trips = instr->attr.loop.counted ? instr->attr.loop.trip_count : 1;
-    int64_t once =
-        saturating_add(count_flops(instr->attr.callee), count_flops(instr->attr.condition));
-    flops = saturating_add(flops, saturating_multiply(trips, once));
+    int64_t own = hlo_flops(instr);
+    bool is_loop = instr->op == HLO_WHILE;
+    if (hlo_op_is(instr->op, HLO_CONTROLS))
+      HLO_FOR_EACH_CALLEE(callee, instr)
+        own = is_loop ? saturating_add(own, count_flops(callee)) : max64(own, count_flops(callee));
+    if (is_loop && instr->attr.loop.counted)
+      own = saturating_multiply(own, instr->attr.loop.trip_count);
+    flops = saturating_add(flops, own);
   }
   return flops;
 }
@@ -48,6 +54,12 @@ static meshc_error *run_partition(pipeline *p) {
   TRY(run_simplify(p));
   p->flops = count_flops(p->module->entry);
   return NULL;
+}
+
+static meshc_error *run_combine(pipeline *p) {
+  TRY(spmd_sink_reductions(p->module, p->scratch));
+  TRY(spmd_combine_collectives(p->module, p->scratch));
+  return run_simplify(p);
 }
 
 static meshc_error *run_lower(pipeline *p) {
@@ -74,6 +86,7 @@ static const struct {
     {"sink", "simplifying loops", run_sink},
     {"propagate", "propagating shardings", run_propagate},
     {"partition", "partitioning", run_partition},
+    {"combine", "combining collectives", run_combine},
     {"lower", "lowering", run_lower},
     {"layout", "placing transposes", run_layout},
     {"plan", "fusing, scheduling and assigning buffers", run_plan},

@@ -5,7 +5,9 @@
 
 #include "base/integers.h"
 #include "hlo/query.h"
+#include "spmd/position.h"
 #include "spmd/reshard.h"
+#include "spmd/shift.h"
 
 typedef struct {
   hlo_builder *b;
@@ -18,23 +20,27 @@ typedef struct {
   hlo_digits unreduced;
 } local_op;
 
-static hlo_instr *global_indices(hlo_builder *b, hlo_ints dims, int dim, const hlo_digits *digits) {
-  hlo_instr *offset = spmd_build_offset(b, digits, dims.at[dim]);
-  return hlo_build_binary(b, HLO_ADD, hlo_build_iota(b, offset->shape->type, dims, dim), offset);
+/* The value that a top-k takes last. Among floats that is a NaN, since their order is total. */
+static hlo_instr *build_last_pick(hlo_builder *b, dtype type, bool largest) {
+  if (!dtype_is(type, DTYPE_FLOAT))
+    return hlo_build_identity(b, largest ? HLO_MAXIMUM : HLO_MINIMUM, type);
+  uint8_t *bits =
+      memset(arena_alloc(b->module->arena, 1, dtype_bytes(type)), 0xff, dtype_bytes(type));
+  if (!largest) bits[dtype_bytes(type) - 1] = 0x7f;
+  return hlo_build_constant(b, hlo_builder_shape(b, type, (hlo_ints){0}), bits);
 }
 
 static void mask_padding(const local_op *op, const spmd_factor *factor, const hlo_digits *digits) {
-  hlo_builder *b = op->b;
-  for (int i = 0; i < op->instr->num_operands; i++) {
+  const hlo_instr *instr = op->instr;
+  for (int i = 0; i < instr->num_operands; i++) {
     if (factor->dims[i] == SPMD_NO_DIM) continue;
-    hlo_instr *x = op->operands[i];
-    hlo_instr *indices = global_indices(b, hlo_shape_dims(x->shape), factor->dims[i], digits);
-    hlo_instr *is_data = hlo_build_compare(b, HLO_LT, indices,
-                                           hlo_build_number(b, indices->shape->type, factor->size));
-    hlo_instr *identity = op->instr->op == HLO_REDUCE
-                              ? op->operands[i + op->instr->num_operands / 2]
-                              : hlo_build_identity(b, op->rule->combiner, x->shape->type);
-    op->operands[i] = hlo_build_select(b, is_data, x, identity);
+    dtype type = op->operands[i]->shape->type;
+    hlo_instr *identity = instr->op == HLO_REDUCE ? op->operands[i + instr->num_operands / 2]
+                          : instr->op == HLO_TOPK
+                              ? build_last_pick(op->b, type, instr->attr.topk.largest)
+                              : hlo_build_identity(op->b, op->rule->combiner, type);
+    op->operands[i] =
+        spmd_mask_padding(op->b, op->operands[i], factor->dims[i], digits, factor->size, identity);
   }
 }
 
@@ -58,7 +64,8 @@ static hlo_instr *local_iota(const local_op *op) {
   int dim = (int)op->instr->attr.index;
   const hlo_digits *digits = &op->result_sharding.dims[dim];
   if (!digits->count) return hlo_build_like(op->b, op->instr, hlo_ints_of(&op->dims), NULL);
-  return hlo_build_convert(op->b, global_indices(op->b, hlo_ints_of(&op->dims), dim, digits),
+  return hlo_build_convert(op->b,
+                           spmd_build_global_indices(op->b, hlo_ints_of(&op->dims), dim, digits),
                            op->instr->shape->type);
 }
 
@@ -73,28 +80,18 @@ static void offset_random_bits(const local_op *op) {
   }
 }
 
-static bool is_split_lookup(const local_op *op, int64_t dim) {
-  return op->first_sharding.dims[dim].count &&
-         hlo_ints_find(op->instr->attr.indexing.collapsed_dims, dim) >= 0;
-}
-
 /* As signed integers that are wide enough for any offset, and with a dimension for the index
  * vector. */
 static hlo_instr *widened_indices(const local_op *op) {
   hlo_builder *b = op->b;
-  hlo_instr *indices = op->operands[1];
+  hlo_instr *indices = op->operands[op->instr->num_operands / 2];
   hlo_dims dims = hlo_dims_copy(hlo_shape_dims(indices->shape));
   if (op->instr->attr.indexing.index_vector_dim == dims.count) hlo_dims_add(&dims, 1);
   if (indices->shape->type == DTYPE_U64)
     indices = hlo_build_with_number(b, HLO_MINIMUM, indices, INT64_MAX);
-  bool stays = indices->shape->type == DTYPE_S32 && op->rule->shapes[0]->count <= INT32_MAX / 4;
-  return hlo_build_reshape(b, hlo_build_convert(b, indices, stays ? DTYPE_S32 : DTYPE_S64),
-                           hlo_ints_of(&dims));
-}
-
-static hlo_instr *clamp_index(hlo_builder *b, hlo_instr *index, int64_t size) {
-  return hlo_build_with_number(b, HLO_MINIMUM, hlo_build_with_number(b, HLO_MAXIMUM, index, 0),
-                               size - 1);
+  dtype type =
+      indices->shape->type == DTYPE_S32 ? spmd_index_type(op->rule->shapes[0]->count) : DTYPE_S64;
+  return hlo_build_reshape(b, hlo_build_convert(b, indices, type), hlo_ints_of(&dims));
 }
 
 /* Makes the indices relative to this device's part of the table. Returns which of them fall in that
@@ -103,21 +100,24 @@ static hlo_instr *localize_indices(const local_op *op) {
   hlo_builder *b = op->b;
   const hlo_indexing *indexing = &op->instr->attr.indexing;
   int vector_dim = (int)indexing->index_vector_dim;
+  hlo_dims slice_sizes = hlo_slice_sizes(op->instr);
   hlo_instr *indices = widened_indices(op), *entries[HLO_MAX_RANK], *is_here = NULL;
   for (int i = 0; i < indexing->start_dims.count; i++) {
     int64_t dim = indexing->start_dims.at[i], shard = op->operands[0]->shape->dims[dim];
     entries[i] = hlo_build_slice_dim(b, indices, vector_dim, i, i + 1, 1);
-    if (!is_split_lookup(op, dim)) continue;
+    if (!op->first_sharding.dims[dim].count || slice_sizes.at[dim] != 1) continue;
     if (op->instr->op == HLO_GATHER)
-      entries[i] = clamp_index(b, entries[i], op->rule->shapes[0]->dims[dim]);
+      entries[i] = spmd_build_clamped(b, entries[i], op->rule->shapes[0]->dims[dim] - 1,
+                                      indices->shape->type);
     hlo_instr *offset = spmd_build_offset(b, &op->first_sharding.dims[dim], shard);
     entries[i] = hlo_build_binary(b, HLO_SUBTRACT, entries[i],
                                   hlo_build_convert(b, offset, indices->shape->type));
-    hlo_instr *inside = hlo_build_compare(b, HLO_EQ, entries[i], clamp_index(b, entries[i], shard));
+    hlo_instr *inside = spmd_build_is_within(b, entries[i], shard);
     is_here = is_here ? hlo_build_binary(b, HLO_AND, is_here, inside) : inside;
   }
   if (is_here)
-    op->operands[1] = hlo_build_concatenate(b, entries, indexing->start_dims.count, vector_dim);
+    op->operands[op->instr->num_operands / 2] =
+        hlo_build_concatenate(b, entries, indexing->start_dims.count, vector_dim);
   return is_here;
 }
 
@@ -154,13 +154,6 @@ static void prepare_scatter(const local_op *op) {
     op->operands[0] = count_once(op, op->operands[0], &op->unreduced);
 }
 
-/* Stacks the arrays of the devices along `digits`. */
-static hlo_instr *gather_stack(hlo_builder *b, hlo_instr *x, const hlo_digits *digits) {
-  hlo_dims stacked = hlo_dims_filled(1, 1);
-  hlo_dims_append(&stacked, hlo_shape_dims(x->shape));
-  return spmd_build_all_gather(b, hlo_build_reshape(b, x, hlo_ints_of(&stacked)), 0, digits);
-}
-
 /* A user's collective. Where the runtime lacks its reducer, each device applies that itself. */
 static hlo_instr *local_collective(const local_op *op) {
   const hlo_attrs *attr = &op->instr->attr;
@@ -168,7 +161,7 @@ static hlo_instr *local_collective(const local_op *op) {
   if (op->instr->op != HLO_PERMUTE && !attr->group.count) return x;
   if (!attr->callee || spmd_collectives_can_reduce(hlo_folding_op(attr->callee), x->shape->type))
     return build_with_attrs(op, attr);
-  hlo_instr *stack = gather_stack(op->b, x, &attr->group), *total = NULL;
+  hlo_instr *stack = spmd_build_stack(op->b, x, &attr->group), *total = NULL;
   for (int64_t i = 0; i < stack->shape->dims[0]; i++) {
     hlo_instr *term = hlo_build_reshape(op->b, hlo_build_slice_dim(op->b, stack, 0, i, i + 1, 1),
                                         hlo_shape_dims(x->shape));
@@ -181,24 +174,23 @@ static hlo_instr *local_collective(const local_op *op) {
                                      op->dims.at[dim]);
 }
 
-static hlo_instr *build(const local_op *op) {
+static hlo_instr *local_topk(const local_op *op) {
+  const hlo_shape *shard = op->operands[0]->shape;
   hlo_attrs attrs = op->instr->attr;
-  hlo_dims sizes;
+  attrs.topk.k = min64(attrs.topk.k, shard->dims[shard->rank - 1]);
+  return build_with_attrs(op, &attrs);
+}
+
+static hlo_instr *build(const local_op *op) {
   if (hlo_op_is(op->instr->op, HLO_COLLECTIVE)) return local_collective(op);
   switch (op->instr->op) {
     case HLO_SHARD_LIKE:
     case HLO_TO_GLOBAL: return op->operands[0];
     case HLO_TO_LOCAL:
-      return count_once(op, op->operands[0], &attrs.manual->dims[op->dims.count + 1]);
+      return count_once(op, op->operands[0], &op->instr->attr.manual->dims[op->dims.count + 1]);
     case HLO_IOTA: return local_iota(op);
     case HLO_GATHER: return local_gather(op);
-    case HLO_SLICE:
-      sizes = local_sizes(op, attrs.slice.limits);
-      attrs.slice.limits = hlo_ints_of(&sizes);
-      return build_with_attrs(op, &attrs);
-    case HLO_DYNAMIC_SLICE:
-      attrs.sizes = hlo_ints_of(&op->dims);
-      return build_with_attrs(op, &attrs);
+    case HLO_TOPK: return local_topk(op);
     case HLO_RANDOM_BITS: offset_random_bits(op); break;
     case HLO_SCATTER: prepare_scatter(op); break;
     default: break;
@@ -211,8 +203,33 @@ static hlo_instr *build(const local_op *op) {
 static hlo_instr *finish_reduce(const local_op *op, hlo_instr *partial) {
   int count = op->instr->num_operands / 2;
   for (int i = 0; i < count; i++)
-    op->operands[i] = gather_stack(op->b, hlo_build_result(op->b, partial, i), &op->unreduced);
+    op->operands[i] = spmd_build_stack(op->b, hlo_build_result(op->b, partial, i), &op->unreduced);
   return hlo_build_reduce(op->b, op->operands, count, HLO_INTS(0), op->instr->attr.callee);
+}
+
+/* The candidates are gathered in the order of their indices, so ties still go to the first. */
+static hlo_instr *finish_topk(const local_op *op, hlo_instr *partial) {
+  hlo_builder *b = op->b;
+  int last = op->dims.count - 1;
+  const hlo_digits *digits = &op->first_sharding.dims[last];
+  hlo_instr *offset = spmd_build_offset(b, digits, op->operands[0]->shape->dims[last]);
+  hlo_instr *indices = hlo_build_binary(b, HLO_ADD, hlo_build_result(b, partial, 1),
+                                        hlo_build_convert(b, offset, DTYPE_S32));
+  indices = spmd_build_all_gather(b, indices, last, digits);
+  op->operands[0] = spmd_build_all_gather(b, hlo_build_result(b, partial, 0), last, digits);
+  hlo_instr *best = build_with_attrs(op, &op->instr->attr),
+            *results[] = {hlo_build_result(b, best, 0), NULL};
+  hlo_dims rows = hlo_dims_range(0, last), ones = hlo_dims_filled(last + 1, 1);
+  hlo_attrs attrs = {.indexing = {{0},
+                                  HLO_INTS(last),
+                                  HLO_INTS(last),
+                                  hlo_ints_of(&rows),
+                                  hlo_ints_of(&rows),
+                                  last + 1,
+                                  hlo_ints_of(&ones)}};
+  results[1] = hlo_build(b, HLO_GATHER, NULL,
+                         (hlo_instr *[]){indices, hlo_build_result(b, best, 1)}, 2, &attrs);
+  return hlo_build_tuple(b, results, 2);
 }
 
 hlo_digit_set spmd_build_local_op(hlo_builder *b, const spmd_rule *rule, const spmd_split *split,
@@ -228,15 +245,16 @@ hlo_digit_set spmd_build_local_op(hlo_builder *b, const spmd_rule *rule, const s
                  spmd_sharding_under(mesh, rule, split, rule->num_operands),
                  .unreduced = hlo_digits_of_set(unreduced)};
   op.dims = hlo_shard_dims(mesh, &op.result_sharding, rule->shapes[rule->num_operands]);
-  /* A gather reads no padding: its indices are clamped first. */
-  for (int f = 0; f < rule->factors.count && rule->instr->op != HLO_GATHER; f++) {
+  /* Gathers and slices read no padding: their indices are clamped first. */
+  for (int f = 0; f < rule->factors.count && !hlo_op_is(rule->instr->op, HLO_MOVES_DATA); f++) {
     const spmd_factor *factor = &rule->factors.at[f];
     if (factor->kind == SPMD_REDUCED && factor->size % hlo_digits_size(mesh, &split->of_factor[f]))
       mask_padding(&op, factor, &split->of_factor[f]);
   }
-  hlo_instr *local = build(&op);
+  hlo_instr *local = spmd_build_shifted(b, rule, split, operands);
+  if (!local) local = build(&op);
   if (unreduced && rule->combiner == HLO_NUM_OPS) {
-    local = finish_reduce(&op, local);
+    local = rule->instr->op == HLO_TOPK ? finish_topk(&op, local) : finish_reduce(&op, local);
     unreduced = 0;
   }
   for (int i = 0; i < rule->num_arrays - rule->num_operands; i++)

@@ -23,6 +23,8 @@ typedef struct {
   holdings **values; /* By id: one for each leaf. */
   const bool *generated;
   const int *uses;
+  const bool *accumulated; /* NULL outside a counted loop. */
+  int64_t trips;
 } partitioner;
 
 static hlo_instr *shard_of(partitioner *p, const hlo_instr *value, const hlo_sharding *wanted);
@@ -63,7 +65,7 @@ static hlo_instr **shard_operands(partitioner *p, const spmd_rule *rule, const s
   hlo_instr **operands = ARENA_ARRAY(p->scratch, hlo_instr *, rule->num_operands);
   for (int i = 0; i < rule->num_operands; i++) {
     hlo_sharding needed = spmd_sharding_under(p->mesh, rule, split, i);
-    operands[i] = shard_of(p, rule->instr->operands[i], &needed);
+    operands[i] = shard_of(p, rule->operands[i], &needed);
   }
   return operands;
 }
@@ -135,18 +137,53 @@ static bool partition_partial(partitioner *p, const spmd_rule *rule) {
   return true;
 }
 
+/* Whether the op has a way to work on dimension `dim` of an operand in parts, and no exchange. */
+static bool has_plain_factor(const spmd_rule *rule, int operand, int dim) {
+  VEC_FOR_EACH(factor, &rule->factors)
+    if (factor->dims[operand] == dim &&
+        (factor->kind == SPMD_PARALLEL || factor->kind == SPMD_REDUCED))
+      return true;
+  return false;
+}
+
+static void warn_if_replicated(partitioner *p, const spmd_rule *rule, const spmd_split *split,
+                               int operand) {
+  const hlo_shape *shape = rule->shapes[operand];
+  const hlo_sharding *held = hlo_sharding_of(rule->operands[operand]);
+  hlo_sharding needed = spmd_sharding_under(p->mesh, rule, split, operand);
+  hlo_digit_set gathered = hlo_sharding_digits(held) & ~hlo_sharding_digits(&needed);
+  /* Digits that the result has elsewhere were given up for the annotations' sake. */
+  for (int f = 0; f < rule->factors.count; f++) gathered &= ~hlo_digits_set(&split->of_factor[f]);
+  for (int d = 0; d < shape->rank && rule->instr->op != HLO_TO_LOCAL; d++) {
+    if (!(hlo_digits_set(&held->dims[d]) & gathered) || shape->dims[d] == 1 ||
+        has_plain_factor(rule, operand, d))
+      continue;
+    hlo_dims dims = hlo_shard_dims(p->mesh, &needed, shape);
+    int64_t bytes = hlo_ints_product(hlo_ints_of(&dims)) * dtype_bytes(shape->type);
+    hlo_warn(p->b.module, rule->instr, bytes,
+             "this %s needs dimension %d of %s whole, so that is gathered: %s on each device",
+             hlo_ops[rule->instr->op].name, d, hlo_shape_string(p->scratch, shape),
+             format_bytes(bytes).chars);
+    return;
+  }
+}
+
 static void partition_op(partitioner *p, const hlo_instr *instr) {
   const spmd_rule *rule = spmd_rule_of(p->scratch, instr);
   if (partition_partial(p, rule)) return;
   int num_results = instr->shape->num_leaves;
   spmd_array *arrays = ARENA_ARRAY(p->scratch, spmd_array, rule->num_arrays);
   for (int i = 0; i < instr->num_operands; i++)
-    if (!is_made_to_order(p, instr->operands[i]))
-      arrays[i] = (spmd_array){hlo_sharding_of(instr->operands[i]),
-                               holdings_of(p, instr->operands[i])->shardings};
+    if (!is_made_to_order(p, rule->operands[i]))
+      arrays[i] = (spmd_array){hlo_sharding_of(rule->operands[i]),
+                               holdings_of(p, rule->operands[i])->shardings};
   for (int i = 0; i < num_results; i++)
-    arrays[instr->num_operands + i].sharding = instr->shardings[i];
+    arrays[instr->num_operands + i] =
+        (spmd_array){instr->shardings[i],
+                     .summed_trips = p->accumulated && p->accumulated[instr->id] ? p->trips : 0};
   spmd_split split = spmd_choose_split(p->mesh, rule, arrays, SPMD_TO_COMPUTE);
+  for (int i = 0; i < instr->num_operands; i++)
+    if (arrays[i].sharding) warn_if_replicated(p, rule, &split, i);
   hlo_instr **results = ARENA_ARRAY(p->scratch, hlo_instr *, num_results);
   hlo_digit_set unreduced =
       spmd_build_local_op(&p->b, rule, &split, shard_operands(p, rule, &split), results);
@@ -176,19 +213,34 @@ static void define_all(partitioner *p, const hlo_instr *instr, hlo_instr *local)
 
 static hlo_computation *partition_sequence(hlo_module *module, arena *scratch,
                                            const hlo_computation *sequence, const hlo_shape *state,
-                                           const hlo_sharding *const *result_shardings);
+                                           const hlo_sharding *const *result_shardings,
+                                           int64_t trips);
 
 static void partition_loop_or_barrier(partitioner *p, const hlo_instr *instr) {
   hlo_instr *state = shard_tuple(p, instr->operands[0], instr->shardings);
   hlo_attrs attrs = instr->attr;
   if (instr->op == HLO_WHILE) {
     attrs.condition =
-        partition_sequence(p->b.module, p->scratch, attrs.condition, state->shape, NULL);
+        partition_sequence(p->b.module, p->scratch, attrs.condition, state->shape, NULL, 1);
     attrs.callee =
-        partition_sequence(p->b.module, p->scratch, attrs.callee, state->shape, instr->shardings);
+        partition_sequence(p->b.module, p->scratch, attrs.callee, state->shape, instr->shardings,
+                           attrs.loop.counted ? attrs.loop.trip_count : 1);
   }
   p->b.origin = instr->origin;
   define_all(p, instr, hlo_build(&p->b, instr->op, NULL, &state, 1, &attrs));
+}
+
+static void partition_conditional(partitioner *p, const hlo_instr *instr) {
+  hlo_attrs attrs = instr->attr;
+  const hlo_branches *branches = &instr->attr.branches;
+  hlo_instr *operands[] = {shard_of(p, instr->operands[0], &(hlo_sharding){0}), NULL};
+  operands[1] = shard_tuple(p, instr->operands[1], branches->at[0]->parameters.at[0]->shardings);
+  attrs.branches.at = ARENA_ARRAY(p->b.module->arena, hlo_computation *, branches->count);
+  for (int i = 0; i < branches->count; i++)
+    attrs.branches.at[i] = partition_sequence(p->b.module, p->scratch, branches->at[i],
+                                              operands[1]->shape, instr->shardings, 1);
+  p->b.origin = instr->origin;
+  define_all(p, instr, hlo_build(&p->b, instr->op, NULL, operands, 2, &attrs));
 }
 
 static void partition_instr(partitioner *p, const hlo_instr *instr) {
@@ -203,6 +255,7 @@ static void partition_instr(partitioner *p, const hlo_instr *instr) {
       hold(p, holdings_of(p, instr), hlo_sharding_of(instr),
            shard_of(p, instr->operands[0], hlo_sharding_of(instr)));
       break;
+    case HLO_CONDITIONAL: partition_conditional(p, instr); break;
     case HLO_WHILE:
     case HLO_BARRIER: partition_loop_or_barrier(p, instr); break;
     default:
@@ -210,17 +263,20 @@ static void partition_instr(partitioner *p, const hlo_instr *instr) {
   }
 }
 
-/* `state` is the local shape of a loop's state, and NULL for the entry. Without `result_shardings`
- * the result is a loop's predicate, which every device needs. */
+/* `state` is the local shape of a loop's or a branch's parameter, and NULL for the entry. Without
+ * `result_shardings` the result is a loop's predicate, which every device needs. */
 static hlo_computation *partition_sequence(hlo_module *module, arena *scratch,
                                            const hlo_computation *sequence, const hlo_shape *state,
-                                           const hlo_sharding *const *result_shardings) {
+                                           const hlo_sharding *const *result_shardings,
+                                           int64_t trips) {
   partitioner p = {{module, hlo_computation_new(module, sequence->name)},
                    &module->mesh,
                    scratch,
                    ARENA_ARRAY(scratch, holdings *, sequence->id_limit),
                    spmd_find_generated(sequence, scratch),
-                   hlo_count_uses(sequence, scratch)};
+                   hlo_count_uses(sequence, scratch),
+                   trips > 1 ? spmd_find_accumulated(sequence, scratch) : NULL,
+                   trips};
   VEC_FOR_EACH(each, &sequence->parameters) {
     const hlo_instr *parameter = *each;
     const hlo_shape *shape = state;
@@ -251,6 +307,6 @@ meshc_error *spmd_partition(hlo_module *module, arena *scratch) {
   for (int i = 0; i < root->num_operands; i++)
     VEC_PUSH(module->arena, &module->results,
              (hlo_global_value){NULL, root->operands[i]->shape, root->shardings[i]});
-  module->entry = partition_sequence(module, scratch, entry, NULL, root->shardings);
+  module->entry = partition_sequence(module, scratch, entry, NULL, root->shardings, 1);
   return NULL;
 }

@@ -5,6 +5,7 @@
  * down the whole residual stream before any matmul asks whether a weight's should win. */
 #include "base/heap.h"
 #include "base/integers.h"
+#include "spmd/relocate.h"
 #include "spmd/split.h"
 #include "spmd/spmd.h"
 
@@ -15,6 +16,7 @@ typedef struct {
   hlo_sharding sharding;
   int_vec links;
   const hlo_sharding *annotation; /* Its dimensions take effect in the order of their priorities. */
+  const hlo_shape *row_shape; /* If it is read row by row, and must not be split between rows. */
 } slot;
 
 /* An op, or a value that is passed on. */
@@ -88,7 +90,7 @@ static void link_op(propagator *p, slot ***slots, const hlo_instr *instr) {
   const spmd_rule *rule = spmd_rule_of(p->scratch, instr);
   slot **arrays = ARENA_ARRAY(p->scratch, slot *, rule->num_arrays);
   for (int i = 0; i < rule->num_arrays; i++)
-    arrays[i] = i < instr->num_operands ? slots[instr->operands[i]->id][0]
+    arrays[i] = i < instr->num_operands ? slots[rule->operands[i]->id][0]
                                         : slots[instr->id][i - instr->num_operands];
   if (rule->factors.count || rule->manual) add_link(p, rule, arrays);
 }
@@ -108,7 +110,44 @@ static void apply_annotation(propagator *p, const hlo_instr *instr, slot *own) {
   }
 }
 
-/* `state` has the slots of a loop's parameter, and is NULL for the entry. */
+static slot ***link_sequence(propagator *p, const hlo_computation *sequence, slot **state);
+
+/* A loop that reads one row of an array in each trip would fetch each from its owner. Unless the
+ * caller has placed that array, it is better split some other way, once, before the loop. */
+static void keep_rows_together(const hlo_instr *loop, slot **state) {
+  const hlo_computation *body = loop->attr.callee;
+  HLO_FOR_EACH(instr, body) {
+    if (instr->op != HLO_DYNAMIC_SLICE) continue;
+    const hlo_instr *stack = instr->operands[0];
+    if (stack->op != HLO_TUPLE_ELEMENT || stack->operands[0]->op != HLO_PARAMETER ||
+        body->root->operands[stack->attr.index] != stack)
+      continue;
+    hlo_op source = loop->operands[0]->operands[stack->attr.index]->op;
+    if (source == HLO_PARAMETER || source == HLO_CONSTRAINT || source == HLO_TUPLE_ELEMENT ||
+        instr->shape->count == 1)
+      continue;
+    slot *own = state[stack->attr.index];
+    own->row_shape = instr->shape;
+    for (int d = 0; d < stack->shape->rank; d++)
+      if (instr->shape->dims[d] == 1) own->sharding.open_dims &= ~(1U << d);
+  }
+}
+
+static void link_callees(propagator *p, slot ***slots, const hlo_instr *instr) {
+  slot **results = slots[instr->id], **parameters = results;
+  if (instr->op == HLO_WHILE) {
+    keep_rows_together(instr, results);
+  } else {
+    parameters = new_slots(p, instr->operands[1]->shape);
+    tie_tuple(p, slots, instr->operands[1], parameters);
+  }
+  HLO_FOR_EACH_CALLEE(callee, instr) {
+    slot ***inner = link_sequence(p, callee, parameters);
+    if (callee != instr->attr.condition) tie_tuple(p, inner, callee->root, results);
+  }
+}
+
+/* `state` has the slots of a loop's or a branch's parameter, and is NULL for the entry. */
 static slot ***link_sequence(propagator *p, const hlo_computation *sequence, slot **state) {
   slot ***slots = p->slots[sequence->id] = ARENA_ARRAY(p->scratch, slot **, sequence->id_limit);
   const bool *generated = spmd_find_generated(sequence, p->scratch);
@@ -127,11 +166,23 @@ static slot ***link_sequence(propagator *p, const hlo_computation *sequence, slo
       tie_tuple(p, slots, instr->operands[0], *own);
     else if (!generated[instr->id] && instr->op != HLO_TUPLE_ELEMENT)
       link_op(p, slots, instr);
-    if (instr->op != HLO_WHILE) continue;
-    link_sequence(p, instr->attr.condition, *own);
-    tie_tuple(p, link_sequence(p, instr->attr.callee, *own), instr->attr.callee->root, *own);
+    if (hlo_op_is(instr->op, HLO_CONTROLS)) link_callees(p, slots, instr);
   }
   return slots;
+}
+
+/* Moves the digits between rows to the first dimension within them that they divide. */
+static void split_within_rows(const hlo_mesh *mesh, const hlo_shape *row, hlo_sharding *sharding) {
+  for (int from = 0; from < row->rank; from++) {
+    hlo_digits *digits = &sharding->dims[from];
+    for (int to = 0; to < row->rank && row->dims[from] == 1 && digits->count; to++) {
+      if (row->dims[to] %
+          (hlo_digits_size(mesh, &sharding->dims[to]) * hlo_digits_size(mesh, digits)))
+        continue;
+      for (int i = 0; i < digits->count; i++) hlo_digits_add(&sharding->dims[to], digits->at[i]);
+      *digits = (hlo_digits){0};
+    }
+  }
 }
 
 static void visit(propagator *p, const link *l, spmd_array *arrays) {
@@ -147,6 +198,7 @@ static void visit(propagator *p, const link *l, spmd_array *arrays) {
     slot *own = l->slots[array];
     if (!own) continue;
     hlo_sharding model = spmd_sharding_under(&p->module->mesh, rule, &split, array);
+    if (own->row_shape) split_within_rows(&p->module->mesh, own->row_shape, &model);
     /* The digits of a dimension that is still hidden are taken all the same. */
     if (spmd_extend_sharding(&own->sharding, &model,
                              own->annotation ? hlo_sharding_digits(own->annotation) : 0))
@@ -237,7 +289,10 @@ meshc_error *spmd_propagate(hlo_module *module, arena *scratch) {
     if (p.queue.count) run_to_fixed_point(&p);
   }
   shard_results(&p, entry_slots, replaced);
-  VEC_FOR_EACH(computation, &computations)
-    if (p.slots[(*computation)->id]) write_back(&p, *computation);
+  VEC_FOR_EACH(computation, &computations) {
+    if (!p.slots[(*computation)->id]) continue;
+    write_back(&p, *computation);
+    spmd_relocate(module, *computation, scratch);
+  }
   return NULL;
 }

@@ -6,7 +6,9 @@
 
 bool spmd_collectives_can_reduce(hlo_op op, dtype type) {
   bool has_op = op == HLO_ADD || op == HLO_MULTIPLY || op == HLO_MINIMUM || op == HLO_MAXIMUM;
-  return has_op && type != DTYPE_PRED && type != DTYPE_S16 && type != DTYPE_U16;
+  int bits = dtype_bits(type);
+  return has_op &&
+         (dtype_is(type, DTYPE_FLOAT) ? bits >= 16 : type != DTYPE_PRED && bits >= 8 && bits != 16);
 }
 
 static const hlo_shape *result_shape(const spmd_rule *r) { return r->shapes[r->num_operands]; }
@@ -71,7 +73,8 @@ static bool reach_next_factor(cursor *c) {
 
 static void take_factor(spmd_rule *r, cursor *sides, spmd_factor_kind kind, int64_t size,
                         unsigned which) {
-  int8_t *dims = add_factor(r, kind, size);
+  int8_t *dims = memset(ARENA_ARRAY(r->arena, int8_t, 2), SPMD_NO_DIM, 2);
+  VEC_PUSH(r->arena, &r->factors, (spmd_factor){kind, size, false, dims});
   for (int side = 0; side < 2; side++) {
     cursor *c = &sides[side];
     if (!(which >> side & 1)) continue;
@@ -87,36 +90,137 @@ static void take_factor(spmd_rule *r, cursor *sides, spmd_factor_kind kind, int6
 static void rule_reshape(spmd_rule *r) {
   r->urgency = SPMD_KEEPS_ELEMENTS;
   cursor sides[2] = {{r->shapes[0], -1, 1, 1}, {r->shapes[1], -1, 1, 1}};
-  for (;;) {
+  for (int leader = 0; r->shapes[0]->count;) {
+    bool is_level = sides[0].taken == sides[1].taken;
+    bool starts_dims = is_level && sides[0].rest == 1 && sides[1].rest == 1;
     bool more[] = {reach_next_factor(&sides[0]), reach_next_factor(&sides[1])};
     if (!more[0] && !more[1]) return;
-    int64_t common = sides[0].taken == sides[1].taken ? gcd64(sides[0].rest, sides[1].rest) : 1;
+    int64_t common = is_level ? gcd64(sides[0].rest, sides[1].rest) : 1;
     int behind = sides[1].taken < sides[0].taken;
-    if (common > 1)
+    if (starts_dims) leader = r->factors.count;
+    if (common > 1 || starts_dims)
       take_factor(r, sides, SPMD_PARALLEL, common, 3);
     else
-      take_factor(r, sides, SPMD_SHIFTED, sides[behind].rest, 1U << behind);
+      take_factor(r, sides, SPMD_WHOLE, sides[behind].rest, 1U << behind);
+    r->factors.at[leader].leads++;
   }
 }
 
-static bool moves_along(const hlo_instr *instr, int d) {
+static bool window_moves(const hlo_window *window, int d) {
+  return window->sizes.at[d] > 1 || window->strides.at[d] > 1 || window->low.at[d] ||
+         window->high.at[d] || window->base_dilations.at[d] > 1;
+}
+
+static bool moves_along(const hlo_instr *instr, const hlo_shape *result, int d) {
   const hlo_attrs *attr = &instr->attr;
-  int64_t size = instr->shape->dims[d];
-  if (instr->operands[instr->op == HLO_DYNAMIC_UPDATE]->shape->dims[d] != size) return true;
+  if (instr->operands[instr->op == HLO_DYNAMIC_UPDATE]->shape->dims[d] != result->dims[d])
+    return true;
   switch (instr->op) {
     case HLO_REVERSE: return hlo_ints_find(attr->dims, d) >= 0;
     case HLO_PAD: return attr->padding.low.at[d] || attr->padding.high.at[d];
-    case HLO_REDUCE_WINDOW:
-      return attr->window.sizes.at[d] > 1 || attr->window.strides.at[d] > 1 ||
-             attr->window.low.at[d] || attr->window.high.at[d];
+    case HLO_REDUCE_WINDOW: return window_moves(&attr->window, d);
     default: return false;
   }
 }
 
+int spmd_prefix_dim(const hlo_instr *instr) {
+  if (instr->op != HLO_REDUCE_WINDOW) return -1;
+  const hlo_window *w = &instr->attr.window;
+  hlo_op op = hlo_folding_op(instr->attr.callee);
+  if (op == HLO_NUM_OPS || !hlo_is_identity_of(instr->operands[1], op)) return -1;
+  int dim = -1;
+  for (int d = 0; d < instr->shape->rank; d++) {
+    if (!window_moves(w, d)) continue;
+    int64_t size = instr->operands[0]->shape->dims[d];
+    bool is_running = w->sizes.at[d] == size && w->low.at[d] + w->high.at[d] == size - 1 &&
+                      (w->low.at[d] == 0 || w->high.at[d] == 0) && w->strides.at[d] == 1 &&
+                      w->dilations.at[d] == 1 && w->base_dilations.at[d] == 1;
+    if (dim >= 0 || !is_running) return -1;
+    dim = d;
+  }
+  return dim;
+}
+
+/* A roll is two slices of one array joined, and should cost one exchange. */
+static void read_through_slices(spmd_rule *r) {
+  int64_t dim = r->instr->attr.dims.at[0];
+  for (int i = 0; i < r->num_operands; i++) {
+    const hlo_instr *part = r->operands[i];
+    if (part->op != HLO_SLICE || part->attr.slice.strides.at[dim] != 1) continue;
+    const hlo_instr *source = part->operands[0];
+    if (source->shape->count / source->shape->dims[dim] !=
+        part->shape->count / part->shape->dims[dim])
+      continue;
+    r->operands[i] = source;
+    r->shapes[i] = source->shape;
+  }
+}
+
+/* The device that has an element supplies it, and the others zero. */
+static void add_picked_dim(spmd_rule *r, int d) {
+  bool can_sum = spmd_collectives_can_reduce(HLO_ADD, r->shapes[0]->type);
+  if (result_shape(r)->dims[d] > 1)
+    add_common_dim(r, can_sum ? SPMD_SHIFTED : SPMD_WHOLE, d);
+  else if (can_sum)
+    add_factor(r, SPMD_REDUCED, r->shapes[0]->dims[d])[0] = (int8_t)d;
+}
+
+static void add_updated_dim(spmd_rule *r, int d) {
+  int8_t *dims = add_factor(r, SPMD_SHIFTED, r->shapes[0]->dims[d]);
+  dims[0] = dims[r->num_operands] = (int8_t)d;
+  if (r->shapes[1]->dims[d] > 1 && r->operands[2 + d]->op == HLO_CONSTANT) dims[1] = (int8_t)d;
+}
+
 /* Slices, pads, updates and the like leave most dimensions alone. */
 static void rule_shifted(spmd_rule *r) {
+  hlo_op op = r->instr->op;
+  if (op == HLO_CONCATENATE) read_through_slices(r);
+  r->first_optional =
+      op == HLO_DYNAMIC_UPDATE || op == HLO_DYNAMIC_SLICE || spmd_prefix_dim(r->instr) >= 0;
+  for (int d = 0; d < result_shape(r)->rank; d++) {
+    if (!moves_along(r->instr, result_shape(r), d))
+      add_common_dim(r, SPMD_PARALLEL, d);
+    else if (op == HLO_DYNAMIC_UPDATE)
+      add_updated_dim(r, d);
+    else if (op == HLO_DYNAMIC_SLICE || (op == HLO_SLICE && result_shape(r)->dims[d] == 1))
+      add_picked_dim(r, d);
+    else
+      add_common_dim(r, SPMD_SHIFTED, d);
+  }
+}
+
+static void rule_along(spmd_rule *r) {
   for (int d = 0; d < result_shape(r)->rank; d++)
-    add_common_dim(r, moves_along(r->instr, d) ? SPMD_SHIFTED : SPMD_PARALLEL, d);
+    add_common_dim(r, d == r->instr->attr.dims.at[0] ? SPMD_WHOLE : SPMD_PARALLEL, d);
+}
+
+/* The image is split along with the result or, in a filter's gradient, along with the window, which
+ * is then the larger. That split is even: padding taps would multiply real infinities by zero. */
+static void add_spatial_dim(spmd_rule *r, int i, bool can_sum) {
+  const hlo_window *window = &r->instr->attr.window;
+  if (window->sizes.at[i] <= result_shape(r)->dims[1 + i] || !can_sum) {
+    int8_t *dims = add_factor(r, window_moves(window, i) ? SPMD_SHIFTED : SPMD_PARALLEL,
+                              result_shape(r)->dims[1 + i]);
+    dims[2] = (int8_t)(1 + i);
+    if (r->shapes[0]->dims[1 + i] > 1) dims[0] = dims[2];
+    return;
+  }
+  int8_t *dims = add_factor(r, SPMD_REDUCED, window->sizes.at[i]);
+  dims[1] = (int8_t)i;
+  if (r->shapes[0]->dims[1 + i] > 1) dims[0] = (int8_t)(1 + i);
+  VEC_LAST(&r->factors).is_part = true;
+}
+
+/* [n,s...,g,c] x [k...,g,c,o] -> [n,s...,g,o] */
+static void rule_convolution(spmd_rule *r) {
+  r->urgency = SPMD_COMBINES_ARRAYS;
+  int k = r->instr->attr.window.sizes.count;
+  bool can_sum = spmd_collectives_can_reduce(HLO_ADD, result_shape(r)->type);
+  add_factor_at(r, SPMD_PARALLEL, (int64_t[]){0, SPMD_NO_DIM, 0});
+  for (int i = 0; i < k; i++) add_spatial_dim(r, i, can_sum);
+  add_factor_at(r, SPMD_PARALLEL, (int64_t[]){k + 1, k, k + 1});
+  add_factor_at(r, SPMD_PARALLEL, (int64_t[]){SPMD_NO_DIM, k + 2, k + 2});
+  if (can_sum) add_factor_at(r, SPMD_REDUCED, (int64_t[]){k + 2, k + 1, SPMD_NO_DIM});
 }
 
 static void rule_collective(spmd_rule *r) {
@@ -138,8 +242,12 @@ static void rule_manual(spmd_rule *r) {
   }
 }
 
+/* Each device finds its own best, and those are merged. */
 static void rule_topk(spmd_rule *r) {
-  for (int d = 0; d < result_shape(r)->rank - 1; d++) add_common_dim(r, SPMD_PARALLEL, d);
+  int last = result_shape(r)->rank - 1;
+  r->combiner = HLO_NUM_OPS;
+  for (int d = 0; d < last; d++) add_common_dim(r, SPMD_PARALLEL, d);
+  add_factor(r, SPMD_REDUCED, r->shapes[0]->dims[last])[0] = (int8_t)last;
 }
 
 static void rule_reduce(spmd_rule *r) {
@@ -174,14 +282,13 @@ static void rule_dot(spmd_rule *r) {
 /* Whether dimension `d` of the slices is a batch dimension, or a window over a whole dimension. */
 static bool is_splittable(const spmd_rule *r, const hlo_slices_map *slices, int d) {
   return slices->indices_dim[d] >= 0 ||
-         r->shapes[2]->dims[d] == r->shapes[0]->dims[slices->operand_dim[d]];
+         r->shapes[r->num_operands / 2 + 1]->dims[d] == r->shapes[0]->dims[slices->operand_dim[d]];
 }
 
 /* Whether the indices pick single elements along dimension `d` of the operand. */
 static bool is_looked_up(const spmd_rule *r, int d) {
-  const hlo_indexing *indexing = &r->instr->attr.indexing;
-  return hlo_ints_find(indexing->start_dims, d) >= 0 &&
-         hlo_ints_find(indexing->collapsed_dims, d) >= 0;
+  return hlo_ints_find(r->instr->attr.indexing.start_dims, d) >= 0 &&
+         hlo_slice_sizes(r->instr).at[d] == 1;
 }
 
 /* With the table split where it is looked up, each device supplies the rows that it has, and zeros
@@ -199,6 +306,16 @@ static void rule_gather(spmd_rule *r) {
       add_factor_at(r, SPMD_REDUCED, (int64_t[]){d, SPMD_NO_DIM, SPMD_NO_DIM});
 }
 
+static void add_scatter_factor(spmd_rule *r, spmd_factor_kind kind, int own, int indices,
+                               int updates) {
+  int count = r->num_operands / 2;
+  int8_t *dims =
+      add_factor(r, kind, own >= 0 ? r->shapes[0]->dims[own] : r->shapes[count]->dims[indices]);
+  memset(dims, own, r->num_arrays);
+  dims[count] = (int8_t)indices;
+  memset(dims + count + 1, updates, count);
+}
+
 /* With the table split where it is looked up, each device drops the updates that are not its own.
  */
 static void rule_scatter(spmd_rule *r) {
@@ -206,19 +323,14 @@ static void rule_scatter(spmd_rule *r) {
   r->combiner = hlo_folding_op(r->instr->attr.callee);
   hlo_slices_map slices = hlo_map_slices(r->instr);
   for (int d = 0; d < slices.rank; d++) {
-    int64_t own = slices.operand_dim[d];
+    int own = slices.operand_dim[d];
     if (own >= 0 ? is_splittable(r, &slices, d)
                  : spmd_collectives_can_reduce(r->combiner, r->shapes[0]->type))
-      add_factor_at(r, own >= 0 ? SPMD_PARALLEL : SPMD_REDUCED,
-                    (int64_t[]){own, slices.indices_dim[d], d, own});
+      add_scatter_factor(r, own >= 0 ? SPMD_PARALLEL : SPMD_REDUCED, own, slices.indices_dim[d], d);
   }
   for (int d = 0; d < r->shapes[0]->rank; d++)
-    if (is_looked_up(r, d))
-      add_factor_at(r, SPMD_PARALLEL, (int64_t[]){d, SPMD_NO_DIM, SPMD_NO_DIM, d});
+    if (is_looked_up(r, d)) add_scatter_factor(r, SPMD_PARALLEL, d, SPMD_NO_DIM, SPMD_NO_DIM);
 }
-
-#define rule_convolution rule_none
-#define rule_along rule_none
 
 static spmd_rule *new_rule(arena *a, const hlo_instr *instr, int num_operands,
                            const hlo_shape *result) {
@@ -228,6 +340,7 @@ static spmd_rule *new_rule(arena *a, const hlo_instr *instr, int num_operands,
                    instr,
                    num_operands,
                    num_arrays,
+                   instr ? ARENA_COPY(a, const hlo_instr *, instr->operands, num_operands) : NULL,
                    ARENA_ARRAY(a, const hlo_shape *, num_arrays),
                    .combiner = HLO_ADD,
                    .urgency = SPMD_CHANGES_SIZE,

@@ -6,6 +6,7 @@
 
 #include "hlo/query.h"
 #include "spmd/reshard.h"
+#include "spmd/shift.h"
 
 /* Work is weighed against traffic at about an accelerator's ratios, whatever the target, so that a
  * program is partitioned on a laptop as it will be on the cluster. */
@@ -19,6 +20,8 @@ typedef struct {
   const spmd_array *arrays;
   int num_wishes;
   spmd_split wishes[MAX_WISHES]; /* The splits that would suit single arrays. */
+  hlo_digits wished[MAX_WISHES]; /* All the digits of those arrays. */
+  bool propagates;
   spmd_split best;
   double best_cost;
 } search;
@@ -26,6 +29,10 @@ typedef struct {
 static bool is_fully_split(const hlo_mesh *mesh, const spmd_factor *factor,
                            const hlo_digits *digits) {
   return !factor->is_part || hlo_digits_size(mesh, digits) == factor->size;
+}
+
+bool spmd_is_overfull(const hlo_mesh *mesh, const spmd_factor *factor, const hlo_digits *digits) {
+  return factor->is_part && factor->size % hlo_digits_size(mesh, digits);
 }
 
 /* Deals each dimension's digits out to its factors. */
@@ -52,6 +59,20 @@ static void project(const hlo_mesh *mesh, const spmd_rule *rule, int array,
   }
 }
 
+/* Gives a leading factor all its dimension's digits if, dealt out, some would not get across. */
+static void overfill(const spmd_rule *rule, int array, const hlo_sharding *sharding,
+                     spmd_split *wish) {
+  for (int f = 0; f < rule->factors.count; f++) {
+    const spmd_factor *leader = &rule->factors.at[f];
+    if (leader->leads < 2) continue;
+    const hlo_digits *list = &sharding->dims[leader->dims[array]];
+    hlo_digit_set lost = hlo_digits_set(list);
+    for (int i = 0; i < leader->leads; i++)
+      if (leader[i].kind == SPMD_PARALLEL) lost &= ~hlo_digits_set(&wish->of_factor[f + i]);
+    if (lost) wish->of_factor[f] = *list;
+  }
+}
+
 hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
                                  const spmd_split *split, int array) {
   hlo_sharding sharding = {rule->shapes[array]->rank};
@@ -62,6 +83,9 @@ hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
     const hlo_digits *own = &split->of_factor[f];
     int d = (int)rule->factors.at[f].dims[array];
     if (d == SPMD_NO_DIM || finished >> d & 1) continue;
+    if (rule->factors.at[f].kind == SPMD_SHIFTED && array < 64 &&
+        split->whole_operands >> array & 1)
+      continue;
     for (int i = 0; i < own->count; i++) hlo_digits_add(&sharding.dims[d], own->at[i]);
     if (!is_fully_split(mesh, &rule->factors.at[f], own)) finished |= 1U << d;
   }
@@ -103,6 +127,8 @@ bool spmd_extend_sharding(hlo_sharding *sharding, const hlo_sharding *model,
 static void drop_unreachable(const hlo_mesh *mesh, const spmd_rule *rule, spmd_split *split) {
   for (int f = 0; f < rule->factors.count; f++) {
     const spmd_factor *factor = &rule->factors.at[f];
+    for (int i = 1; i < factor->leads && spmd_is_overfull(mesh, factor, &split->of_factor[f]); i++)
+      split->of_factor[f + i] = (hlo_digits){0};
     for (int earlier = 0; earlier < f && factor->is_part; earlier++) {
       const spmd_factor *major = &rule->factors.at[earlier];
       if (is_fully_split(mesh, major, &split->of_factor[earlier])) continue;
@@ -142,31 +168,57 @@ static double operand_cost(const search *s, int array, const hlo_sharding *held,
 }
 
 static bool repeats_an_operand(const spmd_rule *rule, int array) {
-  return array == 1 && rule->num_operands == 2 &&
-         rule->instr->operands[0] == rule->instr->operands[1] &&
-         hlo_op_is(rule->instr->op, HLO_ELEMENTWISE);
+  return array > 0 && array < rule->num_operands &&
+         rule->operands[array] == rule->operands[array - 1] &&
+         (hlo_op_is(rule->instr->op, HLO_ELEMENTWISE) || rule->instr->op == HLO_CONCATENATE);
 }
 
-static void consider(search *s, const spmd_split *split) {
+static spmd_split with_whole_operands(const search *s, spmd_split split) {
+  hlo_digit_set shifted = 0;
+  for (int f = 0; f < s->rule->factors.count; f++)
+    if (s->rule->factors.at[f].kind == SPMD_SHIFTED) shifted |= hlo_digits_set(&split.of_factor[f]);
+  split.whole_operands = 0;
+  for (int i = s->rule->first_optional; i < s->rule->num_operands && i < 64 && !s->propagates; i++)
+    if (!s->arrays[i].sharding || !(hlo_sharding_digits(s->arrays[i].sharding) & shifted))
+      split.whole_operands |= UINT64_C(1) << i;
+  return split;
+}
+
+static double result_cost(const search *s, int array, spmd_layout made,
+                          const hlo_sharding *wanted) {
+  const hlo_shape *shape = s->rule->shapes[array];
+  int64_t trips = s->arrays[array].summed_trips;
+  if (trips > 1 && s->rule->combiner == HLO_ADD && hlo_sharding_equal(made.sharding, wanted))
+    return spmd_reshard_cost(s->mesh, shape, made, wanted) / (double)trips;
+  if (s->rule->combiner != HLO_NUM_OPS || !made.unreduced)
+    return spmd_reshard_cost(s->mesh, shape, made, wanted);
+  /* Each device gathers all the partial results. */
+  hlo_digits peers = hlo_digits_of_set(made.unreduced);
+  hlo_dims shard = hlo_shard_dims(s->mesh, made.sharding, shape);
+  return spmd_reshard_cost(s->mesh, shape, (spmd_layout){made.sharding}, wanted) +
+         (double)(hlo_digits_size(s->mesh, &peers) - 1) *
+             (double)hlo_ints_product(hlo_ints_of(&shard)) * dtype_bytes(shape->type);
+}
+
+static void consider(search *s, const spmd_split *candidate) {
   const spmd_rule *rule = s->rule;
-  double cost = 0, ways = 1;
+  const spmd_split whole = with_whole_operands(s, *candidate), *split = &whole;
+  double cost = s->propagates ? 0 : spmd_shift_cost(s->mesh, rule, split), ways = 1;
   for (int array = 0; array < rule->num_arrays; array++) {
     if (!s->arrays[array].sharding || repeats_an_operand(rule, array)) continue;
     hlo_sharding needed = spmd_sharding_under(s->mesh, rule, split, array),
                  held = *s->arrays[array].sharding;
     spmd_extend_sharding(&held, &needed, 0);
     spmd_layout made = {&needed, spmd_unreduced_digits(rule, split)};
-    cost += array < rule->num_operands
-                ? operand_cost(s, array, &held, &needed)
-                : spmd_reshard_cost(s->mesh, rule->shapes[array], made, &held);
+    cost += array < rule->num_operands ? operand_cost(s, array, &held, &needed)
+                                       : result_cost(s, array, made, &held);
     hlo_dims shard = hlo_shard_dims(s->mesh, &needed, rule->shapes[array]);
     cost += (double)hlo_ints_product(hlo_ints_of(&shard)) * dtype_bytes(rule->shapes[array]->type) /
             bytes_touched_per_byte_sent;
   }
   for (int f = 0; f < rule->factors.count; f++)
     ways *= (double)hlo_digits_size(s->mesh, &split->of_factor[f]);
-  if (rule->instr && rule->instr->op == HLO_DOT)
-    cost += (double)hlo_dot_flops(rule->instr) / ways / flops_per_byte_sent;
+  if (rule->instr) cost += (double)hlo_flops(rule->instr) / ways / flops_per_byte_sent;
   if (cost >= s->best_cost) return;
   s->best_cost = cost;
   s->best = *split;
@@ -188,7 +240,8 @@ static bool suits_every_array(const search *s, const spmd_split *split) {
     spmd_extend_sharding(&held, &needed, 0);
     if (!hlo_sharding_equal(&held, &needed)) return false;
   }
-  return !spmd_unreduced_digits(s->rule, split);
+  return !spmd_unreduced_digits(s->rule, split) &&
+         (s->propagates || spmd_shift_cost(s->mesh, s->rule, split) == 0);
 }
 
 /* Lets each array lead. With `alone`, also tries its wish with nothing added. */
@@ -218,28 +271,58 @@ static void try_each_factor(search *s, unsigned kinds) {
   }
 }
 
+/* Digits that the op cannot use where an array has them may go to any one parallel factor. That is
+ * an all-to-all where there would have been a gather. */
+static void try_relocating(search *s) {
+  const spmd_rule *rule = s->rule;
+  for (int i = 0; i < s->num_wishes; i++) {
+    spmd_split kept = {0};
+    grant(s->mesh, rule, &s->wishes[i], 1U << SPMD_PARALLEL, &kept);
+    hlo_digit_set used = 0;
+    for (int f = 0; f < rule->factors.count; f++) used |= hlo_digits_set(&kept.of_factor[f]);
+    for (int f = 0; f < rule->factors.count && hlo_digits_set(&s->wished[i]) & ~used; f++) {
+      spmd_split wish = kept, split = kept;
+      hlo_digits *own = &wish.of_factor[f];
+      for (int k = 0; k < s->wished[i].count; k++)
+        if (!(used >> s->wished[i].at[k] & 1)) hlo_digits_add(own, s->wished[i].at[k]);
+      if (!rule->factors.at[f].leads && spmd_is_overfull(s->mesh, &rule->factors.at[f], own))
+        continue;
+      grant(s->mesh, rule, &wish, 1U << SPMD_PARALLEL, &split);
+      consider(s, &split);
+    }
+  }
+}
+
+static bool has_only_plain_factors(const spmd_rule *rule) {
+  return rule->manual || !rule->instr || rule->instr->op == HLO_DOT ||
+         rule->instr->op == HLO_REDUCE || hlo_op_is(rule->instr->op, HLO_ELEMENTWISE);
+}
+
 static void add_wish(search *s, int array) {
   const hlo_sharding *sharding = s->arrays[array].sharding;
   bool is_result = array >= s->rule->num_operands;
-  if (sharding && (is_result || hlo_sharding_digits(sharding)) && s->num_wishes < MAX_WISHES)
-    project(s->mesh, s->rule, array, sharding, &s->wishes[s->num_wishes++]);
+  if (!sharding || !(is_result || hlo_sharding_digits(sharding)) || s->num_wishes == MAX_WISHES)
+    return;
+  s->wished[s->num_wishes] = spmd_all_digits(sharding);
+  project(s->mesh, s->rule, array, sharding, &s->wishes[s->num_wishes]);
+  overfill(s->rule, array, sharding, &s->wishes[s->num_wishes++]);
 }
 
 spmd_split spmd_choose_split(const hlo_mesh *mesh, const spmd_rule *rule, const spmd_array *arrays,
                              spmd_purpose purpose) {
-  search s = {mesh, rule, arrays, .best_cost = INFINITY};
   bool propagates = purpose == SPMD_TO_PROPAGATE, has_leader = propagates && rule->leader >= 0;
+  search s = {mesh, rule, arrays, .propagates = propagates, .best_cost = INFINITY};
   if (has_leader) add_wish(&s, rule->leader);
   add_wish(&s, rule->num_operands); /* The result comes early, so that it wins ties. */
   for (int array = 0; array < rule->num_operands; array++) add_wish(&s, array);
 
-  unsigned unreduced = 1U << SPMD_PARALLEL | (propagates ? 1U << SPMD_SHIFTED : 0);
-  unsigned kinds = unreduced | 1U << SPMD_REDUCED;
-  spmd_split plain = completed(&s, s.best, &s.best, kinds);
+  unsigned kinds = propagates ? ~0U : ~(1U << SPMD_WHOLE);
+  spmd_split plain = with_whole_operands(&s, completed(&s, s.best, &s.best, kinds));
   if (has_leader || suits_every_array(&s, &plain)) return plain;
   /* Propagation spreads all that it can; computing may be cheaper with less. */
   try_each_wish(&s, kinds, !propagates);
-  if (!propagates) try_each_wish(&s, unreduced, true);
+  if (!propagates) try_each_wish(&s, 1U << SPMD_PARALLEL, true);
   try_each_factor(&s, kinds);
+  if (!propagates && !has_only_plain_factors(rule)) try_relocating(&s);
   return s.best;
 }

@@ -6,6 +6,7 @@
 
 typedef struct {
   hlo_digits of_factor[SPMD_MAX_FACTORS];
+  uint64_t whole_operands; /* Bit i: operand i is not split along shifted factors. */
 } spmd_split;
 
 typedef VEC(const hlo_sharding *) spmd_sharding_vec;
@@ -16,6 +17,8 @@ typedef struct {
    * NULL for an operand that can be made in any sharding. */
   const hlo_sharding *sharding;
   spmd_sharding_vec copies; /* Other ways in which an operand already lies. */
+  /* For a result that a loop only adds up: the trips that will share one all-reduce of it. */
+  int64_t summed_trips;
 } spmd_array;
 
 typedef enum { SPMD_TO_PROPAGATE, SPMD_TO_COMPUTE } spmd_purpose;
@@ -29,6 +32,9 @@ spmd_split spmd_split_like(const hlo_mesh *mesh, const spmd_rule *rule, int arra
 
 hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
                                  const spmd_split *split, int array);
+
+/* Whether a reshape's factor is split in a way that only its leading the others allows. */
+bool spmd_is_overfull(const hlo_mesh *mesh, const spmd_factor *factor, const hlo_digits *digits);
 
 /* The digits along which the results are partial. */
 hlo_digit_set spmd_unreduced_digits(const spmd_rule *rule, const spmd_split *split);

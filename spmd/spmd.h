@@ -1,8 +1,11 @@
-/* From one program on global arrays to the program that each device runs. Both steps take a module
+/* From one program on global arrays to the program that each device runs. The steps take a module
  * that has been inlined, expanded and simplified. */
 #pragma once
 
 #include "hlo/ir.h"
+
+/* Rewrites slices and indexing so that the rules can see which elements go where. */
+meshc_error *spmd_prepare(hlo_module *module, arena *scratch);
 
 /* Gives a sharding to every value that is not generated (see spmd_find_generated), and to the
  * entry's results. Annotated dimensions stay as they are unless they are open. */
@@ -10,6 +13,15 @@ meshc_error *spmd_propagate(hlo_module *module, arena *scratch);
 
 /* After propagation: replaces the entry by its per-device form, with explicit collectives. */
 meshc_error *spmd_partition(hlo_module *module, arena *scratch);
+
+/* On the per-device program: takes all-reduces out of accumulating loops and sums, and combines
+ * small collectives. */
+meshc_error *spmd_sink_reductions(hlo_module *module, arena *scratch);
+meshc_error *spmd_combine_collectives(hlo_module *module, arena *scratch);
+
+/* By instruction id, whether a value of a loop's body only ever goes into one of its accumulators.
+ */
+bool *spmd_find_accumulated(const hlo_computation *body, arena *scratch);
 
 /* By instruction id, whether a value is made from nothing but scalars, constants, indices and
  * random bits. Any device can make any part of such a value, so it has no sharding of its own: it

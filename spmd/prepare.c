@@ -1,0 +1,230 @@
+/* Frontends write simple data movement in general ways: a stencil as slices of a padded copy,
+ * `x.at[5:12].set(y)` as a scatter, a choice from each row as a gather by row numbers. These
+ * rewrites find the simple form, which the rules can split with little traffic. None changes a
+ * value. */
+#include "base/integers.h"
+#include "hlo/query.h"
+#include "hlo/rewrite.h"
+#include "spmd/spmd.h"
+
+enum { MAX_PARTS = 16, MAX_INDEX_DEPTH = 12 };
+
+typedef struct {
+  hlo_dims starts, limits, strides;
+} ranges;
+
+static ranges ranges_of(const hlo_instr *slice) {
+  return (ranges){hlo_dims_copy(slice->attr.slice.starts), hlo_dims_copy(slice->attr.slice.limits),
+                  hlo_dims_copy(slice->attr.slice.strides)};
+}
+
+static hlo_instr *build_slice(hlo_builder *b, hlo_instr *x, const ranges *r) {
+  hlo_attrs attrs = {
+      .slice = {hlo_ints_of(&r->starts), hlo_ints_of(&r->limits), hlo_ints_of(&r->strides)}};
+  hlo_instr *slice = hlo_build(b, HLO_SLICE, NULL, &x, 1, &attrs);
+  return slice->shape == x->shape ? x : slice;
+}
+
+static hlo_instr *slice_a_slice(hlo_builder *b, const hlo_instr *outer) {
+  ranges own = ranges_of(outer), both = ranges_of(outer->operands[0]);
+  for (int d = 0; d < outer->shape->rank; d++) {
+    both.starts.at[d] += own.starts.at[d] * both.strides.at[d];
+    both.strides.at[d] = outer->shape->dims[d] > 1 ? both.strides.at[d] * own.strides.at[d] : 1;
+    both.limits.at[d] = both.starts.at[d] + (outer->shape->dims[d] - 1) * both.strides.at[d] + 1;
+  }
+  return build_slice(b, outer->operands[0]->operands[0], &both);
+}
+
+static hlo_instr *slice_the_parts(hlo_builder *b, const hlo_instr *slice) {
+  const hlo_instr *whole = slice->operands[0];
+  int dim = (int)whole->attr.dims.at[0], count = 0;
+  ranges own = ranges_of(slice), part = own;
+  if (whole->num_operands > MAX_PARTS || own.strides.at[dim] != 1) return NULL;
+  hlo_instr *parts[MAX_PARTS];
+  int64_t at = 0;
+  for (int i = 0; i < whole->num_operands; at += whole->operands[i++]->shape->dims[dim]) {
+    part.starts.at[dim] = max64(own.starts.at[dim] - at, 0);
+    part.limits.at[dim] = min64(own.limits.at[dim] - at, whole->operands[i]->shape->dims[dim]);
+    if (part.starts.at[dim] < part.limits.at[dim])
+      parts[count++] = build_slice(b, whole->operands[i], &part);
+  }
+  return hlo_build_concatenate(b, parts, count, dim);
+}
+
+/* Negative padding does a slice's work. */
+static hlo_instr *slice_a_pad(hlo_builder *b, const hlo_instr *slice) {
+  const hlo_instr *pad = slice->operands[0];
+  hlo_dims low = hlo_dims_copy(pad->attr.padding.low), high = hlo_dims_copy(pad->attr.padding.high);
+  for (int d = 0; d < low.count; d++) {
+    if (slice->attr.slice.strides.at[d] != 1) return NULL;
+    low.at[d] -= slice->attr.slice.starts.at[d];
+    high.at[d] -= pad->shape->dims[d] - slice->attr.slice.limits.at[d];
+  }
+  hlo_attrs attrs = {
+      .padding = {hlo_ints_of(&low), hlo_ints_of(&high), pad->attr.padding.interior}};
+  return hlo_build(b, HLO_PAD, NULL, pad->operands, 2, &attrs);
+}
+
+/* Element `i` of constant indices, with those too large for an int64_t as its largest. */
+static bool is_known_index(const hlo_instr *indices, int64_t i, int64_t *index) {
+  scalar value;
+  if (indices->op == HLO_CONSTANT)
+    value = scalar_load(indices->shape->type, indices->attr.literal, i);
+  else if (!hlo_is_splat(indices, &value))
+    return false;
+  *index = value.i < 0 && dtype_is(indices->shape->type, DTYPE_UNSIGNED) ? INT64_MAX : value.i;
+  return true;
+}
+
+static ranges window_at(const hlo_dims *starts, hlo_ints sizes) {
+  ranges r = {*starts, *starts, hlo_dims_filled(sizes.count, 1)};
+  for (int d = 0; d < sizes.count; d++) r.limits.at[d] += sizes.at[d];
+  return r;
+}
+
+static hlo_instr *slice_at_known_starts(hlo_builder *b, const hlo_instr *slice) {
+  hlo_dims starts = hlo_dims_filled(slice->shape->rank, 0);
+  for (int d = 0; d < starts.count; d++) {
+    if (!is_known_index(slice->operands[1 + d], 0, &starts.at[d])) return NULL;
+    starts.at[d] =
+        clamp64(starts.at[d], 0, slice->operands[0]->shape->dims[d] - slice->shape->dims[d]);
+  }
+  ranges r = window_at(&starts, hlo_shape_dims(slice->shape));
+  return build_slice(b, slice->operands[0], &r);
+}
+
+/* A scatter of one window, at a place that is known and in range, is an update. */
+static hlo_instr *scatter_at_known_place(hlo_builder *b, const hlo_instr *scatter) {
+  const hlo_indexing *indexing = &scatter->attr.indexing;
+  hlo_instr *x = scatter->operands[0], *indices = hlo_indices_of(scatter);
+  if (scatter->num_operands != 3 || indexing->operand_batch_dims.count ||
+      indices->shape->count != indexing->start_dims.count || !indices->shape->count)
+    return NULL;
+  hlo_dims sizes = hlo_slice_sizes(scatter), starts = hlo_dims_filled(sizes.count, 0);
+  for (int i = 0; i < indexing->start_dims.count; i++) {
+    int64_t d = indexing->start_dims.at[i];
+    if (!is_known_index(indices, i, &starts.at[d]) || starts.at[d] < 0 ||
+        starts.at[d] > x->shape->dims[d] - sizes.at[d])
+      return NULL;
+  }
+  ranges r = window_at(&starts, hlo_ints_of(&sizes));
+  hlo_instr *old_and_new[] = {build_slice(b, x, &r), NULL}, *operands[HLO_MAX_RANK + 2] = {x};
+  old_and_new[1] = hlo_build_reshape(b, scatter->operands[2], hlo_ints_of(&sizes));
+  operands[1] = hlo_build_apply(b, scatter->attr.callee, old_and_new, NULL);
+  for (int d = 0; d < starts.count; d++)
+    operands[2 + d] = hlo_build_number(b, DTYPE_S64, starts.at[d]);
+  return hlo_build(b, HLO_DYNAMIC_UPDATE, NULL, operands, 2 + starts.count, NULL);
+}
+
+/* The dimension of `to`, a reshape of `from`, that is dimension `dim` of that unchanged; or -1. */
+static int same_dim_in(const hlo_shape *from, int dim, const hlo_shape *to) {
+  int64_t before = hlo_ints_product((hlo_ints){dim, from->dims});
+  for (int d = 0; d < to->rank; d++)
+    if (to->dims[d] == from->dims[dim] && hlo_ints_product((hlo_ints){d, to->dims}) == before)
+      return d;
+  return -1;
+}
+
+static bool can_count_to(dtype type, int64_t size) {
+  return dtype_is(type, DTYPE_INTEGER) && (uint64_t)size <= scalar_highest(type).u;
+}
+
+/* The dimension along which each element of `x` equals its own index, or -1. */
+static int counted_dim(const hlo_instr *x, int depth) {
+  if (x->op == HLO_IOTA)
+    return can_count_to(x->shape->type, x->shape->dims[x->attr.index]) ? (int)x->attr.index : -1;
+  if (depth == MAX_INDEX_DEPTH || !hlo_op_is(x->op, HLO_INDEX_FUNCTION)) return -1;
+  const hlo_instr *source = x->operands[x->op == HLO_SELECT ? 2 : 0], *test = x->operands[0];
+  int dim = counted_dim(source, depth + 1);
+  scalar bound;
+  if (dim < 0) return -1;
+  switch (x->op) {
+    case HLO_BROADCAST: return (int)x->attr.dims.at[dim];
+    case HLO_RESHAPE: return same_dim_in(source->shape, dim, x->shape);
+    case HLO_CONVERT: return can_count_to(x->shape->type, x->shape->dims[dim]) ? dim : -1;
+    case HLO_SELECT: /* How frontends wrap negative indices around. */
+      return test->op == HLO_COMPARE && test->attr.compare.direction == HLO_LT &&
+                     test->operands[0] == source && hlo_is_splat(test->operands[1], &bound) &&
+                     bound.i == 0
+                 ? dim
+                 : -1;
+    default: return -1;
+  }
+}
+
+static hlo_dims without(hlo_ints list, int64_t value) {
+  hlo_dims rest = {0};
+  for (int i = 0; i < list.count; i++)
+    if (list.at[i] != value) hlo_dims_add(&rest, list.at[i]);
+  return rest;
+}
+
+static hlo_instr *make_batch_dim(hlo_builder *b, const hlo_instr *instr, int entry,
+                                 int indices_dim) {
+  const hlo_instr *indices = hlo_indices_of(instr);
+  hlo_attrs attrs = instr->attr;
+  hlo_indexing *indexing = &attrs.indexing;
+  int64_t dim = indexing->start_dims.at[entry];
+  hlo_dims start_dims = without(indexing->start_dims, dim),
+           collapsed = without(indexing->collapsed_dims, dim);
+  hlo_dims operand_batch = {0}, indices_batch = {0};
+  for (int d = 0; d < instr->operands[0]->shape->rank; d++) {
+    int pair = hlo_ints_find(indexing->operand_batch_dims, d);
+    if (pair < 0 && d != dim) continue;
+    hlo_dims_add(&operand_batch, d);
+    hlo_dims_add(&indices_batch, pair < 0 ? indices_dim : indexing->indices_batch_dims.at[pair]);
+  }
+  indexing->start_dims = hlo_ints_of(&start_dims);
+  indexing->collapsed_dims = hlo_ints_of(&collapsed);
+  indexing->operand_batch_dims = hlo_ints_of(&operand_batch);
+  indexing->indices_batch_dims = hlo_ints_of(&indices_batch);
+  hlo_instr *entries[HLO_MAX_RANK],
+      **operands = ARENA_COPY(b->module->arena, hlo_instr *, instr->operands, instr->num_operands);
+  for (int i = 0; i < start_dims.count; i++) entries[i] = indices->operands[i + (i >= entry)];
+  operands[instr->num_operands / 2] =
+      hlo_build_concatenate(b, entries, start_dims.count, (int)indexing->index_vector_dim);
+  return hlo_build(b, instr->op, NULL, operands, instr->num_operands, &attrs);
+}
+
+/* An entry of the index vectors that just counts along a dimension pairs it with the operand's. */
+static hlo_instr *find_batch_dim(hlo_builder *b, const hlo_instr *instr) {
+  const hlo_indexing *indexing = &instr->attr.indexing;
+  const hlo_instr *indices = hlo_indices_of(instr);
+  if (indices->op != HLO_CONCATENATE || indices->attr.dims.at[0] != indexing->index_vector_dim ||
+      indices->num_operands != indexing->start_dims.count)
+    return NULL;
+  for (int i = 0; i < indices->num_operands; i++) {
+    int64_t dim = indexing->start_dims.at[i];
+    int along = counted_dim(indices->operands[i], 0);
+    if (along >= 0 && along != indexing->index_vector_dim &&
+        hlo_ints_find(indexing->collapsed_dims, dim) >= 0 &&
+        hlo_ints_find(indexing->indices_batch_dims, along) < 0 &&
+        indices->shape->dims[along] == instr->operands[0]->shape->dims[dim])
+      return make_batch_dim(b, instr, i, along);
+  }
+  return NULL;
+}
+
+static hlo_instr *prepare(hlo_builder *b, hlo_instr *instr, void *context) {
+  (void)context;
+  hlo_instr *update;
+  switch (instr->op) {
+    case HLO_SLICE:
+      switch (instr->operands[0]->op) {
+        case HLO_SLICE: return slice_a_slice(b, instr);
+        case HLO_CONCATENATE: return slice_the_parts(b, instr);
+        case HLO_PAD: return slice_a_pad(b, instr);
+        default: return NULL;
+      }
+    case HLO_DYNAMIC_SLICE: return slice_at_known_starts(b, instr);
+    case HLO_GATHER: return find_batch_dim(b, instr);
+    case HLO_SCATTER:
+      return (update = scatter_at_known_place(b, instr)) ? update : find_batch_dim(b, instr);
+    default: return NULL;
+  }
+}
+
+meshc_error *spmd_prepare(hlo_module *module, arena *scratch) {
+  hlo_rewrite_module(module, scratch, prepare, NULL);
+  return NULL;
+}

@@ -1,0 +1,1 @@
+meshc_test(route_test.c meshc_spmd)

@@ -1,4 +1,4 @@
-/* The frame of a random program: its mesh, parameters, loops, barriers and results. */
+/* The frame of a random program: its mesh, parameters, shardings and results. */
 #include "tests/random/generator.h"
 
 #include "base/integers.h"
@@ -12,8 +12,21 @@ int64_t draw(generator *g, int64_t limit) {
 }
 
 int64_t draw_size(generator *g) {
-  static const int64_t sizes[] = {1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 18, 24};
-  return sizes[draw(g, COUNT_OF(sizes))];
+  static const int64_t sizes[] = {1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 18, 24, 35};
+  return DRAW_FROM(g, sizes);
+}
+
+int draw_dim(generator *g, const hlo_instr *x) { return (int)draw(g, x->shape->rank); }
+
+hlo_dims dims_with(const hlo_instr *x, int dim, int64_t size) {
+  hlo_dims dims = hlo_dims_copy(dims_of(x));
+  dims.at[dim] = size;
+  return dims;
+}
+
+hlo_op draw_fold(generator *g) {
+  static const hlo_op ops[] = {HLO_ADD, HLO_ADD, HLO_ADD, HLO_MAXIMUM, HLO_MINIMUM, HLO_XOR};
+  return DRAW_FROM(g, ops);
 }
 
 hlo_dims draw_permutation(generator *g, int count) {
@@ -31,7 +44,7 @@ static void draw_sharding(generator *g, hlo_instr *instr) {
   hlo_sharding sharding = {rank, draw(g, 4) ? 0 : (uint32_t)draw(g, 1 << rank)};
   hlo_dims digits = draw_permutation(g, g->b.module->mesh.num_digits);
   for (int i = 0; i < digits.count && rank; i++)
-    if (draw(g, 4)) hlo_digits_add(&sharding.dims[draw(g, rank)], (int)digits.at[i]);
+    if (draw(g, 4) && !(g->manual >> digits.at[i] & 1)) hlo_digits_add(&sharding.dims[draw(g, rank)], (int)digits.at[i]);
   hlo_set_sharding(g->b.module, instr, &sharding);
 }
 
@@ -41,19 +54,25 @@ static hlo_instr *constrained(generator *g, hlo_instr *x) {
   return constraint;
 }
 
-static hlo_instr *keep(generator *g, hlo_instr *value) {
+hlo_instr *generate_keep(generator *g, hlo_instr *value) {
   VEC_PUSH(g->b.module->arena, &g->values, value);
   return value;
+}
+
+hlo_instr *generate_either(generator *g, hlo_instr *pair) {
+  int index = (int)draw(g, 2);
+  if (draw(g, 3)) generate_keep(g, hlo_build_convert(&g->b, hlo_build_tuple_element(&g->b, pair, !index), DTYPE_S32));
+  return hlo_build_convert(&g->b, hlo_build_tuple_element(&g->b, pair, index), DTYPE_S32);
 }
 
 hlo_instr *draw_value_with(generator *g, hlo_ints dims) {
   const hlo_shape *shape = hlo_builder_shape(&g->b, DTYPE_S32, dims);
   for (int i = g->values.count - 1; i >= 0; i--)
     if (g->values.at[i]->shape == shape && draw(g, 2)) return g->values.at[i];
-  if (g->loop_depth == 0 && draw(g, 6)) {
+  if (g->depth == 0 && draw(g, 6)) {
     hlo_instr *parameter = hlo_build_parameter(&g->b, shape);
     if (draw(g, 5)) draw_sharding(g, parameter);
-    return keep(g, parameter);
+    return generate_keep(g, parameter);
   }
   if (dims.count == 0 || !draw(g, 3))
     return hlo_build_splat(&g->b, DTYPE_S32, dims, (scalar){.i = draw(g, 7)});
@@ -61,65 +80,48 @@ hlo_instr *draw_value_with(generator *g, hlo_ints dims) {
 }
 
 /* Recent values are likelier, which makes chains. */
-static hlo_instr *draw_value(generator *g) {
+hlo_instr *draw_value(generator *g) {
   int count = g->values.count;
   return g->values.at[count - 1 - draw(g, draw(g, 3) ? min64(count, 3) : count)];
 }
 
-static hlo_instr *draw_tuple(generator *g, hlo_instr *first) {
-  hlo_instr *elements[4] = {first};
-  int count = 2 + (int)draw(g, 3);
-  for (int i = 1; i < count; i++) elements[i] = draw_value(g);
-  return hlo_build_tuple(&g->b, elements, count);
-}
-
-static void keep_elements(generator *g, hlo_instr *tuple) {
-  for (int i = 0; i < tuple->shape->num_elements; i++)
-    keep(g, hlo_build_tuple_element(&g->b, tuple, i));
-}
-
-static void add_ops(generator *g, int count);
-
-static generator start_loop_part(generator *g, const char *name, const hlo_shape *state) {
-  generator inner = {hlo_builder_for_new(&g->b, name), g->random, .loop_depth = g->loop_depth + 1};
-  keep_elements(&inner, hlo_build_parameter(&inner.b, state));
-  return inner;
-}
-
-/* Element 0 counts. The others are updated, swapped or left alone. */
-static void add_loop(generator *g) {
-  hlo_instr *initial = draw_tuple(g, hlo_build_number(&g->b, DTYPE_S32, 0)), *next[4];
-  generator body = start_loop_part(g, "body", initial->shape);
-  add_ops(&body, 5);
-  next[0] = hlo_build_with_number(&body.b, HLO_ADD, body.values.at[0], 1);
-  for (int i = 1; i < initial->num_operands; i++) {
-    next[i] = draw_value_with(&body, hlo_shape_dims(initial->operands[i]->shape));
-    if (draw(g, 2)) next[i] = hlo_build_binary(&body.b, HLO_ADD, next[i], body.values.at[i]);
+hlo_instr *draw_indices(generator *g, hlo_ints dims, int64_t size) {
+  hlo_builder *b = &g->b;
+  const hlo_shape *shape = hlo_builder_shape(b, DTYPE_S32, dims);
+  int64_t kind = draw(g, 6);
+  if (kind == 0 && dims.count)
+    return hlo_build_with_number(b, HLO_ADD, hlo_build_iota(b, DTYPE_S32, dims, (int)draw(g, dims.count)), draw(g, 2) * draw(g, size));
+  if (kind <= 1 && shape->count <= 64) {
+    int32_t *elements = ARENA_ARRAY(b->module->arena, int32_t, shape->count);
+    for (int64_t i = 0; i < shape->count; i++) elements[i] = (int32_t)draw(g, size + 2) - 1;
+    return hlo_build_constant(b, shape, elements);
   }
-  body.b.computation->root = hlo_build_tuple(&body.b, next, initial->num_operands);
-
-  generator test = start_loop_part(g, "test", initial->shape);
-  hlo_instr *counter = test.values.at[0], *trips = hlo_build_number(&test.b, DTYPE_S32, draw(g, 4));
-  bool looks_counted = draw(g, 3);
-  test.b.computation->root = looks_counted ? hlo_build_compare(&test.b, HLO_LT, counter, trips)
-                                           : hlo_build_compare(&test.b, HLO_NE, trips, counter);
-  hlo_attrs attrs = {body.b.computation, test.b.computation};
-  keep_elements(g, hlo_build(&g->b, HLO_WHILE, NULL, &initial, 1, &attrs));
+  hlo_instr *spread = hlo_build_with_number(b, HLO_MULTIPLY, draw_value_with(g, dims), 40503);
+  hlo_instr *natural = hlo_build_with_number(b, HLO_AND, spread, 0xffff);
+  return hlo_build_with_number(b, HLO_SUBTRACT, hlo_build_with_number(b, HLO_REMAINDER, natural, size + 2), 1);
 }
 
-static void add_ops(generator *g, int count) {
+hlo_instr *generate_small(generator *g, hlo_instr *x, dtype type) {
+  hlo_instr *low = hlo_build_with_number(&g->b, HLO_AND, x, 7);
+  return hlo_build_convert(&g->b, hlo_build_with_number(&g->b, HLO_XOR, low, 5), type);
+}
+
+void generate_ops(generator *g, int count) {
+  enum { FOR_ANY_RANK = 3 };
+  static const struct {
+    draw_op_fn *build;
+    int weight;
+  } families[] = {{draw_elementwise, 5}, {draw_regrouping, 5}, {draw_control, 2}, {draw_shift, 9},
+                  {draw_lookup, 3}, {draw_reduction, 5}, {draw_window, 5}, {draw_ordering, 2}, {draw_shard_map, 1},
+                  {constrained, 7}};
   for (int i = 0; i < count; i++) {
-    int64_t kind = draw(g, 40);
     hlo_instr *x = draw_value(g);
-    if (kind == 0 && g->loop_depth < 2)
-      add_loop(g);
-    else if (kind == 1)
-      keep_elements(g, hlo_build_unary(&g->b, HLO_BARRIER, draw_tuple(g, x)));
-    else if (kind < 7)
-      keep(g, constrained(g, x));
-    else if ((x = draw_op(g, x)) && x->shape->count <= MAX_ELEMENTS &&
-             x->shape->rank <= MAX_GENERATED_RANK)
-      keep(g, x);
+    int64_t family;
+    do family = draw(g, x->shape->rank ? COUNT_OF(families) : FOR_ANY_RANK);
+    while (draw(g, 9) >= families[family].weight);
+    x = families[family].build(g, x);
+    if (x && x->shape->count && x->shape->count <= MAX_ELEMENTS && x->shape->rank <= MAX_GENERATED_RANK)
+      generate_keep(g, x);
   }
 }
 
@@ -146,28 +148,28 @@ static void add_results(generator *g) {
   entry->root = hlo_build_tuple(&g->b, results.at, results.count);
 }
 
-/* By reading a module that has one, so that its digits are those that any reader would find. */
-static hlo_mesh draw_mesh(generator *g, arena *a) {
-  static const int64_t meshes[][3] = {{1, 1, 1}, {2, 1, 1}, {2, 2, 1}, {2, 3, 1},
-                                      {2, 2, 2}, {4, 2, 1}, {5, 1, 1}, {7, 1, 1}};
+/* The mesh comes from reading a module, so that its digits are those that any reader would find. */
+hlo_builder generate_empty_module(arena *a, const int64_t *sizes) {
   static const char empty[] = "ENTRY main { nothing = () tuple() }";
-  const int64_t *sizes = meshes[draw(g, COUNT_OF(meshes))];
   hlo_axis axes[] = {{"x", sizes[0]}, {"y", sizes[1]}, {"z", sizes[2]}};
-  hlo_module *module = hlo_module_new(a);
-  meshc_error_free(hlo_read(a, a, &(hlo_input){"mesh", empty, strlen(empty), {axes, 3}}, &module));
-  return module->mesh;
+  hlo_module *module = hlo_module_new(a), *read = module;
+  meshc_error_free(hlo_read(a, a, &(hlo_input){"mesh", empty, strlen(empty), {ARENA_COPY(a, hlo_axis, axes, 3), 3}}, &read));
+  module->mesh = read->mesh;
+  module->entry = hlo_computation_new(module, "main");
+  return (hlo_builder){module, module->entry, NULL, ARENA_NEW(a, hlo_origin)};
 }
 
 const char *generate_program(arena *a, uint64_t seed) {
-  hlo_module *module = hlo_module_new(a);
-  module->entry = hlo_computation_new(module, "main");
-  generator g = {{module, module->entry, NULL, ARENA_NEW(a, hlo_origin)}, &seed};
-  module->mesh = draw_mesh(&g, a);
+  static const int64_t meshes[][3] = {{1, 1, 1}, {2, 1, 1}, {2, 2, 1}, {2, 3, 1}, {2, 3, 1},
+                                      {2, 2, 2}, {4, 2, 1}, {5, 1, 1}, {7, 1, 1}};
+  generator g = {.random = &seed};
+  g.b = generate_empty_module(a, DRAW_FROM(&g, meshes));
+  hlo_module *module = g.b.module;
   hlo_dims dims = {0};
   for (int64_t rank = 1 + draw(&g, 3); rank; rank--) hlo_dims_add(&dims, draw_size(&g));
-  draw_sharding(&g, keep(&g, hlo_build_parameter(
+  draw_sharding(&g, generate_keep(&g, hlo_build_parameter(
                                  &g.b, hlo_builder_shape(&g.b, DTYPE_S32, hlo_ints_of(&dims)))));
-  add_ops(&g, 8 + (int)draw(&g, 24));
+  generate_ops(&g, 6 + (int)draw(&g, 16));
   add_results(&g);
   hlo_computation_vec computations = hlo_module_computations(module, a);
   VEC_FOR_EACH(computation, &computations) hlo_remove_dead(*computation, a);

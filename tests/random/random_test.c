@@ -1,80 +1,76 @@
 /* Random sharded programs, partitioned and fused, against the evaluator on the whole arrays:
  *
- *   random_test TARGET FIRST_SEED COUNT
- *
- * A failure prints its program, ready for the command line. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-/* cmocka needs those four first. */
-#include <cmocka.h>
+ *   random_test TARGET FIRST_SEED COUNT   shrinks each failure, and writes it to failure_SEED.hlo
+ *   random_test TARGET FILE               checks such a file again */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "hlo/print.h"
 #include "hlo/read.h"
 #include "tests/random/generator.h"
-#include "tests/support/agreement.h"
+#include "tests/random/shrink.h"
 
-typedef struct {
-  const char *target;
-  uint64_t first_seed, count;
-} trials;
+enum { MAX_FAILURES = 5 };
 
-static void for_each_program(const trials *t, void (*check)(arena *, const agreement_case *)) {
-  jmp_buf unwind;
-  if (setjmp(unwind)) fail_msg("out of memory");
-  for (uint64_t seed = t->first_seed; seed < t->first_seed + t->count; seed++) {
-    arena a = {.on_exhaustion = &unwind};
-    check(&a, &(agreement_case){arena_printf(&a, "seed %" PRIu64, seed), generate_program(&a, seed),
-                                t->target, seed});
-    arena_release(&a);
-  }
-}
-
-static void check_values(arena *a, const agreement_case *c) {
-  (void)a;
-  meshc_error *error = agreement_check(c);
-  if (error && !agreement_lacks_hardware(error)) {
-    (void)fputs(c->text, stdout);
-    (void)fflush(stdout);
-    fail_msg("%s", meshc_error_message(error));
-  }
-  meshc_error_free(error);
-}
-
-static const char *reprinted(arena *a, const char *name, const char *original) {
+/* Or the error's message. */
+static const char *reprinted(arena *a, const char *program) {
   hlo_module *module;
-  meshc_error *error = hlo_read(a, a, &(hlo_input){name, original, strlen(original)}, &module);
-  if (error) fail_msg("%s", meshc_error_message(error));
   text out = {a};
-  hlo_print_module(&out, module, 0);
+  meshc_error *error = hlo_read(a, a, &(hlo_input){"program", program, strlen(program)}, &module);
+  if (error)
+    text_add(&out, meshc_error_message(error));
+  else
+    hlo_print_module(&out, module, 0);
+  meshc_error_free(error);
   return out.chars;
 }
 
-static void check_text(arena *a, const agreement_case *c) {
-  const char *printed = reprinted(a, c->name, c->text);
-  assert_string_equal(reprinted(a, c->name, printed), printed);
+static bool seed_passes(arena *a, const char *target, uint64_t seed) {
+  const char *program = generate_program(a, seed), *printed = reprinted(a, program);
+  const char *failure = shrink_check(a, target, program);
+  if (failure) {
+    program = shrink_program(a, target, program);
+    failure = shrink_check(a, target, program) ?: failure;
+  } else if (strcmp(reprinted(a, printed), printed) != 0) {
+    failure = "its printed text does not load back unchanged";
+  }
+  if (!failure) return true;
+  const char *path = arena_printf(a, "failure_%" PRIu64 ".hlo", seed);
+  meshc_error *error = file_write(path, program, strlen(program));
+  (void)fprintf(stderr, "%s: %s\n", error ? meshc_error_message(error) : path, failure);
+  meshc_error_free(error);
+  return false;
 }
 
-static void programs_agree_with_the_evaluator(void **state) {
-  for_each_program(*state, check_values);
+static int check_seeds(const char *target, uint64_t first, uint64_t count) {
+  uint64_t done = 0, failures = 0;
+  for (; done < count && failures < MAX_FAILURES; done++) {
+    arena a = {0};
+    failures += !seed_passes(&a, target, first + done);
+    arena_release(&a);
+  }
+  printf("%" PRIu64 " of %" PRIu64 " programs failed on %s\n", failures, done, target);
+  return failures > 0;
 }
-static void printed_text_loads_back_unchanged(void **state) {
-  for_each_program(*state, check_text);
+
+static int check_file(const char *target, const char *path) {
+  arena a = {0};
+  char *program = NULL;
+  size_t size;
+  meshc_error *error = file_read(path, &program, &size);
+  const char *failure = error ? meshc_error_message(error) : shrink_check(&a, target, program);
+  puts(failure ? failure : "it agrees with the evaluator");
+  meshc_error_free(error);
+  free(program);
+  arena_release(&a);
+  return failure != NULL;
 }
 
 int main(int argc, char **argv) {
-  if (argc != 4) {
-    (void)fputs("usage: random_test TARGET FIRST_SEED COUNT\n", stderr);
-    return 2;
-  }
-  trials t = {argv[1], strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10)};
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test_prestate(printed_text_loads_back_unchanged, &t),
-      cmocka_unit_test_prestate(programs_agree_with_the_evaluator, &t),
-  };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  if (argc == 3) return check_file(argv[1], argv[2]);
+  if (argc == 4) return check_seeds(argv[1], strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10));
+  (void)fputs("usage: random_test TARGET FIRST_SEED COUNT, or random_test TARGET FILE\n", stderr);
+  return 2;
 }

@@ -6,6 +6,8 @@
 #include "meshc/runtime.h"
 #include "tests/support/inputs.h"
 #include "tests/support/judge.h"
+#include "tests/support/poison.h"
+#include "tests/support/unmap.h"
 
 typedef struct {
   arena arena, scratch;
@@ -29,12 +31,12 @@ static meshc_error *compile(trial *t, const agreement_case *c) {
 }
 
 static meshc_error *load(trial *t) {
-  const char *image = meshc_bytes_data(t->image);
-  size_t size = meshc_bytes_size(t->image);
+  text image = {&t->arena};
+  TRY(poison_dead_buffers(meshc_bytes_data(t->image), meshc_bytes_size(t->image), &image));
   meshc_client_config config = MESHC_CLIENT_CONFIG_INIT;
-  TRY(meshc_client_config_match(&config, image, size));
+  TRY(meshc_client_config_match(&config, image.chars, image.length));
   TRY(meshc_client_create(&config, &t->client));
-  return meshc_executable_load(t->client, image, size, &t->executable);
+  return meshc_executable_load(t->client, image.chars, image.length, &t->executable);
 }
 
 /* Overwrites the data of `results`. */
@@ -46,9 +48,11 @@ static meshc_error *run(trial *t, const value_list *arguments, value_list *resul
   t->num_buffers = (arguments->count + results->count) * devices;
   t->buffers = ARENA_ARRAY(&t->arena, meshc_buffer *, t->num_buffers);
   meshc_buffer **result_buffers = t->buffers + arguments->count * devices;
-  for (int i = 0; i < arguments->count; i++)
-    TRY(meshc_tensor_write(meshc_executable_argument(t->executable, i), arguments->at[i].data,
-                           hlo_shape_bytes(arguments->at[i].shape), t->buffers + i * devices));
+  for (int i = 0; i < arguments->count; i++) {
+    const meshc_tensor *tensor = meshc_executable_argument(t->executable, i);
+    TRY(meshc_tensor_write(tensor, arguments->at[i].data, hlo_shape_bytes(arguments->at[i].shape), t->buffers + i * devices));
+    TRY(poison_padding(&t->arena, tensor, t->buffers + i * devices, (int)devices));
+  }
   TRY(meshc_executable_run(t->executable, t->buffers, result_buffers));
   for (int i = 0; i < results->count; i++) {
     size_t size = hlo_shape_bytes(results->at[i].shape);
@@ -72,6 +76,7 @@ static meshc_error *check(trial *t, const agreement_case *c) {
   TRY(compile(t, c));
   TRY(load(t));
 
+  unmap_entry(module);
   const hlo_value *inputs = inputs_make(a, module->entry, c->seed);
   value_list arguments = {0}, expected = {0};
   for (int i = 0; i < module->entry->parameters.count; i++) add_leaves(a, &arguments, inputs[i]);

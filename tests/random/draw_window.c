@@ -1,0 +1,102 @@
+/* Reduce-windows, prefix sums and convolutions. */
+#include "base/integers.h"
+#include "tests/random/generator.h"
+
+typedef struct {
+  hlo_dims sizes, strides, low, high, base_dilations, dilations;
+} window;
+
+static window unit_window(int rank) {
+  hlo_dims ones = hlo_dims_filled(rank, 1), zeros = hlo_dims_filled(rank, 0);
+  return (window){ones, ones, zeros, zeros, ones, ones};
+}
+
+static hlo_attrs attrs_of(const window *w) {
+  return (hlo_attrs){.window = {hlo_ints_of(&w->sizes), hlo_ints_of(&w->strides), hlo_ints_of(&w->low),
+                                hlo_ints_of(&w->high), hlo_ints_of(&w->base_dilations), hlo_ints_of(&w->dilations)}};
+}
+
+/* The window fits at least once, and is often wider than a shard. */
+static void draw_extent(generator *g, window *w, int d, int64_t size) {
+  w->base_dilations.at[d] = draw(g, 5) ? 1 : 2 + draw(g, 2);
+  w->dilations.at[d] = draw(g, 4) ? 1 : 2 + draw(g, 2);
+  w->strides.at[d] = draw(g, 2) ? 1 : 2 + draw(g, 2);
+  int64_t length = (size - 1) * w->base_dilations.at[d] + 1;
+  length += w->low.at[d] = draw(g, 6) ? draw(g, 4) : -draw(g, min64(length, 3));
+  length += w->high.at[d] = draw(g, 6) ? draw(g, 4) : -draw(g, min64(length, 3));
+  w->sizes.at[d] = 1 + draw(g, min64(ceil_div(length, w->dilations.at[d]), draw(g, 3) ? 3 : 12));
+}
+
+/* The first value that is not 0: associative, but not commutative. */
+static hlo_computation *first_nonzero(generator *g) {
+  hlo_instr *p[2];
+  hlo_builder inner = generate_on_scalars(g, DTYPE_S32, 2, p);
+  hlo_instr *is_zero = hlo_build_compare(&inner, HLO_EQ, p[0], hlo_build_number_like(&inner, p[0], 0));
+  inner.computation->root = hlo_build_select(&inner, is_zero, p[1], p[0]);
+  return inner.computation;
+}
+
+static hlo_instr *reduce_windows(generator *g, hlo_instr *x, const window *w) {
+  hlo_builder *b = &g->b;
+  hlo_attrs attrs = attrs_of(w);
+  int64_t kind = draw(g, 6);
+  hlo_op op = kind < 2 ? HLO_ADD : draw_fold(g);
+  hlo_instr *initial = hlo_build_identity(b, op, DTYPE_S32);
+  if (kind == 0) {
+    hlo_instr *operands[] = {x, draw_value_with(g, dims_of(x)), initial, NULL};
+    operands[3] = hlo_build_identity(b, HLO_MAXIMUM, DTYPE_S32);
+    attrs.callee = generate_sum_and_maximum(g);
+    return generate_either(g, hlo_build(b, HLO_REDUCE_WINDOW, NULL, operands, 4, &attrs));
+  }
+  attrs.callee = kind == 1 ? first_nonzero(g) : hlo_binary_computation(b, op, DTYPE_S32);
+  return hlo_build(b, HLO_REDUCE_WINDOW, NULL, (hlo_instr *[]){x, initial}, 2, &attrs);
+}
+
+static hlo_instr *pool(generator *g, hlo_instr *x) {
+  window w = unit_window(x->shape->rank);
+  for (int64_t count = 1 + draw(g, 2); count; count--) {
+    int d = draw_dim(g, x);
+    draw_extent(g, &w, d, x->shape->dims[d]);
+  }
+  return reduce_windows(g, x, &w);
+}
+
+static hlo_instr *prefix_sum(generator *g, hlo_instr *x) {
+  window w = unit_window(x->shape->rank);
+  int d = draw_dim(g, x);
+  if (x->shape->count * x->shape->dims[d] > 64 * (int64_t)MAX_ELEMENTS) return NULL;
+  w.sizes.at[d] = x->shape->dims[d];
+  (draw(g, 3) ? &w.low : &w.high)->at[d] = w.sizes.at[d] - 1;
+  return reduce_windows(g, x, &w);
+}
+
+static hlo_instr *convolution(generator *g, hlo_instr *x) {
+  hlo_builder *b = &g->b;
+  int rank = x->shape->rank, has_batch = rank > 3 || (rank > 1 && draw(g, 2));
+  int has_features = rank > 1 + has_batch, spatial = rank - has_batch - has_features;
+  int64_t features = has_features ? x->shape->dims[rank - 1] : 1;
+  int64_t groups = draw(g, 2) ? 1 : gcd64(features, draw(g, 2) ? features : draw_size(g));
+  int64_t outputs = draw(g, 3) ? draw_size(g) : 1;
+  window w = unit_window(spatial);
+  hlo_dims lhs = hlo_dims_filled(!has_batch, 1);
+  hlo_dims_append(&lhs, (hlo_ints){rank - has_features, x->shape->dims});
+  hlo_dims_append(&lhs, HLO_INTS(groups, features / groups));
+  for (int d = 0; d < spatial; d++) draw_extent(g, &w, d, lhs.at[1 + d]);
+  hlo_dims drawn = w.sizes, rhs = w.sizes;
+  hlo_dims_append(&drawn, HLO_INTS(features, outputs));
+  hlo_dims_append(&rhs, HLO_INTS(groups, features / groups, outputs));
+  if (hlo_ints_product(hlo_ints_of(&rhs)) > MAX_ELEMENTS / 4) return NULL;
+
+  dtype type = draw(g, 4) ? DTYPE_F32 : DTYPE_S32;
+  hlo_instr *operands[] = {hlo_build_reshape(b, generate_small(g, x, type), hlo_ints_of(&lhs)), NULL};
+  operands[1] = generate_small(g, draw_value_with(g, hlo_ints_of(&drawn)), type);
+  operands[1] = hlo_build_reshape(b, operands[1], hlo_ints_of(&rhs));
+  hlo_attrs attrs = attrs_of(&w);
+  hlo_instr *y = hlo_build(b, HLO_CONVOLUTION, operands[0]->shape, operands, 2, &attrs);
+  return hlo_build_convert(b, hlo_build_merge_dims(b, y, spatial + 1), DTYPE_S32);
+}
+
+hlo_instr *draw_window(generator *g, hlo_instr *x) {
+  static draw_op_fn *const ops[] = {pool, pool, prefix_sum, convolution, convolution};
+  return DRAW_FROM(g, ops)(g, x);
+}

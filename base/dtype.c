@@ -39,6 +39,10 @@ dtype dtype_part(dtype type) {
   return type == DTYPE_C128 ? DTYPE_F64 : type;
 }
 
+dtype dtype_widened(dtype type) {
+  return dtype_is(type, DTYPE_FLOAT) && dtype_bits(type) < 32 ? DTYPE_F32 : type;
+}
+
 static unsigned sign_bit(dtype type) { return 1U << (dtype_bits(type) - 1); }
 
 unsigned float_largest_bits(dtype type) {

@@ -50,6 +50,9 @@ float_format dtype_format(dtype type);
 /* The type of a complex number's parts; any other type is its own. */
 dtype dtype_part(dtype type);
 
+/* The type that arithmetic is done in: f32 for the narrower floats, else the type itself. */
+dtype dtype_widened(dtype type);
+
 /* Whether `type` is in one of the `classes`. */
 bool dtype_is(dtype type, unsigned classes);
 

@@ -17,9 +17,17 @@ static inline int64_t ceil_div(int64_t value, int64_t divisor) {
   return value / divisor + (value % divisor != 0);
 }
 
+/* Rounds towards minus infinity. `divisor` > 0. */
+static inline int64_t floor_div(int64_t value, int64_t divisor) {
+  return value / divisor - (value % divisor < 0);
+}
+
 static inline int64_t round_up(int64_t value, int64_t multiple) {
   return ceil_div(value, multiple) * multiple;
 }
+
+/* For `value` > 0. */
+static inline int ceil_log2(int64_t value) { return value == 1 ? 0 : 64 - __builtin_clzll(value - 1); }
 
 static inline int64_t gcd64(int64_t a, int64_t b) {
   while (b) {

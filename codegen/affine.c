@@ -211,6 +211,13 @@ ssa affine_value_as(builder *b, affine x, LLVMTypeRef type) {
   return add_terms(b, uniform, affine_varying(b, x));
 }
 
+loop affine_loop_open(builder *b, int64_t count, affine *index) {
+  LLVMTypeRef type = affine_type(b, count, 1);
+  loop l = loop_open(b, int_of(type, 0), int_of(type, count), 1);
+  *index = affine_of(b, l.counter, count - 1);
+  return l;
+}
+
 void **affine_recall(builder *b, const void *subject, int64_t detail, affine x) {
   text key = {.arena = b->arena};
   TEXT_ADD_VALUE(&key, subject);

@@ -5,13 +5,9 @@
  * so that this term survives it, and memory accesses can still see that lanes are neighbours. */
 #pragma once
 
+#include "base/integers.h"
 #include "codegen/ops.h"
 #include "hlo/shape.h"
-
-/* Rounds towards minus infinity. `divisor` > 0. */
-static inline int64_t floor_div(int64_t value, int64_t divisor) {
-  return value / divisor - (value % divisor < 0);
-}
 
 /* A value from 0 to `max`. */
 typedef struct {
@@ -82,6 +78,9 @@ bool affine_lane_stride(affine x, int64_t *stride);
 LLVMTypeRef affine_type(builder *b, int64_t limit, int width);
 ssa affine_value(builder *b, affine x);
 ssa affine_value_as(builder *b, affine x, LLVMTypeRef type);
+
+/* for (*index = 0; *index < count; ++*index) */
+loop affine_loop_open(builder *b, int64_t count, affine *index);
 
 /* Like builder_recall, for something about `subject` at `x`. */
 void **affine_recall(builder *b, const void *subject, int64_t detail, affine x);

@@ -8,12 +8,17 @@ typedef struct {
   const kernel *kernel;
   const char *symbol;
   const bool *is_overwritten; /* By input: an output shares its memory. */
+  bool has_workspace;         /* Its buffers are the inputs, the outputs and then this. */
 
   /* How to launch it, which the back end fills in. */
   int64_t tasks;
-  int threads_per_block;
+  int threads_per_block, last_round;
   int64_t scratch_bytes;
 } kernel_function;
+
+static inline int kernel_function_buffers(const kernel_function *f) {
+  return f->kernel->inputs.count + f->kernel->outputs.count + f->has_workspace;
+}
 
 void cpu_build_kernel(builder *b, kernel_function *f);
 void ptx_build_kernel(builder *b, kernel_function *f);

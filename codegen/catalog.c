@@ -11,7 +11,7 @@
 enum {
   /* Starting a module costs about as much as one kernel, and a module's memory is held at once. */
   KERNELS_PER_MODULE = 256,
-  MAX_CUDA_BUFFERS = 4096 / sizeof(uint64_t),
+  MAX_CUDA_BUFFERS = 4096 / sizeof(uint64_t) - 2, /* Less a workspace and the round. */
 };
 
 /* Numbers a kernel's values in the order that they are added. */
@@ -61,13 +61,8 @@ static bool *find_overwritten(arena *a, const plan_step *step) {
 
 /* "row_12_8x512": nothing in it comes from the user's text, so it is a valid name everywhere. */
 static const char *symbol_for(arena *a, const kernel *k, int number) {
-  static const char *const kinds[] = {
-      [KERNEL_LOOP] = "loop",     [KERNEL_TRANSPOSE] = "transpose", [KERNEL_ROW] = "row",
-      [KERNEL_COLUMN] = "column", [KERNEL_UPDATE] = "update",       [KERNEL_SCATTER] = "scatter",
-      [KERNEL_MATMUL] = "matmul",
-  };
   text symbol = {.arena = a};
-  text_printf(&symbol, "%s_%d", kinds[k->kind], number);
+  text_printf(&symbol, "%s_%d", kernel_kind_name(k->kind), number);
   const hlo_shape *shape = VEC_LAST(&k->outputs)->shape;
   for (int d = 0; d < shape->rank; d++)
     text_printf(&symbol, "%c%" PRId64, d ? 'x' : '_', shape->dims[d]);
@@ -89,7 +84,7 @@ meshc_error *catalog_add(catalog *c, const plan_step *step, uint32_t *number) {
     *known = ARENA_NEW(c->arena, uint32_t);
     **known = c->functions.count;
     const char *symbol = symbol_for(c->arena, step->kernel, c->functions.count);
-    VEC_PUSH(c->arena, &c->functions, (kernel_function){step->kernel, symbol, is_overwritten});
+    VEC_PUSH(c->arena, &c->functions, (kernel_function){step->kernel, symbol, is_overwritten, step->workspace != NULL});
   }
   *number = **known;
   return NULL;
@@ -116,6 +111,7 @@ static meshc_error *describe(arena *a, const kernel_function *f, int code, Mexe_
   k->code = code;
   k->tasks = f->tasks;
   k->threads_per_block = f->threads_per_block;
+  k->last_round = f->last_round;
   out->kernels[out->n_kernels++] = k;
   out->target->core_scratch_bytes =
       max64((int64_t)out->target->core_scratch_bytes, f->scratch_bytes);

@@ -37,9 +37,10 @@ static Mexe__Slice *slice_of(writer *w, const plan_buffer *buffer) {
 
 static meshc_error *write_launch(writer *w, const plan_step *step, Mexe__Command *command) {
   Mexe__Launch *launch = MESSAGE_NEW(w->arena, Mexe__Launch, mexe__launch);
-  launch->buffers = ARENA_ARRAY(w->arena, Mexe__Slice *, step->inputs.count + step->outputs.count);
+  launch->buffers = ARENA_ARRAY(w->arena, Mexe__Slice *, step->inputs.count + step->outputs.count + 1);
   VEC_FOR_EACH(input, &step->inputs) launch->buffers[launch->n_buffers++] = slice_of(w, *input);
   VEC_FOR_EACH(output, &step->outputs) launch->buffers[launch->n_buffers++] = slice_of(w, *output);
+  if (step->workspace) launch->buffers[launch->n_buffers++] = slice_of(w, step->workspace);
   command->kind_case = MEXE__COMMAND__KIND_LAUNCH;
   command->launch = launch;
   return catalog_add(&w->kernels, step, &launch->kernel);
@@ -190,6 +191,20 @@ static meshc_error *write_loop(writer *w, const plan_step *step, Mexe__Command *
   return write_sequence(w, &step->body, &l->body, &l->n_body);
 }
 
+static meshc_error *write_branch(writer *w, const plan_step *step, Mexe__Command *command) {
+  Mexe__Branch *branch = MESSAGE_NEW(w->arena, Mexe__Branch, mexe__branch);
+  command->kind_case = MEXE__COMMAND__KIND_BRANCH;
+  command->branch = branch;
+  branch->index = slice_of(w, VEC_LAST(&step->inputs));
+  branch->cases = ARENA_ARRAY(w->arena, Mexe__Branch__Case *, step->branches.count);
+  VEC_FOR_EACH(steps, &step->branches) {
+    Mexe__Branch__Case *own = MESSAGE_NEW(w->arena, Mexe__Branch__Case, mexe__branch__case);
+    branch->cases[branch->n_cases++] = own;
+    TRY(write_sequence(w, steps, &own->commands, &own->n_commands));
+  }
+  return NULL;
+}
+
 static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *command) {
   switch (step->kind) {
     case PLAN_KERNEL:
@@ -201,6 +216,9 @@ static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *
     case PLAN_START: write_start(w, step, command); break;
     case PLAN_WAIT: write_wait(w, step, command); break;
     case PLAN_LOOP: return write_loop(w, step, command);
+    case PLAN_BRANCH: return write_branch(w, step, command);
+    case PLAN_OPAQUE:
+      return hlo_error(MESHC_UNSUPPORTED, step->instr, "meshc cannot run the custom call \"%s\"", step->instr->attr.custom.target);
   }
   return NULL;
 }

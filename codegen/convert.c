@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-/* From the exponent field of an f16 to that of an f32. */
-enum { F16_REBIAS = 127 - 15 };
+enum { F32_FRACTION_BITS = 23, F32_BIAS = 127, F32_INFINITY = 0x7f800000 };
 
 LLVMTypeRef convert_lane_type(builder *b, dtype type) {
   switch (type) {
@@ -20,6 +19,12 @@ ssa convert_constant(builder *b, dtype type, const void *element) {
   memcpy(&bits, element, dtype_bytes(type));
   LLVMTypeRef lane = convert_lane_type(b, type);
   return LLVMConstBitCast(int_of(LLVMIntTypeInContext(b->context, type_bits(lane)), bits), lane);
+}
+
+ssa convert_wrap(builder *b, ssa x, dtype type) {
+  int unused = 8 - dtype_bits(type);
+  if (unused <= 0) return x;
+  return (dtype_is(type, DTYPE_SIGNED) ? op_ashr : op_lshr)(b, op_shl(b, x, unused), unused);
 }
 
 /* Adds what makes truncating `dropped` bits round to nearest even. */
@@ -43,34 +48,42 @@ static ssa bf16_from_f32(builder *b, ssa x) {
   return op_resize(b, op_lshr(b, rounded, 16), b->i16, false);
 }
 
-static ssa f16_to_f32(builder *b, ssa x) {
-  if (b->has_f16)
+static ssa narrow_to_f32(builder *b, ssa x, dtype type) {
+  if (type == DTYPE_BF16) return bf16_to_f32(b, x);
+  if (type == DTYPE_F16 && b->has_f16)
     return op_resize(b, op_cast(b, LLVMBitCast, x, LLVMHalfTypeInContext(b->context)), b->f32, 0);
-  ssa bits = op_resize(b, x, b->i32, true);
-  ssa moved = op_shl(b, op_mask(b, bits, 0x7fff), 13);
-  ssa normal = op_from_bits(b, op_offset(b, moved, F16_REBIAS << 23));
-  ssa denormal = op_times(b, op_cast(b, LLVMSIToFP, moved, b->f32), 0x1p-37);
-  ssa finite = op_select(b, op_int_is(b, moved, LLVMIntSLT, 0x400 << 13), denormal, normal);
-  ssa special = op_from_bits(b, op_or(b, moved, int_like(moved, 0x7f800000)));
-  ssa magnitude = op_select(b, op_int_is(b, moved, LLVMIntSGE, 0x7c00 << 13), special, finite);
-  return op_copysign(b, magnitude, op_from_bits(b, bits));
+  float_format format = dtype_format(type);
+  int sign = 1 << (dtype_bits(type) - 1);
+  ssa bits = op_resize(b, x, b->i32, true), magnitude = op_mask(b, bits, sign - 1);
+  ssa moved = op_shl(b, magnitude, F32_FRACTION_BITS - format.fraction_bits);
+  ssa normal = op_from_bits(b, op_offset(b, moved, (int64_t)(F32_BIAS - format.bias) << F32_FRACTION_BITS));
+  ssa denormal = op_times(b, op_cast(b, LLVMSIToFP, magnitude, b->f32), ldexp(1, 1 - format.bias - format.fraction_bits));
+  ssa finite = op_select(b, op_int_is(b, magnitude, LLVMIntSLT, 1 << format.fraction_bits), denormal, normal);
+  ssa is_special = format.specials == FLOAT_ONE_ZERO ? op_int_is(b, bits, LLVMIntEQ, -sign)
+                       : op_int_is(b, magnitude, LLVMIntSGT, float_largest_bits(type));
+  ssa special = format.specials == FLOAT_IEEE ? op_from_bits(b, op_or(b, moved, int_like(moved, F32_INFINITY))) : real_like(normal, NAN);
+  return op_copysign(b, op_select(b, is_special, special, finite), op_from_bits(b, bits));
 }
 
-static ssa f16_from_f32(builder *b, ssa x) {
-  if (b->has_f16) return round_natively(b, x, LLVMHalfTypeInContext(b->context));
+static ssa narrow_from_f32(builder *b, ssa x, dtype type) {
+  if (type == DTYPE_BF16) return bf16_from_f32(b, x);
+  if (type == DTYPE_F16 && b->has_f16) return round_natively(b, x, LLVMHalfTypeInContext(b->context));
+  float_format format = dtype_format(type);
+  int dropped = F32_FRACTION_BITS - format.fraction_bits, sign_bit = 1 << (dtype_bits(type) - 1);
   ssa magnitude = op_fabs(b, x);
-  ssa rebiased = op_offset(b, op_to_bits(b, magnitude), -(F16_REBIAS << 23));
-  ssa bits = op_lshr(b, add_rounding_bias(b, rebiased, 13), 13);
-  /* The last place of 0.5 is that of an f16 denormal, so this sum does the rounding. */
-  ssa denormal = op_mask(b, op_to_bits(b, op_plus(b, magnitude, 0.5)), 0x7ff);
-  bits = op_select(b, op_real_is(b, magnitude, LLVMRealOLT, 0x1p-14), denormal, bits);
-  bits = op_select(b, op_real_is(b, magnitude, LLVMRealOGE, 0x1p16), int_like(bits, 0x7c00), bits);
-  bits = op_select(b, op_is_nan(b, x), int_like(bits, 0x7e00), bits);
-  ssa sign = op_mask(b, op_lshr(b, op_to_bits(b, x), 16), 0x8000);
-  return op_resize(b, op_or(b, bits, sign), b->i16, false);
+  ssa rebiased = op_offset(b, op_to_bits(b, magnitude), -((int64_t)(F32_BIAS - format.bias) << F32_FRACTION_BITS));
+  ssa bits = op_lshr(b, add_rounding_bias(b, rebiased, dropped), dropped);
+  /* The last place of this sum is that of a denormal, so it does the rounding. */
+  ssa denormal = op_mask(b, op_to_bits(b, op_plus(b, magnitude, ldexp(1, 1 - format.bias + dropped))), sign_bit - 1);
+  bits = op_select(b, op_real_is(b, magnitude, LLVMRealOLT, ldexp(1, 1 - format.bias)), denormal, bits);
+  bits = OP_CALL(b, "llvm.umin", bits, int_like(bits, float_largest_bits(type) + 1));
+  bits = op_select(b, op_is_nan(b, x), int_like(bits, float_to_bits(type, NAN)), bits);
+  ssa sign = op_mask(b, op_lshr(b, op_to_bits(b, x), 32 - dtype_bits(type)), sign_bit);
+  if (format.specials == FLOAT_ONE_ZERO) sign = op_select(b, op_int_is(b, bits, LLVMIntEQ, 0), bits, sign);
+  return op_resize(b, op_or(b, bits, sign), convert_lane_type(b, type), false);
 }
 
-/* Rounds an inexact f64 to the odd one of its f32 neighbours. Rounding that to 16 bits gives the
+/* Rounds an inexact f64 to the odd one of its f32 neighbours. Rounding that to fewer bits gives the
  * same as rounding the f64 would. */
 static ssa round_to_odd_f32(builder *b, ssa x) {
   ssa nearest = op_resize(b, x, b->f32, false), back = op_resize(b, nearest, b->f64, false);
@@ -83,7 +96,7 @@ static ssa round_to_odd_f32(builder *b, ssa x) {
 static ssa saturate_to_integer(builder *b, ssa x, dtype to) {
   LLVMTypeRef lane = convert_lane_type(b, to);
   bool is_signed = dtype_is(to, DTYPE_SIGNED);
-  double limit = ldexp(1, type_bits(lane) - is_signed), lowest = is_signed ? -limit : 0;
+  double limit = ldexp(1, dtype_bits(to) - is_signed), lowest = is_signed ? -limit : 0;
   ssa result = op_cast(b, is_signed ? LLVMFPToSI : LLVMFPToUI, x, lane);
   ssa too_high = op_real_is(b, x, LLVMRealOGE, limit);
   result = op_select(b, too_high, int_of(lane, scalar_highest(to).i), result);
@@ -94,28 +107,23 @@ static ssa saturate_to_integer(builder *b, ssa x, dtype to) {
 
 ssa convert(builder *b, ssa x, dtype from, dtype to) {
   if (from == to) return x;
-  if (from == DTYPE_BF16) return convert(b, bf16_to_f32(b, x), DTYPE_F32, to);
-  if (from == DTYPE_F16) return convert(b, f16_to_f32(b, x), DTYPE_F32, to);
-  if (to == DTYPE_BF16 || to == DTYPE_F16) {
-    x = from == DTYPE_F64 ? round_to_odd_f32(b, x) : convert(b, x, from, DTYPE_F32);
-    return to == DTYPE_BF16 ? bf16_from_f32(b, x) : f16_from_f32(b, x);
-  }
+  if (dtype_widened(from) != from) return convert(b, narrow_to_f32(b, x, from), DTYPE_F32, to);
+  if (dtype_widened(to) != to)
+    return narrow_from_f32(b, from == DTYPE_F64 ? round_to_odd_f32(b, x) : convert(b, x, from, DTYPE_F32), to);
   bool from_float = dtype_is(from, DTYPE_FLOAT), is_signed = dtype_is(from, DTYPE_SIGNED);
   if (to == DTYPE_PRED)
     return from_float ? op_real_is(b, x, LLVMRealUNE, 0) : op_int_is(b, x, LLVMIntNE, 0);
   LLVMTypeRef lane = convert_lane_type(b, to);
-  if (from_float == dtype_is(to, DTYPE_FLOAT)) return op_resize(b, x, lane, is_signed);
+  if (from_float == dtype_is(to, DTYPE_FLOAT)) return convert_wrap(b, op_resize(b, x, lane, is_signed), to);
   if (from_float) return saturate_to_integer(b, x, to);
   return op_cast(b, is_signed ? LLVMSIToFP : LLVMUIToFP, x, lane);
 }
 
-static int mantissa_bits_of(dtype type) {
-  return type == DTYPE_BF16 ? 7 : type == DTYPE_F16 ? 10 : type == DTYPE_F32 ? 23 : 52;
-}
-
 ssa convert_reduce_precision(builder *b, ssa x, dtype type, int64_t exponent_bits,
                              int64_t mantissa_bits) {
-  int own_mantissa = mantissa_bits_of(type), own_exponent = bits_of(x) - 1 - own_mantissa;
+  if (dtype_format(type).specials != FLOAT_IEEE)
+    return convert_narrow(b, convert_reduce_precision(b, convert_widen(b, x, type), DTYPE_F32, exponent_bits, mantissa_bits), type);
+  int own_mantissa = dtype_format(type).fraction_bits, own_exponent = bits_of(x) - 1 - own_mantissa;
   int64_t infinity = ((INT64_C(1) << own_exponent) - 1) << own_mantissa;
   int64_t magnitude_mask = INT64_MAX >> (64 - bits_of(x));
   ssa original = is_real(x) ? op_to_bits(b, x) : x;

@@ -1,7 +1,6 @@
 /* How elements are held in registers, and conversions between their types.
  *
- * A pred is an i1. An f16 or bf16 is the i16 with its bits, so that moving it changes nothing; it
- * is widened for each op and rounded after it. */
+ * A pred is an i1. A float of under 32 bits is the integer with its bits, so that moving it changes nothing; it is widened for each op and rounded after it. An integer of under 8 bits is an i8. */
 #pragma once
 
 #include "codegen/ops.h"
@@ -9,20 +8,18 @@
 LLVMTypeRef convert_lane_type(builder *b, dtype type);
 ssa convert_constant(builder *b, dtype type, const void *element);
 
-/* The type that arithmetic is done in: f32 for the 16-bit floats, else the type itself. */
-static inline dtype convert_wide_type(dtype type) {
-  return type == DTYPE_F16 || type == DTYPE_BF16 ? DTYPE_F32 : type;
-}
+/* Extends the low bits of an integer of under 8 bits. Any other value is left as it is. */
+ssa convert_wrap(builder *b, ssa x, dtype type);
 
 /* Floats round to nearest even. They become integers by truncation and saturation, and NaN
  * becomes 0. */
 ssa convert(builder *b, ssa x, dtype from, dtype to);
 
 static inline ssa convert_widen(builder *b, ssa x, dtype type) {
-  return convert(b, x, type, convert_wide_type(type));
+  return convert(b, x, type, dtype_widened(type));
 }
 static inline ssa convert_narrow(builder *b, ssa x, dtype type) {
-  return convert(b, x, convert_wide_type(type), type);
+  return convert(b, x, dtype_widened(type), type);
 }
 
 /* Rounds to a format with fewer bits, and no denormals, keeping the type. */

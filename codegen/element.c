@@ -3,28 +3,44 @@
 
 #include <assert.h>
 
+#include "base/integers.h"
 #include "codegen/convert.h"
+#include "codegen/dot.h"
 #include "codegen/elementwise.h"
 #include "codegen/movement.h"
 #include "codegen/random.h"
 
 enum { MAX_ELEMENTWISE_OPERANDS = 3 };
 
-static array array_for(builder *b, const hlo_instr *instr, ssa base, bool is_read_only) {
-  return (array){base, convert_lane_type(b, instr->shape->type), (int)target_alignment(b->target),
-                 is_read_only};
+static array array_for(builder *b, dtype type, ssa base, bool is_read_only) {
+  return (array){base, convert_lane_type(b, type), (int)target_alignment(b->target), is_read_only};
 }
 
-emitter emitter_new(builder *b, const kernel *k, const ssa *buffers, const bool *is_overwritten) {
+emitter emitter_new(builder *b, const kernel_function *f, const ssa *buffers, ssa round) {
+  const kernel *k = f->kernel;
   emitter e = {b, k, ARENA_ARRAY(b->arena, array, k->inputs.count),
-               ARENA_ARRAY(b->arena, array, k->outputs.count)};
+               ARENA_ARRAY(b->arena, array, k->outputs.count), .round = round};
   for (int i = 0; i < k->inputs.count; i++) {
-    e.inputs[i] = array_for(b, k->inputs.at[i], buffers[i], !is_overwritten[i]);
+    e.inputs[i] = array_for(b, k->inputs.at[i]->shape->type, *buffers++, !f->is_overwritten[i]);
     *map_slot(b->arena, &e.input_of, (const void *)&k->inputs.at[i], sizeof(void *)) = &e.inputs[i];
   }
   for (int i = 0; i < k->outputs.count; i++)
-    e.outputs[i] = array_for(b, k->outputs.at[i], buffers[k->inputs.count + i], false);
+    e.outputs[i] = array_for(b, k->outputs.at[i]->shape->type, *buffers++, false);
+  if (f->has_workspace) e.free_workspace = *buffers;
   return e;
+}
+
+array element_workspace_array(emitter *e, dtype type, int64_t count) {
+  array taken = array_for(e->b, type, e->free_workspace, false);
+  int64_t padded = round_up(count, taken.alignment / dtype_bytes(type));
+  e->free_workspace = array_address(e->b, &taken, affine_constant(padded));
+  return taken;
+}
+
+const array *element_result_array(const emitter *e, int index) {
+  int output = 0;
+  while (kernel_result_index(e->kernel->outputs.at[output]) != index) output++;
+  return &e->outputs[output];
 }
 
 static void **pin_of(emitter *e, const hlo_instr *instr) {
@@ -39,11 +55,12 @@ void element_pin(emitter *e, const hlo_instr *instr, ssa *leaves) {
 static ssa compute(emitter *e, const hlo_instr *instr, affine position) {
   builder *b = e->b;
   const array *input = map_get(&e->input_of, (const void *)&instr, sizeof(void *));
-  if (input) return array_load(b, input, position);
+  if (input) return convert_wrap(b, array_load(b, input, position), instr->shape->type);
   if (hlo_op_is(instr->op, HLO_MOVES_DATA)) return movement_element(e, instr, position);
   switch (instr->op) {
     case HLO_CONSTANT: return convert_constant(b, instr->shape->type, instr->attr.literal);
     case HLO_RANDOM_BITS: return random_element(e, instr, position);
+    case HLO_CONVOLUTION: return dot_element(e, instr, position);
     case HLO_TUPLE_ELEMENT: return ((ssa *)*pin_of(e, instr->operands[0]))[instr->attr.index];
     case HLO_IOTA: {
       ssa x = affine_value(b, affine_coordinate(b, instr->shape, (int)instr->attr.index, position));

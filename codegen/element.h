@@ -3,18 +3,24 @@
 #pragma once
 
 #include "codegen/array.h"
-#include "passes/kernel.h"
+#include "codegen/backend.h"
 
 typedef struct {
   builder *b;
   const kernel *kernel;
   array *inputs, *outputs; /* In the kernel's order. */
   map input_of;            /* From an instruction to its array. */
+  ssa round;               /* An i32. */
+  ssa free_workspace;      /* Where the next array in it starts. */
 } emitter;
 
-/* `buffers` has the inputs' addresses, then the outputs'. `is_overwritten` says, by input, whether
- * an output shares its memory. */
-emitter emitter_new(builder *b, const kernel *k, const ssa *buffers, const bool *is_overwritten);
+emitter emitter_new(builder *b, const kernel_function *f, const ssa *buffers, ssa round);
+
+/* Takes the next part of the workspace. */
+array element_workspace_array(emitter *e, dtype type, int64_t count);
+
+/* The output that is this result of the hero. */
+const array *element_result_array(const emitter *e, int index);
 
 /* The result is a scalar if all lanes are bound to be equal. `position` is within the value. */
 ssa element(emitter *e, const hlo_instr *instr, affine position);
@@ -32,7 +38,7 @@ int64_t element_run(emitter *e, hlo_instr *const *instrs, int count, int64_t ext
 /* Computes every output that has `count` elements, and only then stores them. */
 void element_write_outputs(emitter *e, int64_t count, affine position);
 
-/* A loop, update or transpose kernel seen as a plain loop: how many positions it has, their run,
+/* A loop, update, transpose or convolution kernel seen as a plain loop: how many positions it has, their run,
  * and the work at one. */
 int64_t element_loop_extent(const kernel *k);
 int64_t element_loop_run(emitter *e);

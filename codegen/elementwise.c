@@ -29,6 +29,9 @@ static ssa real_op(builder *b, hlo_op op, ssa x, ssa y) {
     case HLO_ERF: return math_erf(b, x);
     case HLO_SIN: return math_sin(b, x);
     case HLO_COS: return math_cos(b, x);
+    case HLO_TAN: return math_tan(b, x);
+    case HLO_CBRT: return math_cbrt(b, x);
+    case HLO_ATAN2: return math_atan2(b, x, y);
     case HLO_ADD: return op_add(b, x, y);
     case HLO_SUBTRACT: return op_sub(b, x, y);
     case HLO_MULTIPLY: return op_mul(b, x, y);
@@ -109,10 +112,19 @@ static ssa integer_op(builder *b, hlo_op op, bool is_signed, ssa x, ssa y) {
   }
 }
 
+/* Some ops would see the bits by which a narrow integer is extended to a byte. */
+static ssa sub_byte_op(builder *b, hlo_op op, dtype type, ssa x, ssa y) {
+  if (op == HLO_POPCNT || op == HLO_CLZ || op == HLO_SHIFT_RIGHT_LOGICAL) x = op_mask(b, x, (1 << dtype_bits(type)) - 1);
+  if (op == HLO_SHIFT_RIGHT_ARITHMETIC) x = convert_wrap(b, x, dtype_bits(type) == 4 ? DTYPE_S4 : DTYPE_S2);
+  ssa result = integer_op(b, op, dtype_is(type, DTYPE_SIGNED), x, y);
+  return convert_wrap(b, op == HLO_CLZ ? op_offset(b, result, dtype_bits(type) - 8) : result, type);
+}
+
 ssa elementwise_arithmetic(builder *b, hlo_op op, dtype type, const ssa *operands) {
   ssa x = convert_widen(b, operands[0], type);
   ssa y = hlo_ops[op].num_operands == 2 ? convert_widen(b, operands[1], type) : x;
   if (type == DTYPE_PRED && op == HLO_ADD) return op_or(b, x, y);
+  if (dtype_bits(type) < 8) return sub_byte_op(b, op, type, x, y);
   if (!is_real(x)) return integer_op(b, op, dtype_is(type, DTYPE_SIGNED), x, y);
   ssa result = real_op(b, op, x, y);
   return is_real(result) ? convert_narrow(b, result, type) : result;
@@ -149,7 +161,7 @@ ssa elementwise(builder *b, const hlo_instr *instr, const ssa *operands) {
   dtype from = instr->operands[0]->shape->type, to = instr->shape->type;
   switch (instr->op) {
     case HLO_CONVERT: return convert(b, operands[0], from, to);
-    case HLO_BITCAST: return op_cast(b, LLVMBitCast, operands[0], convert_lane_type(b, to));
+    case HLO_BITCAST: return convert_wrap(b, op_cast(b, LLVMBitCast, operands[0], convert_lane_type(b, to)), to);
     case HLO_REDUCE_PRECISION:
       return convert_reduce_precision(b, operands[0], to, instr->attr.precision.exponent_bits,
                                       instr->attr.precision.mantissa_bits);

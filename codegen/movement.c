@@ -65,7 +65,7 @@ affine movement_window_offset(emitter *e, const hlo_shape *whole, const hlo_shap
 
 const hlo_shape *movement_slices_shape(const hlo_instr *gather_or_scatter) {
   const hlo_instr *instr = gather_or_scatter;
-  return (instr->op == HLO_GATHER ? instr : instr->operands[2])->shape;
+  return (instr->op == HLO_GATHER ? instr : instr->operands[instr->num_operands - 1])->shape;
 }
 
 /* The offset in an array of `shape`, along whose dimension `along[d]` (or none, for -1) dimension d
@@ -81,7 +81,7 @@ static affine offset_along(builder *b, const hlo_shape *slices, const int *along
 affine movement_slices_offset(emitter *e, const hlo_instr *gather_or_scatter, affine position,
                               ssa *is_inside) {
   builder *b = e->b;
-  const hlo_instr *instr = gather_or_scatter, *indices = instr->operands[1];
+  const hlo_instr *instr = gather_or_scatter, *indices = hlo_indices_of(instr);
   const hlo_indexing *indexing = &instr->attr.indexing;
   const hlo_shape *slices = movement_slices_shape(instr), *operand = instr->operands[0]->shape;
   hlo_slices_map along = hlo_map_slices(instr);

@@ -1,4 +1,4 @@
-/* What the back ends' row and column kernels have in common. */
+/* What the back ends' row, column and scan kernels have in common. */
 #include "codegen/reduction.h"
 
 #include "base/integers.h"
@@ -11,7 +11,7 @@ static ssa *new_partial(const reduction *r) { return ARENA_ARRAY(r->e->b->arena,
 static dtype operand_type(const reduction *r, int i) { return r->instr->operands[i]->shape->type; }
 
 static dtype partial_type(const reduction *r, int i) {
-  return r->folding_op == HLO_NUM_OPS ? operand_type(r, i) : convert_wide_type(operand_type(r, i));
+  return r->folding_op == HLO_NUM_OPS ? operand_type(r, i) : dtype_widened(operand_type(r, i));
 }
 
 /* The elements of the operands from `first` on, as a partial result. */
@@ -177,4 +177,24 @@ column_layout reduction_column_layout(emitter *e) {
   layout.run = element_run(e, hero->operands, hero->num_operands / 2,
                            kept ? layout.kept.sizes.at[kept - 1] : 1);
   return layout;
+}
+
+scan_layout reduction_scan_layout(const kernel *k) {
+  const hlo_shape *shape = k->hero->operands[0]->shape;
+  int d = 0;
+  while (k->hero->attr.window.sizes.at[d] == 1) d++;
+  int64_t inner = hlo_shape_strides(shape).at[d];
+  return (scan_layout){shape->count / inner / shape->dims[d], shape->dims[d], inner};
+}
+
+void reduction_scan_line(emitter *e, const scan_layout *layout, affine outer, affine inner) {
+  builder *b = e->b;
+  reduction r = reduction_start(e, e->kernel->hero, affine_width(inner));
+  affine step;
+  loop along = affine_loop_open(b, layout->length, &step);
+  affine position = affine_mad(b, affine_mad(b, outer, layout->length, step), layout->inner, inner);
+  reduction_add(&r, position);
+  reduction_finish(&r, reduction_get(&r));
+  element_write_outputs(e, e->kernel->columns, position);
+  loop_close(b, &along);
 }

@@ -62,3 +62,13 @@ typedef struct {
 } column_layout;
 
 column_layout reduction_column_layout(emitter *e);
+
+/* A scan kernel's arrays as [outer, length, inner]. */
+typedef struct {
+  int64_t outer, length, inner;
+} scan_layout;
+
+scan_layout reduction_scan_layout(const kernel *k);
+
+/* Writes each prefix of the lines that the lanes of `inner` pick. */
+void reduction_scan_line(emitter *e, const scan_layout *layout, affine outer, affine inner);

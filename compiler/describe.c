@@ -106,7 +106,7 @@ typedef struct {
   int64_t direct_peers;
 } traffic;
 
-/* Returns the bytes sent. A loop that is not counted counts once. */
+/* Returns the bytes sent. A loop that is not counted counts once, and a conditional as its dearest branch. */
 static int64_t add_traffic(traffic *t, const plan_sequence *steps) {
   int64_t sent = 0;
   VEC_FOR_EACH(step, steps) {
@@ -117,6 +117,9 @@ static int64_t add_traffic(traffic *t, const plan_sequence *steps) {
           sent,
           saturating_multiply(once, instr->attr.loop.counted ? instr->attr.loop.trip_count : 1));
     }
+    int64_t dearest = 0;
+    VEC_FOR_EACH(branch, &step->branches) dearest = max64(dearest, add_traffic(t, branch));
+    sent = saturating_add(sent, dearest);
     if (step->kind != PLAN_START) continue;
     sent = saturating_add(sent, hlo_bytes_sent(t->mesh, instr));
     hlo_digits group = instr->op == HLO_PERMUTE ? hlo_digits_of_set((1U << t->mesh->num_digits) - 1)

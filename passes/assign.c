@@ -1,7 +1,7 @@
 /* Gives each value of a scheduled sequence a buffer, and writes the sequence's steps. Values share
  * a buffer in three ways, which are tried in this order:
  *
- *   1. An update or a loop works in the memory of the value that it overwrites.
+ *   1. An update, a loop or a conditional works in the memory of the value that it overwrites.
  *   2. A result is made straight in its destination: an output, a donated argument or a loop's
  * state.
  *   3. A kernel writes an output over an input that it streams and that dies there.
@@ -197,18 +197,42 @@ static void add_loop(sequence_assigner *s, const flow_task *task) {
   *add_step(s, PLAN_LOOP, loop) = step;
 }
 
+/* Each branch finds the elements that results overwrite in those results' buffers. */
+static void add_conditional(sequence_assigner *s, const flow_task *task) {
+  plan_step *step = add_task_step(s, PLAN_BRANCH, task, task->reads.count);
+  int count = task->writes.count, elements = task->reads.count - 1;
+  int *replaced = ARENA_ARRAY(s->scratch, int, count);
+  bool *is_writable = ARENA_ARRAY(s->scratch, bool, elements);
+  for (int i = 0; i < count; i++) {
+    const flow_value *result = task->writes.at[i];
+    int element = replaced[i] = result->overwrites ? result->overwritten_read : -1;
+    if (element < 0) continue;
+    is_writable[element] = true;
+    step->inputs.at[element] = step->outputs.at[i];
+  }
+  HLO_FOR_EACH_CALLEE(branch, task->instr) {
+    assign_bindings bindings = {step->inputs.at, is_writable, replaced, step->outputs.at};
+    VEC_PUSH(s->assigner->module->arena, &step->branches, (plan_sequence){0});
+    assign_sequence(s->assigner, branch, &bindings, &VEC_LAST(&step->branches));
+  }
+}
+
 static void add_steps(sequence_assigner *s, const flow_task *task) {
   VEC_FOR_EACH(value, &task->writes)
     if (s->starts_as_copy[(*value)->id])
       add_copy(s, (*value)->instr, buffer_of(s, (*value)->overwrites), buffer_of(s, *value));
   if (task->kernel) {
     plan_step *step = add_task_step(s, PLAN_KERNEL, task, task->kernel->inputs.count);
-    int64_t workspace = s->assigner->target->matmul_workspace_bytes;
-    if (task->kernel->kind != KERNEL_MATMUL || !workspace) return;
+    int64_t workspace = kernel_workspace_bytes(task->kernel, s->assigner->target);
+    if (!workspace) return;
     step->workspace = assign_new_buffer(s->assigner, PLAN_TEMP, task->instr, workspace);
     step->workspace->is_workspace = true;
   } else if (task->instr->op == HLO_WHILE) {
     add_loop(s, task);
+  } else if (task->instr->op == HLO_CONDITIONAL) {
+    add_conditional(s, task);
+  } else if (task->instr->op == HLO_CUSTOM_CALL) {
+    add_task_step(s, PLAN_OPAQUE, task, task->reads.count);
   } else if (task->instr->op != HLO_BARRIER) {
     add_task_step(s, PLAN_START, task, 1);
     add_task_step(s, PLAN_WAIT, task, 1);

@@ -70,8 +70,8 @@ static void add_kernel(flow_builder *f, const kernel *k) {
   VEC_FOR_EACH(input, &k->inputs) add_read(f, task, *find(f, *input));
   VEC_FOR_EACH(output, &k->outputs) {
     flow_value *value = add_write(f, task, *output);
-    if (hlo_op_is((*output)->op, HLO_IN_PLACE))
-      value->overwrites = add_read(f, task, *find(f, (*output)->operands[0]));
+    if (k->hero && hlo_op_is(k->hero->op, HLO_IN_PLACE))
+      value->overwrites = add_read(f, task, *find(f, k->hero->operands[kernel_result_index(*output)]));
   }
 }
 
@@ -90,6 +90,47 @@ static void add_loop_or_barrier(flow_builder *f, const hlo_instr *instr) {
     const hlo_instr *next = instr->attr.callee->root->operands[i];
     results[i].value = add_value(f, next, next->shape, task);
     results[i].value->overwrites = initial.value;
+  }
+}
+
+/* The element of its parameter that a branch passes on, or updates, as a result; else -1. */
+static int passed_element(const hlo_computation *branch, int result) {
+  const hlo_instr *x = branch->root->operands[result];
+  while (hlo_op_is(x->op, HLO_IN_PLACE)) x = x->operands[0];
+  bool is_element = x->op == HLO_TUPLE_ELEMENT && x->operands[0]->op == HLO_PARAMETER;
+  return is_element ? (int)x->attr.index : -1;
+}
+
+/* It reads its tuple's elements, then the index. */
+static void add_conditional(flow_builder *f, const hlo_instr *instr) {
+  flow_task *task = add_task(f, instr, NULL);
+  const hlo_instr *tuple = instr->operands[1];
+  for (int i = 0; i < tuple->num_operands; i++) add_read(f, task, *find(f, tuple->operands[i]));
+  add_read(f, task, *find(f, instr->operands[0]));
+  bool *is_taken = ARENA_ARRAY(f->scratch, bool, tuple->num_operands);
+  reference *results = define(f, instr);
+  for (int i = 0; i < instr->shape->num_elements; i++) {
+    const hlo_instr *first = instr->attr.branches.at[0]->root->operands[i];
+    flow_value *value = add_value(f, first, first->shape, task);
+    results[i] = (reference){value, task};
+    HLO_FOR_EACH_CALLEE(branch, instr) {
+      int passed = passed_element(branch, i);
+      if (passed < 0 || is_taken[passed] || value->overwrites) continue;
+      is_taken[passed] = true;
+      value->overwrites = task->reads.at[passed];
+      value->overwritten_read = passed;
+    }
+  }
+}
+
+/* A collective, or a custom call. */
+static void add_command(flow_builder *f, const hlo_instr *instr) {
+  flow_task *task = add_task(f, instr, NULL);
+  for (int i = 0; i < instr->num_operands; i++) add_read(f, task, *find(f, instr->operands[i]));
+  reference *results = define(f, instr);
+  for (int i = 0; i < instr->shape->num_leaves; i++) {
+    const hlo_shape *leaf = hlo_is_tuple(instr->shape) ? instr->shape->elements[i] : instr->shape;
+    results[i] = (reference){add_value(f, instr, leaf, task), task};
   }
 }
 
@@ -114,10 +155,10 @@ static void add_instr(flow_builder *f, const hlo_instr *instr, const kernel *k) 
     f->references[instr->id] = find(f, instr->operands[0]) + instr->attr.index;
   } else if (instr->op == HLO_WHILE || instr->op == HLO_BARRIER) {
     add_loop_or_barrier(f, instr);
-  } else if (hlo_op_is(instr->op, HLO_COLLECTIVE)) {
-    flow_task *task = add_task(f, instr, NULL);
-    add_read(f, task, *find(f, instr->operands[0]));
-    add_write(f, task, instr);
+  } else if (instr->op == HLO_CONDITIONAL) {
+    add_conditional(f, instr);
+  } else if (hlo_op_is(instr->op, HLO_COLLECTIVE) || instr->op == HLO_CUSTOM_CALL) {
+    add_command(f, instr);
   }
 }
 

@@ -16,6 +16,7 @@ struct flow_value {
   flow_task *producer;    /* NULL for parameters and constants. */
   flow_task_vec readers;  /* Each once. */
   flow_value *overwrites; /* It must start as this value, and so would best be in its memory. */
+  int overwritten_read;   /* For a conditional's result: where that is among the task's reads. */
   bool is_result;
   flow_value *replaces; /* The parameter in whose memory this result ends up. */
 };
@@ -23,7 +24,7 @@ struct flow_value {
 struct flow_task {
   int id;
   const hlo_instr *instr;
-  const kernel *kernel; /* NULL for a collective, a loop or a barrier. */
+  const kernel *kernel; /* NULL for a collective, a loop, a conditional, a barrier or a custom call. */
   /* A kernel's inputs, then what it overwrites. A loop's state, of which it writes what changes. */
   flow_value_vec reads, writes;
   flow_task_vec predecessors, successors;

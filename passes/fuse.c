@@ -15,6 +15,7 @@
 
 #include "base/integers.h"
 #include "hlo/builder.h"
+#include "hlo/query.h"
 
 enum {
   MAX_KERNEL_OPERANDS = 256, /* Summed over its members. */
@@ -50,7 +51,7 @@ typedef struct {
   bool is_random, is_output;
   int64_t row_length; /* If it holds one number for each row of a reduce, that row's length. */
   demand demand;
-  hlo_instr_vec results; /* A variadic reduce's tuple elements. */
+  hlo_instr_vec results; /* A variadic hero's tuple elements. */
   int visit;
   bool is_skewed;
 } facts;
@@ -80,8 +81,8 @@ static bool needs_tiles(const hlo_instr *instr) {
          instr->operands[0]->shape->dims[last] >= MIN_TILED_SIDE;
 }
 
-static int64_t results_of_reduce(const hlo_instr *reduce) {
-  return (hlo_is_tuple(reduce->shape) ? reduce->shape->elements[0] : reduce->shape)->count;
+static int64_t count_results(const hlo_instr *instr) {
+  return (hlo_is_tuple(instr->shape) ? instr->shape->elements[0] : instr->shape)->count;
 }
 
 static bool is_row_reduce(const hlo_instr *instr) {
@@ -130,7 +131,7 @@ static void gather_facts(fuser *f, const hlo_computation *sequence) {
     f->matmuls_before[position] = matmuls;
     own->position = position++;
     own->demand.memory_position = instr == sequence->root ? own->position : INT_MAX;
-    matmuls += instr->op == HLO_DOT || instr->op == HLO_WHILE;
+    matmuls += instr->op == HLO_DOT || instr->op == HLO_CONVOLUTION || instr->op == HLO_WHILE;
     weigh_repeating(f, instr);
     bool keeps_rows = hlo_op_is(instr->op, HLO_ELEMENTWISE) || instr->op == HLO_RESHAPE;
     for (int i = 0; i < instr->num_operands; i++) {
@@ -139,7 +140,7 @@ static void gather_facts(fuser *f, const hlo_computation *sequence) {
       if (keeps_rows && operand->row_length) own->row_length = operand->row_length;
     }
     if (is_row_reduce(instr))
-      own->row_length = instr->operands[0]->shape->count / results_of_reduce(instr);
+      own->row_length = instr->operands[0]->shape->count / count_results(instr);
   }
 }
 
@@ -173,8 +174,8 @@ static demand demand_on_operand(const hlo_instr *instr, int index, demand d) {
   if (hlo_op_is(instr->op, HLO_ELEMENTWISE) || instr->op == HLO_RESHAPE) return d;
   if (!adds_trailing_dims || d.access != ALIGNED)
     d.access = (d.access ^ ((uint64_t)instr->id << 8 | (uint8_t)index)) * 0x9e3779b97f4a7c15 | 1;
-  bool is_start =
-      operand->rank == 0 || (index == 1 && (instr->op == HLO_GATHER || instr->op == HLO_SCATTER));
+  bool is_lookup = instr->op == HLO_GATHER || instr->op == HLO_SCATTER;
+  bool is_start = operand->rank == 0 || (is_lookup && instr->operands[index] == hlo_indices_of(instr));
   d.repeatedly |= instr->op == HLO_BROADCAST || instr->op == HLO_RANDOM_BITS || is_start ||
                   (instr->op == HLO_GATHER && instr->shape->count > operand->count);
   return d;
@@ -183,7 +184,7 @@ static demand demand_on_operand(const hlo_instr *instr, int index, demand d) {
 static void demand_operands(fuser *f, const hlo_instr *instr, demand d) {
   if (!d.earliest) return;
   d.earliest->operands += instr->num_operands;
-  for (int i = hlo_op_is(instr->op, HLO_IN_PLACE); i < instr->num_operands; i++)
+  for (int i = kernel_overwritten_operands(instr); i < instr->num_operands; i++)
     add_demand(&facts_of(f, instr->operands[i])->demand, demand_on_operand(instr, i, d));
 }
 
@@ -195,6 +196,9 @@ static void add_output(fuser *f, group *g, hlo_instr *instr) {
 static kernel_kind own_kind(const hlo_instr *instr) {
   switch (instr->op) {
     case HLO_DOT: return KERNEL_MATMUL;
+    case HLO_CONVOLUTION: return KERNEL_CONVOLUTION;
+    case HLO_REDUCE_WINDOW: return KERNEL_SCAN;
+    case HLO_SORT: return KERNEL_SORT;
     case HLO_DYNAMIC_UPDATE: return KERNEL_UPDATE;
     case HLO_SCATTER: return KERNEL_SCATTER;
     case HLO_REDUCE: return is_row_reduce(instr) ? KERNEL_ROW : KERNEL_COLUMN;
@@ -210,14 +214,14 @@ static void start_kernel(fuser *f, hlo_instr *instr) {
   kernel *k = f->kernel_at[instr->id] = &g->kernel;
   k->kind = own_kind(instr);
   k->hero = k->kind == KERNEL_LOOP || k->kind == KERNEL_ROW ? NULL : instr;
-  k->rows = k->kind == KERNEL_ROW ? results_of_reduce(instr) : 1;
-  k->columns = k->kind == KERNEL_ROW ? own->row_length : results_of_reduce(instr);
+  k->rows = k->kind == KERNEL_ROW ? count_results(instr) : 1;
+  k->columns = k->kind == KERNEL_ROW ? own->row_length : count_results(instr);
   if (!hlo_is_tuple(instr->shape)) add_output(f, g, instr);
   VEC_FOR_EACH(result, &own->results) add_output(f, g, *result);
 
-  int in_memory = k->kind == KERNEL_MATMUL ? 2 : hlo_op_is(instr->op, HLO_IN_PLACE);
+  int in_memory = kernel_is_product(k) ? 2 : kernel_overwritten_operands(instr);
   for (int i = 0; i < in_memory; i++) demand_in_memory(f, instr->operands[i], own->position);
-  if (k->kind != KERNEL_MATMUL) demand_operands(f, instr, (demand){g, ALIGNED});
+  if (!kernel_is_product(k)) demand_operands(f, instr, (demand){g, ALIGNED});
 }
 
 /* Moving a value down keeps its operands alive instead of it. */
@@ -301,13 +305,15 @@ static void place(fuser *f, hlo_instr *instr) {
   demand_operands(f, instr, d);
 }
 
+static bool is_computed(const hlo_instr *instr) {
+  return hlo_op_is(instr->op, HLO_INDEX_FUNCTION) || own_kind(instr) != KERNEL_LOOP;
+}
+
 static void place_all(fuser *f, const hlo_computation *sequence) {
   HLO_FOR_EACH_REVERSE(instr, sequence) {
-    bool is_computed = hlo_op_is(instr->op, HLO_INDEX_FUNCTION | HLO_IN_PLACE) ||
-                       instr->op == HLO_REDUCE || instr->op == HLO_DOT;
-    if (is_computed) {
+    if (is_computed(instr)) {
       place(f, instr);
-    } else if (instr->op == HLO_TUPLE_ELEMENT && instr->operands[0]->op == HLO_REDUCE) {
+    } else if (instr->op == HLO_TUPLE_ELEMENT && is_computed(instr->operands[0])) {
       VEC_PUSH(f->scratch, &facts_of(f, instr->operands[0])->results, instr);
     } else {
       for (int i = 0; i < instr->num_operands; i++)
@@ -335,12 +341,12 @@ static void collect_members(fuser *f, kernel *k, int visit) {
   }
   for (int next = 0; next < k->members.count; next++) {
     const hlo_instr *member = k->members.at[next];
-    for (int i = hlo_op_is(member->op, HLO_IN_PLACE); i < member->num_operands; i++) {
+    for (int i = kernel_overwritten_operands(member); i < member->num_operands; i++) {
       hlo_instr *operand = member->operands[i];
-      if (facts_of(f, operand)->visit == visit && k->kind != KERNEL_MATMUL) continue;
+      if (facts_of(f, operand)->visit == visit && !kernel_is_product(k)) continue;
       facts_of(f, operand)->visit = visit;
-      bool is_member = k->kind != KERNEL_MATMUL && !facts_of(f, operand)->is_output &&
-                       (is_index_function(operand) || operand->op == HLO_REDUCE);
+      bool is_member = !kernel_is_product(k) && !facts_of(f, operand)->is_output &&
+                       (is_index_function(operand) || operand->op == HLO_REDUCE || operand == k->hero);
       VEC_PUSH(f->arena, is_member ? &k->members : &k->inputs, operand);
     }
   }
@@ -370,7 +376,7 @@ static void unshare_fills(hlo_module *module, hlo_computation *sequence, arena *
   int *uses = hlo_count_uses(sequence, scratch);
   HLO_FOR_EACH(instr, sequence) {
     int overwritten =
-        instr->op == HLO_TUPLE ? instr->num_operands : hlo_op_is(instr->op, HLO_IN_PLACE);
+        instr->op == HLO_TUPLE ? instr->num_operands : kernel_overwritten_operands(instr);
     for (int i = 0; i < overwritten; i++) {
       const hlo_instr *fill = instr->operands[i];
       if (fill->op != HLO_BROADCAST || uses[fill->id] == 1) continue;
@@ -384,6 +390,7 @@ static void unshare_fills(hlo_module *module, hlo_computation *sequence, arena *
 
 kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *scratch) {
   unshare_fills(module, sequence, scratch);
+  kernel_name_all_results(module, sequence, scratch);
   int count = sequence->id_limit;
   fuser f = {module->arena, scratch, ARENA_ARRAY(scratch, facts, count),
              ARENA_ARRAY(scratch, kernel *, count), ARENA_ARRAY(scratch, int, count)};

@@ -7,11 +7,12 @@
  *
  * A reduce's operands, its initial values and so its results may be several; it is then read
  * through tuple elements. Its initial values may be applied any number of times, and its elements
- * taken in any fixed order. Reducers and scatter combiners hold only parameters, constants,
+ * taken in any fixed order. Reducers, comparators and scatter combiners hold only parameters, constants,
  * elementwise ops and a root tuple, all on scalars. */
 #pragma once
 
 #include "hlo/ir.h"
+#include "target/target.h"
 
 typedef enum {
   /* The outputs all have rows * columns elements, with rows == 1. Their dimensions may differ:
@@ -28,14 +29,22 @@ typedef enum {
   /* The hero is a reduce that keeps its operand's minor dimension. The outputs are the hero or its
    * tuple elements. */
   KERNEL_COLUMN,
-  /* The hero, which is the one output, is a dynamic-update-slice or a scatter. The output's memory
-   * already holds operand 0, which is not an input. */
+  /* The hero is a dynamic-update-slice or a scatter, and the outputs are all its results. Their
+   * memory already holds the operands that they replace, which are not inputs. */
   KERNEL_UPDATE,
   KERNEL_SCATTER,
   /* The hero is a dot, and the inputs are its two operands, which may be one value twice. Each has
    * its batch dimensions (at most one on CUDA), one free and one summed dimension. They come in any
    * order, except that the last is not a batch dimension. target_has_matmul holds for the types. */
   KERNEL_MATMUL,
+  /* The hero is a convolution without padding or base dilation, and the inputs are as for a matmul.
+   * Its types are those of a matmul, or all one integer type. */
+  KERNEL_CONVOLUTION,
+  /* The hero is a reduce-window that gives every prefix along one dimension, in order. The outputs
+   * are all its results. */
+  KERNEL_SCAN,
+  /* The hero sorts along its last dimension, and the outputs are all its results. */
+  KERNEL_SORT,
 } kernel_kind;
 
 typedef struct {
@@ -50,3 +59,33 @@ typedef struct {
    * share its memory, so the kernel must be done reading element i before writing it. */
   bool *is_streamed;
 } kernel;
+
+const char *kernel_kind_name(kernel_kind kind);
+
+/* Whether all that it reads is its hero's two operands, from memory. */
+static inline bool kernel_is_product(const kernel *k) {
+  return k->kind == KERNEL_MATMUL || k->kind == KERNEL_CONVOLUTION;
+}
+
+/* How many operands, from the first, the instruction's results replace in memory. */
+static inline int kernel_overwritten_operands(const hlo_instr *instr) {
+  return instr->op == HLO_SCATTER ? instr->num_operands / 2 : instr->op == HLO_DYNAMIC_UPDATE;
+}
+
+/* Which of its hero's results an output is. */
+static inline int kernel_result_index(const hlo_instr *output) {
+  return output->op == HLO_TUPLE_ELEMENT ? (int)output->attr.index : 0;
+}
+
+/* Gives a tuple element to each result that a kernel must write though nothing reads it. */
+void kernel_name_all_results(hlo_module *module, hlo_computation *sequence, arena *scratch);
+
+/* The dimensions of a scatter's updates along which two of them may have one destination. */
+hlo_dims kernel_colliding_dims(const hlo_instr *scatter);
+
+/* A scatter with a workspace first sorts its updates by destination, as numbers of this type. */
+dtype kernel_scatter_index_type(const hlo_instr *scatter);
+
+/* What the kernel needs beside its inputs and outputs. Arrays in it start at the target's
+ * alignment. */
+int64_t kernel_workspace_bytes(const kernel *k, const target *t);

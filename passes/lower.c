@@ -27,8 +27,7 @@ static hlo_instr *sum_of_products(hlo_builder *b, const hlo_instr *dot) {
   hlo_dims summed = hlo_dims_pick(hlo_shape_dims(dot->operands[0]->shape), sides[0]->summed);
   hlo_dims dims = hlo_dims_copy(hlo_shape_dims(dot->shape));
   hlo_dims_append(&dims, hlo_ints_of(&summed));
-  dtype type = dot->shape->type;
-  if (type == DTYPE_F16 || type == DTYPE_BF16) type = DTYPE_F32;
+  dtype type = dtype_widened(dot->shape->type);
   hlo_instr *factors[2];
   for (int k = 0, next = sides[0]->batch.count; k < 2; k++) {
     hlo_dims free = hlo_dot_free_dims(dot, k),
@@ -47,20 +46,58 @@ static hlo_instr *sum_of_products(hlo_builder *b, const hlo_instr *dot) {
   return hlo_build_convert(b, sum, dot->shape->type);
 }
 
+hlo_instr *lower_product_types(hlo_builder *b, const hlo_instr *product) {
+  dtype from = product->operands[0]->shape->type, to = product->shape->type;
+  bool is_float = dtype_is(to, DTYPE_FLOAT);
+  if (is_float ? target_has_matmul(from, to) : from == to) return NULL;
+  dtype sum = !is_float ? to : from == DTYPE_F64 || to == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+  /* A bf16 holds any 8-bit float. */
+  dtype factor = sum == DTYPE_F32 && dtype_bytes(from) == 1 ? DTYPE_BF16 : sum;
+  hlo_instr *operands[] = {hlo_build_convert(b, product->operands[0], factor), NULL};
+  operands[1] = hlo_build_convert(b, product->operands[1], factor);
+  const hlo_shape *shape = hlo_builder_shape(b, sum, hlo_shape_dims(product->shape));
+  return hlo_build_convert(b, hlo_build(b, product->op, shape, operands, 2, &product->attr), to);
+}
+
 static hlo_instr *lower_dot(hlo_builder *b, const hlo_instr *dot) {
   dtype from = dot->operands[0]->shape->type, to = dot->shape->type;
-  int64_t products = hlo_dot_flops(dot) / 2;
+  int64_t products = hlo_flops(dot) / 2;
   /* An outer product sums nothing, and a batch of inner products reuses nothing. */
   bool is_matmul = products > dot->shape->count && (products > dot->operands[0]->shape->count ||
                                                     products > dot->operands[1]->shape->count);
   if (!is_matmul || !dtype_is(from, DTYPE_FLOAT) || !dtype_is(to, DTYPE_FLOAT))
     return sum_of_products(b, dot);
-  if (target_has_matmul(from, to)) return NULL;
-  dtype wide = from == DTYPE_F64 || to == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
-  hlo_instr *operands[] = {hlo_build_convert(b, dot->operands[0], wide), NULL};
-  operands[1] = hlo_build_convert(b, dot->operands[1], wide);
-  return hlo_build_convert(b, hlo_build(b, HLO_DOT, operands[0]->shape, operands, 2, &dot->attr),
-                           to);
+  return lower_product_types(b, dot);
+}
+
+/* The kernel sorts along the last dimension. */
+static hlo_instr *lower_sort(hlo_builder *b, const hlo_instr *sort) {
+  int dim = (int)sort->attr.dims.at[0], last = sort->operands[0]->shape->rank - 1, count = sort->num_operands;
+  if (dim == last) return NULL;
+  hlo_instr **arrays = ARENA_ARRAY(b->module->arena, hlo_instr *, count);
+  for (int i = 0; i < count; i++) arrays[i] = hlo_build_move_dim(b, sort->operands[i], dim, last);
+  hlo_attrs attrs = {sort->attr.callee, .dims = HLO_INTS(last)};
+  hlo_instr *sorted = hlo_build(b, HLO_SORT, NULL, arrays, count, &attrs);
+  for (int i = 0; i < count; i++) arrays[i] = hlo_build_move_dim(b, hlo_build_result(b, sorted, i), last, dim);
+  return hlo_build_results(b, arrays, count);
+}
+
+/* The nearest type that the runtime reduces. */
+static dtype reducible_type(dtype type) {
+  if (dtype_is(type, DTYPE_FLOAT)) return dtype_bytes(type) == 1 ? DTYPE_F32 : type;
+  if (dtype_bytes(type) == 2) return DTYPE_S32;
+  return dtype_bits(type) < 8 || type == DTYPE_PRED ? DTYPE_S8 : type;
+}
+
+static hlo_instr *lower_reducing_collective(hlo_builder *b, const hlo_instr *instr) {
+  dtype type = instr->shape->type, wider = reducible_type(type);
+  if (wider == type) return NULL;
+  hlo_op op = hlo_folding_op(instr->attr.callee);
+  if (type == DTYPE_PRED) op = op == HLO_ADD || op == HLO_OR || op == HLO_MAXIMUM ? HLO_MAXIMUM : HLO_MINIMUM;
+  hlo_attrs attrs = instr->attr;
+  attrs.callee = hlo_binary_computation(b, op, wider);
+  hlo_instr *x = hlo_build_convert(b, instr->operands[0], wider);
+  return hlo_build_convert(b, hlo_build(b, instr->op, NULL, &x, 1, &attrs), type);
 }
 
 static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *context) {
@@ -68,6 +105,11 @@ static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *context) {
   switch (instr->op) {
     case HLO_CONCATENATE: return lower_concatenate(b, instr);
     case HLO_DOT: return lower_dot(b, instr);
+    case HLO_CONVOLUTION: return lower_convolution(b, instr);
+    case HLO_FFT: return lower_fft(b, instr);
+    case HLO_SORT: return lower_sort(b, instr);
+    case HLO_ALL_REDUCE:
+    case HLO_REDUCE_SCATTER: return lower_reducing_collective(b, instr);
     case HLO_REDUCE: return lower_reduce(b, instr);
     case HLO_REDUCE_WINDOW: return lower_reduce_window(b, instr);
     case HLO_TOPK: return lower_topk(b, instr);

@@ -1,5 +1,7 @@
-/* Top-k as a loop of k rounds. Each takes, from every row, the best element that comes after the
- * previous pick in the order (key descending, index ascending), so nothing is moved or marked. */
+/* Top-k as a sort or, for a small k, as a loop of k rounds. Each round takes, from every row, the
+ * best element that comes after the previous pick in the order (key descending, index ascending),
+ * so nothing is moved or marked. */
+#include "base/integers.h"
 #include "passes/lower.h"
 
 enum { ROUND, KEYS, LAST_KEY, LAST_INDEX, TOP_KEYS, TOP_INDICES, STATE_SIZE };
@@ -15,7 +17,7 @@ static hlo_instr *flip_negatives(hlo_builder *b, hlo_instr *bits) {
 
 static hlo_instr *to_keys(hlo_builder *b, hlo_instr *x, bool largest) {
   int bytes = dtype_bytes(x->shape->type);
-  dtype integer = bytes == 2 ? DTYPE_S16 : bytes == 4 ? DTYPE_S32 : DTYPE_S64;
+  dtype integer = bytes == 1 ? DTYPE_S8 : bytes == 2 ? DTYPE_S16 : bytes == 4 ? DTYPE_S32 : DTYPE_S64;
   if (dtype_is(x->shape->type, DTYPE_FLOAT))
     x = flip_negatives(b, hlo_build_bitcast(b, x, integer));
   if (x->shape->type == DTYPE_PRED) x = hlo_build_convert(b, x, DTYPE_U8);
@@ -77,22 +79,45 @@ static hlo_computation *build_test(const hlo_builder *outer, const hlo_shape *st
   return b.computation;
 }
 
-hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk) {
-  bool largest = topk->attr.topk.largest;
-  hlo_ints top = hlo_shape_dims(topk->shape->elements[0]), rows = {top.count - 1, top.at};
-  hlo_instr *state[STATE_SIZE] = {[KEYS] = to_keys(b, topk->operands[0], largest)};
+/* These two turn `top[0]` into the top keys, and set `top[1]` to their indices. */
+static void top_by_rounds(hlo_builder *b, int64_t k, hlo_instr **top) {
+  hlo_dims dims = hlo_dims_copy(hlo_shape_dims(top[0]->shape));
+  dims.at[dims.count - 1] = k;
+  hlo_ints rows = {dims.count - 1, dims.at};
+  hlo_instr *state[STATE_SIZE] = {[KEYS] = top[0]};
   dtype key_type = state[KEYS]->shape->type;
   state[ROUND] = hlo_build_number(b, DTYPE_S32, 0);
   state[LAST_KEY] = hlo_build_splat(b, key_type, rows, scalar_highest(key_type));
   state[LAST_INDEX] = hlo_build_splat(b, DTYPE_S32, rows, (scalar){.i = -1});
-  state[TOP_KEYS] = hlo_build_splat(b, key_type, top, (scalar){.i = 0});
-  state[TOP_INDICES] = hlo_build_splat(b, DTYPE_S32, top, (scalar){.i = 0});
+  state[TOP_KEYS] = hlo_build_splat(b, key_type, hlo_ints_of(&dims), (scalar){.i = 0});
+  state[TOP_INDICES] = hlo_build_splat(b, DTYPE_S32, hlo_ints_of(&dims), (scalar){.i = 0});
   hlo_instr *initial = hlo_build_tuple(b, state, STATE_SIZE);
-  hlo_attrs attrs = {build_round(b, initial->shape), .loop = {true, topk->attr.topk.k}};
-  attrs.condition = build_test(b, initial->shape, topk->attr.topk.k);
+  hlo_attrs attrs = {build_round(b, initial->shape), .loop = {true, k}};
+  attrs.condition = build_test(b, initial->shape, k);
   hlo_instr *loop = hlo_build(b, HLO_WHILE, NULL, &initial, 1, &attrs);
-  hlo_instr *results[] = {NULL, hlo_build_tuple_element(b, loop, TOP_INDICES)};
-  results[0] = from_keys(b, hlo_build_tuple_element(b, loop, TOP_KEYS),
-                         topk->operands[0]->shape->type, largest);
-  return hlo_build_tuple(b, results, 2);
+  for (int i = 0; i < 2; i++) top[i] = hlo_build_tuple_element(b, loop, TOP_KEYS + i);
+}
+
+static void top_by_sorting(hlo_builder *b, int64_t k, hlo_instr **top) {
+  int last = top[0]->shape->rank - 1;
+  top[1] = hlo_build_iota(b, DTYPE_S32, hlo_shape_dims(top[0]->shape), last);
+  hlo_builder order = hlo_builder_for_new(b, "topk_order");
+  hlo_instr *p[4];
+  for (int i = 0; i < 4; i++)
+    p[i] = hlo_build_parameter(&order, hlo_builder_shape(b, top[i / 2]->shape->type, (hlo_ints){0}));
+  order.computation->root = hlo_build_compare(&order, HLO_GT, p[0], p[1]);
+  hlo_instr *sorted = hlo_build(b, HLO_SORT, NULL, top, 2, &(hlo_attrs){order.computation, .dims = HLO_INTS(last)});
+  for (int i = 0; i < 2; i++) top[i] = hlo_build_slice_dim(b, hlo_build_tuple_element(b, sorted, i), last, 0, k, 1);
+}
+
+/* A round takes whole vectors where a pass of the sort takes single elements, so several rounds
+ * cost as much as one pass. */
+hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk) {
+  enum { ROUNDS_PER_PASS = 3 };
+  const hlo_shape *shape = topk->operands[0]->shape;
+  int64_t k = topk->attr.topk.k, passes = ceil_log2(shape->dims[shape->rank - 1]);
+  hlo_instr *top[] = {to_keys(b, topk->operands[0], topk->attr.topk.largest), NULL};
+  (k <= ROUNDS_PER_PASS * passes ? top_by_rounds : top_by_sorting)(b, k, top);
+  top[0] = from_keys(b, top[0], shape->type, topk->attr.topk.largest);
+  return hlo_build_tuple(b, top, 2);
 }

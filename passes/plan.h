@@ -12,7 +12,7 @@ typedef struct {
   int index;      /* Which argument or result. */
   int64_t offset; /* In the constants or the arena. */
   int64_t bytes;
-  int first_step, last_step; /* Inclusive. Each loop's steps are numbered once. */
+  int first_step, last_step; /* Inclusive. Each loop's or branch's steps are numbered once. */
   /* The value that it holds for longest. In PLAN_CONSTANT that is a constant or the one
    * partition-id. */
   const hlo_instr *value;
@@ -29,6 +29,8 @@ typedef enum {
   PLAN_START,
   PLAN_WAIT, /* For the latest start with the same `instr`. */
   PLAN_LOOP,
+  PLAN_BRANCH,
+  PLAN_OPAQUE, /* A custom call, which cannot be compiled. */
 } plan_step_kind;
 
 typedef struct plan_step plan_step;
@@ -41,9 +43,11 @@ struct plan_step {
   const hlo_instr *instr; /* What it computes or copies; for a kernel, the hero or last output. */
   const kernel *kernel;
   plan_buffer_vec inputs, outputs; /* A kernel's are in the order of its own. */
-  plan_buffer *workspace;          /* Matmuls on CUDA. */
+  plan_buffer *workspace;          /* NULL unless kernel_workspace_bytes asks for one. */
   /* A loop that is not counted runs `condition`, and finds the predicate in inputs[0]. */
   plan_sequence condition, body;
+  /* A branch step runs one of these, and its last input says which. */
+  VEC(plan_sequence) branches;
 };
 
 typedef struct {

@@ -19,11 +19,7 @@ static void print_buffers(text *out, const plan_buffer_vec *buffers) {
 }
 
 static void print_kernel(text *out, const kernel *k) {
-  static const char *const kinds[] = {[KERNEL_LOOP] = "loop",     [KERNEL_TRANSPOSE] = "transpose",
-                                      [KERNEL_ROW] = "row",       [KERNEL_COLUMN] = "column",
-                                      [KERNEL_UPDATE] = "update", [KERNEL_SCATTER] = "scatter",
-                                      [KERNEL_MATMUL] = "matmul"};
-  text_printf(out, "%s[", kinds[k->kind]);
+  text_printf(out, "%s[", kernel_kind_name(k->kind));
   if (k->kind == KERNEL_ROW) text_printf(out, "%" PRId64 ",", k->rows);
   text_printf(out, "%" PRId64 "]", k->columns);
   VEC_FOR_EACH(member, &k->members) {
@@ -43,7 +39,9 @@ static void print_steps(text *out, const plan_sequence *steps, int depth) {
       case PLAN_COPY: text_add(out, "copy"); break;
       case PLAN_START: text_printf(out, "start %s", op); break;
       case PLAN_WAIT: text_printf(out, "wait %s", op); break;
-      case PLAN_LOOP: text_add(out, op); break;
+      case PLAN_LOOP:
+ case PLAN_BRANCH:
+ case PLAN_OPAQUE: text_add(out, op); break;
     }
     if (step->kind == PLAN_LOOP && step->instr->attr.loop.counted)
       text_printf(out, " x%" PRId64, step->instr->attr.loop.trip_count);
@@ -54,6 +52,10 @@ static void print_steps(text *out, const plan_sequence *steps, int depth) {
     text_add(out, "\n");
     print_steps(out, &step->condition, depth + 1);
     print_steps(out, &step->body, depth + 1);
+    for (int i = 0; i < step->branches.count; i++) {
+      text_printf(out, "%*sbranch %d\n", 2 * depth + 2, "", i);
+      print_steps(out, &step->branches.at[i], depth + 2);
+    }
   }
 }
 

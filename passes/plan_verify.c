@@ -36,10 +36,12 @@ static meshc_error *check_steps(const plan_sequence *steps, int *last) {
   VEC_FOR_EACH(step, steps) {
     *last = step->number;
     TRY(check_steps(&step->condition, last));
-    TRY(check_alive(&step->inputs, *last, *last));
+    int first_read = *last;
+    VEC_FOR_EACH(branch, &step->branches) TRY(check_steps(branch, last));
+    TRY(check_alive(&step->inputs, first_read, *last));
     TRY(check_steps(&step->body, last));
     TRY(check_alive(&step->outputs, step->number, *last));
-    if (step->kind != PLAN_LOOP) TRY(check_sharing(step));
+    if (step->kind != PLAN_LOOP && step->kind != PLAN_BRANCH) TRY(check_sharing(step));
   }
   return NULL;
 }

@@ -75,13 +75,14 @@ static void keep_all_alive(const plan_buffer_vec *buffers, int step) {
   VEC_FOR_EACH(buffer, buffers) keep_alive(*buffer, step);
 }
 
-/* A loop reaches the outside only through its state, which lives for the whole loop. */
+/* A loop reaches the outside only through its state, which lives for the whole loop. Branches are numbered one after another, so their temporaries share memory. */
 static void number_steps(plan *p, plan_sequence *steps) {
   VEC_FOR_EACH(step, steps) {
     step->number = p->num_steps++;
     keep_all_alive(&step->outputs, step->number);
     if (step->workspace) keep_alive(step->workspace, step->number);
     number_steps(p, &step->condition);
+    VEC_FOR_EACH(branch, &step->branches) number_steps(p, branch);
     keep_all_alive(&step->inputs, p->num_steps - 1);
     number_steps(p, &step->body);
     keep_all_alive(&step->outputs, p->num_steps - 1);

@@ -2,7 +2,7 @@
  * much as it takes runs as soon as it can: a gradient is made, reduced and applied at once. A task
  * that takes more waits until something needs it: a weight is gathered just before its use.
  *
- * Matmuls and loops never wait, which keeps the program's own order of layers. */
+ * Matmuls, convolutions, loops and conditionals never wait, which keeps the program's own order of layers. */
 #include "passes/dataflow.h"
 
 enum { MAX_CHAIN = 6 };
@@ -72,7 +72,7 @@ static flow_task *end_of_freeing_chain(scheduler *s, flow_task *task) {
   int64_t growth = 0, allowance = 0;
   for (int length = 0; task && length < MAX_CHAIN; length++, task = only_follower(s, task)) {
     int64_t taken = taken_by(s, task);
-    if (taken < 0 || task->instr->op == HLO_WHILE) return NULL;
+    if (taken < 0 || hlo_op_is(task->instr->op, HLO_CONTROLS)) return NULL;
     consumption consumed = consumed_by(s, task);
     growth += taken - consumed.freed;
     /* A reduction takes little, and brings its operand's death nearer. */
@@ -83,7 +83,7 @@ static flow_task *end_of_freeing_chain(scheduler *s, flow_task *task) {
 }
 
 static bool can_wait(scheduler *s, const flow_task *task) {
-  if (task->instr->op == HLO_DOT || task->instr->op == HLO_WHILE) return false;
+  if ((task->kernel && kernel_is_product(task->kernel)) || hlo_op_is(task->instr->op, HLO_CONTROLS)) return false;
   int64_t taken = 0;
   VEC_FOR_EACH(write, &task->writes) {
     if ((*write)->replaces) return true;

@@ -39,7 +39,7 @@ typedef struct {
   /* Each device's worker calls `execute`, which has the interpreter call the rest. A command may
    * still be under way when its function returns, until `synchronize`. */
   meshc_error *(*execute)(const device_run *run);
-  meshc_error *(*launch)(const device_run *run, uint32_t kernel, size_t num_buffers);
+  meshc_error *(*launch)(const device_run *run, uint32_t kernel, size_t num_buffers, int32_t round);
   meshc_error *(*copy)(const device_run *run, void *to, const void *from, size_t size);
   meshc_error *(*start_collective)(const device_run *run, const Mexe__Collective *collective);
 

@@ -123,7 +123,7 @@ static meshc_error *check_code(const meshc_executable *exe) {
     REQUIRE(program->code_blobs[i] < (uint32_t)exe->num_blobs, "code");
   for (size_t i = 0; i < program->n_kernels; i++)
     REQUIRE(program->kernels[i]->code < program->n_code_blobs &&
-                program->kernels[i]->tasks <= INT32_MAX,
+                program->kernels[i]->tasks <= INT32_MAX && program->kernels[i]->last_round <= INT32_MAX,
             "kernel");
   return NULL;
 }
@@ -207,6 +207,14 @@ static meshc_error *check_loop(meshc_executable *exe, const Mexe__Loop *loop) {
   return check_commands(exe, loop->body, loop->n_body);
 }
 
+static meshc_error *check_branch(meshc_executable *exe, const Mexe__Branch *branch) {
+  TRY(check_slice(exe, branch->index));
+  REQUIRE(branch->index->bytes == sizeof(int32_t) && branch->n_cases, "branch");
+  for (size_t i = 0; i < branch->n_cases; i++)
+    TRY(check_commands(exe, branch->cases[i]->commands, branch->cases[i]->n_commands));
+  return NULL;
+}
+
 static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *command) {
   switch (command->kind_case) {
     case MEXE__COMMAND__KIND_LAUNCH: return check_launch(exe, command->launch);
@@ -219,6 +227,7 @@ static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *co
     case MEXE__COMMAND__KIND_COLLECTIVE: return check_collective(exe, command->collective);
     case MEXE__COMMAND__KIND_WAIT: return check_wait(exe, command->wait);
     case MEXE__COMMAND__KIND_LOOP: return check_loop(exe, command->loop);
+    case MEXE__COMMAND__KIND_BRANCH: return check_branch(exe, command->branch);
     default: return error_new(MESHC_UNSUPPORTED, "this runtime does not know the command");
   }
 }

@@ -34,7 +34,7 @@ struct meshc_executable {
   shard_axes *groups;
   permutation_table *permutations;
 
-  /* The commands of these kinds, wherever they are in loops. */
+  /* The commands of these kinds, wherever they are in loops and branches. */
   VEC(const Mexe__Collective *) collectives;
   VEC(const Mexe__Matmul *) matmuls;
   size_t max_launch_buffers;

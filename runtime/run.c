@@ -23,14 +23,26 @@ static meshc_error *synchronize(const device_run *run) {
   return device->synchronize ? device->synchronize(run) : NULL;
 }
 
-static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
+/* What the commands so far leave in the first `size` bytes of a slice. */
+static meshc_error *read_back(const device_run *run, const Mexe__Slice *slice, void *to, size_t size) {
   meshc_client *client = run->executable->client;
+  TRY(synchronize(run));
+  return client->backend->read(client, run->device, to, run_address(run, slice), size);
+}
+
+static meshc_error *run_branch(const device_run *run, const Mexe__Branch *branch) {
+  uint32_t index;
+  TRY(read_back(run, branch->index, &index, sizeof index));
+  const Mexe__Branch__Case *taken = branch->cases[index < branch->n_cases ? index : branch->n_cases - 1];
+  return interpret(run, taken->commands, taken->n_commands);
+}
+
+static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
   for (uint64_t trip = 0; !loop->counted || trip < loop->trip_count; trip++) {
     if (!loop->counted) {
       uint8_t go_on;
       TRY(interpret(run, loop->condition, loop->n_condition));
-      TRY(synchronize(run));
-      TRY(client->backend->read(client, run->device, &go_on, run_address(run, loop->predicate), 1));
+      TRY(read_back(run, loop->predicate, &go_on, sizeof go_on));
       if (!go_on) break;
     }
     TRY(interpret(run, loop->body, loop->n_body));
@@ -38,13 +50,18 @@ static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
   return NULL;
 }
 
+static meshc_error *run_launch(const device_run *run, const Mexe__Launch *launch) {
+  const meshc_executable *exe = run->executable;
+  for (size_t i = 0; i < launch->n_buffers; i++) run->launch_buffers[i] = run_address(run, launch->buffers[i]);
+  for (uint32_t round = 0; round <= exe->program->kernels[launch->kernel]->last_round; round++)
+    TRY(exe->client->backend->launch(run, launch->kernel, launch->n_buffers, (int32_t)round));
+  return NULL;
+}
+
 static meshc_error *run_command(const device_run *run, const Mexe__Command *command) {
   const backend *device = run->executable->client->backend;
   switch (command->kind_case) {
-    case MEXE__COMMAND__KIND_LAUNCH:
-      for (size_t i = 0; i < command->launch->n_buffers; i++)
-        run->launch_buffers[i] = run_address(run, command->launch->buffers[i]);
-      return device->launch(run, command->launch->kernel, command->launch->n_buffers);
+    case MEXE__COMMAND__KIND_LAUNCH: return run_launch(run, command->launch);
     case MEXE__COMMAND__KIND_COPY:
       return device->copy(run, run_address(run, command->copy->destination),
                           run_address(run, command->copy->source), command->copy->source->bytes);
@@ -54,6 +71,7 @@ static meshc_error *run_command(const device_run *run, const Mexe__Command *comm
       return device->wait_for_collective
                  ? device->wait_for_collective(run, command->wait->collective)
                  : NULL;
+    case MEXE__COMMAND__KIND_BRANCH: return run_branch(run, command->branch);
     default: return run_loop(run, command->loop);
   }
 }

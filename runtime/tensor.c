@@ -28,7 +28,9 @@ void meshc_tensor_format_element(const meshc_tensor *tensor, const void *element
                                  size_t size) {
   scalar value = scalar_load(tensor->type, element, 0);
   if (dtype_is(tensor->type, DTYPE_FLOAT))
-    (void)snprintf(chars, size, "%.*g", 2 * dtype_bytes(tensor->type) - 1, value.f);
+    (void)snprintf(chars, size, "%.*g", (int)max64(2 * dtype_bytes(tensor->type) - 1, 3), value.f);
+  else if (dtype_is(tensor->type, DTYPE_COMPLEX))
+    (void)snprintf(chars, size, "%.7g%+.7gi", value.f, value.imaginary);
   else if (dtype_is(tensor->type, DTYPE_SIGNED))
     (void)snprintf(chars, size, "%" PRId64, value.i);
   else

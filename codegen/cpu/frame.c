@@ -1,4 +1,4 @@
-/* The entry of a CPU kernel: void symbol(void *const *buffers, int64_t task, void *scratch). */
+/* The entry of a CPU kernel: void symbol(void *const *buffers, int64_t task, void *scratch, int32_t round). */
 #include "codegen/cpu/frame.h"
 
 #include "base/integers.h"
@@ -33,17 +33,17 @@ void cpu_build_kernel(builder *b, kernel_function *f) {
       [KERNEL_LOOP] = cpu_loop,     [KERNEL_TRANSPOSE] = cpu_transpose,
       [KERNEL_ROW] = cpu_row,       [KERNEL_COLUMN] = cpu_column,
       [KERNEL_UPDATE] = cpu_loop,   [KERNEL_SCATTER] = cpu_scatter,
-      [KERNEL_MATMUL] = cpu_matmul,
+      [KERNEL_MATMUL] = cpu_matmul, [KERNEL_CONVOLUTION] = cpu_matmul, [KERNEL_SCAN] = cpu_scan, [KERNEL_SORT] = cpu_sort,
   };
-  function_open(b, f->symbol, (LLVMTypeRef[]){b->pointer, b->i64, b->pointer}, 3);
-  int count = f->kernel->inputs.count + f->kernel->outputs.count;
+  function_open(b, f->symbol, (LLVMTypeRef[]){b->pointer, b->i64, b->pointer, b->i32}, 4);
+  int count = kernel_function_buffers(f);
   ssa *buffers = ARENA_ARRAY(b->arena, ssa, count);
   for (int i = 0; i < count; i++) {
     ssa index = int_of(b->i64, i);
     ssa slot = LLVMBuildGEP2(b->cursor, b->pointer, LLVMGetParam(b->function, 0), &index, 1, "");
     buffers[i] = LLVMBuildLoad2(b->cursor, b->pointer, slot, "");
   }
-  emitter e = emitter_new(b, f->kernel, buffers, f->is_overwritten);
+  emitter e = emitter_new(b, f, buffers, LLVMGetParam(b->function, 3));
   build[f->kernel->kind](
       &(cpu_frame){&e, f, LLVMGetParam(b->function, 1), LLVMGetParam(b->function, 2)});
   function_close(b);

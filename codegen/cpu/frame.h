@@ -31,8 +31,10 @@ static inline int cpu_register_lanes(const builder *b, LLVMTypeRef lane) {
 
 /* loops.c */
 void cpu_loop(cpu_frame *f);
+void cpu_weighted_loop(cpu_frame *f, int64_t weight); /* Each element is that much work. */
 void cpu_transpose(cpu_frame *f);
 void cpu_scatter(cpu_frame *f);
+void cpu_sort(cpu_frame *f);
 
 /* The width at which the kernel's members are best computed. */
 int cpu_vector_width(const emitter *e);
@@ -40,6 +42,7 @@ int cpu_vector_width(const emitter *e);
 /* reductions.c */
 void cpu_row(cpu_frame *f);
 void cpu_column(cpu_frame *f);
+void cpu_scan(cpu_frame *f);
 
 /* matmul.c */
 void cpu_matmul(cpu_frame *f);

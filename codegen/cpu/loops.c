@@ -1,9 +1,10 @@
-/* CPU kernels that reduce nothing: loops, updates, transposes and scatters. */
+/* CPU kernels that reduce nothing: loops, updates, transposes, scatters and sorts. */
 #include "base/integers.h"
 #include "codegen/convert.h"
 #include "codegen/cpu/frame.h"
 #include "codegen/cpu/sweep.h"
 #include "codegen/scatter.h"
+#include "codegen/sort.h"
 #include "codegen/transpose.h"
 
 enum {
@@ -11,6 +12,7 @@ enum {
   /* Each owner reads all of a scatter's indices, which must stay cheap beside its own updates. */
   WINDOW_ELEMENTS_PER_OWNER = 32,
   MAX_OWNERS = 16,
+  SORTED_CHUNK = 4096,
 };
 
 /* A register of 32-bit lanes, or two where that fills a register of narrow results or of Philox
@@ -22,16 +24,19 @@ int cpu_vector_width(const emitter *e) {
   return cpu_register_lanes(e->b, e->b->f32) * (is_doubled ? 2 : 1);
 }
 
-void cpu_loop(cpu_frame *f) {
+void cpu_weighted_loop(cpu_frame *f, int64_t weight) {
   builder *b = f->e->b;
+  int width = cpu_vector_width(f->e);
   int64_t run = element_loop_run(f->e), runs = element_loop_extent(f->e->kernel) / run;
-  int64_t runs_per_task = ceil_div(TASK_ELEMENTS, run);
+  int64_t per_task = round_up(ceil_div(TASK_ELEMENTS, weight), width), runs_per_task = ceil_div(per_task, run);
   affine task[2];
-  cpu_split_tasks(f, HLO_INTS(ceil_div(runs, runs_per_task), ceil_div(run, TASK_ELEMENTS)), task);
+  cpu_split_tasks(f, HLO_INTS(ceil_div(runs, runs_per_task), ceil_div(run, per_task)), task);
   SWEEP(b, outer, runs, 1, runs_per_task, task[0])
-    SWEEP(b, inner, run, cpu_vector_width(f->e), TASK_ELEMENTS, task[1])
+    SWEEP(b, inner, run, width, per_task, task[1])
       element_loop_body(f->e, affine_mad(b, outer.at, run, inner.at));
 }
+
+void cpu_loop(cpu_frame *f) { cpu_weighted_loop(f, 1); }
 
 /* Transposes the corner of a tile that is in use, square by square in registers. */
 static void turn_tile(builder *b, const transpose_layout *layout, array from, array to) {
@@ -101,7 +106,16 @@ void cpu_scatter(cpu_frame *f) {
     scatter_walk walk = scatter_walk_open(e, &layout, batch.at, task[1], owners);
     SWEEP(b, outer, window / run, 1)
       SWEEP(b, inner, run, cpu_vector_width(e), TASK_ELEMENTS, task[2])
-        scatter_apply(e, &layout, &walk, affine_mad(b, outer.at, run, inner.at));
+        scatter_apply(e, &layout, &walk.update, affine_mad(b, outer.at, run, inner.at));
     scatter_walk_close(e, &walk);
   }
+}
+
+void cpu_sort(cpu_frame *f) {
+  sorter s = sort_for_kernel(f->e, SORTED_CHUNK);
+  f->function->last_round = sort_last_round(&s);
+  int64_t rows_per_task = ceil_div(SORTED_CHUNK, s.length);
+  affine task[2];
+  cpu_split_tasks(f, HLO_INTS(ceil_div(s.rows, rows_per_task), sort_count_chunks(&s)), task);
+  SWEEP(f->e->b, row, s.rows, 1, rows_per_task, task[0]) sort_chunk(&s, row.at, task[1]);
 }

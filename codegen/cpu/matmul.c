@@ -1,7 +1,7 @@
 /* CPU matmuls. A task computes one block of one result matrix. For each stretch of the sum it packs
  * what needs packing into scratch, which absorbs strides and narrow types, and then calls a
  * microkernel for each tile. With few rows nothing would be reused enough, so the right operand is
- * read where it lies. */
+ * read where it lies. A convolution is a matmul whose packing gathers its windows. */
 #include "base/integers.h"
 #include "codegen/convert.h"
 #include "codegen/cpu/frame.h"
@@ -48,12 +48,12 @@ typedef struct {
   builder *b;
   side lhs, rhs;
   int64_t depth, block_depth;
-  bool uses_inner_products;
+  bool is_convolution, uses_inner_products;
   dtype sum_type, result_type;
   int lanes;
   const array *result;
   array sums; /* The block in scratch, if the result's type is too narrow to add to. */
-  int64_t slab_rows;
+  int64_t slab_rows, result_row_stride;
   affine result_base, depth_chunk;
 } matmul;
 
@@ -64,7 +64,7 @@ static int64_t balanced_block(int64_t size, int64_t limit, int64_t unit) {
 
 static void choose_tiles(matmul *m) {
   const dot_operand *lhs = &m->lhs.layout, *rhs = &m->rhs.layout;
-  bool has_few_rows = lhs->size <= FEW_ROWS;
+  bool has_few_rows = lhs->size <= FEW_ROWS && !m->is_convolution;
   m->uses_inner_products = lhs->summed_stride == 1 && rhs->summed_stride == 1 &&
                            m->depth >= m->lanes && (has_few_rows || rhs->size < m->lanes);
   m->lhs.tile =
@@ -79,9 +79,9 @@ static void choose_tiles(matmul *m) {
   m->block_depth = balanced_block(m->depth, is_streamed ? STREAMED_DEPTH : BLOCK_DEPTH,
                                   max64(m->lanes, PACKED_LINES));
   if (!is_streamed) m->rhs.placement = PACKED_PANELS;
-  if (lhs->summed_stride != 1)
+  if (lhs->summed_stride != 1 && !m->is_convolution)
     m->lhs.placement = PACKED_PANELS;
-  else if (lhs->type != m->sum_type)
+  else if (lhs->type != m->sum_type || m->is_convolution)
     m->lhs.placement = PACKED_ROWS;
 }
 
@@ -114,10 +114,9 @@ static int64_t packed_tile_stride(const matmul *m, const side *s) {
  * for the processor to see the pattern. */
 static ssa read_source(const matmul *m, const side *s, affine free, affine k, int64_t ahead) {
   builder *b = m->b;
-  affine place = affine_mad(b, free, s->layout.free_stride,
-                            affine_mad(b, k, s->layout.summed_stride, s->base));
+  affine place = dot_offset(b, &s->layout, s->base, free, k);
   int per_line = CACHE_LINE_BYTES / dtype_bytes(s->layout.type);
-  for (int i = 0; i < affine_width(place); i += per_line)
+  for (int i = 0; ahead && i < affine_width(place); i += per_line)
     cpu_prefetch(b, s->source, affine_offset(affine_uniform(b, place), ahead + i));
   return convert_widen(b, array_load(b, s->source, place), s->layout.type);
 }
@@ -169,7 +168,7 @@ static void pack_panels_transposing(const matmul *m, const side *s) {
 static void pack(const matmul *m, const side *s) {
   if (s->placement == PACKED_ROWS) pack_rows(m, s);
   if (s->placement != PACKED_PANELS) return;
-  if (s->layout.free_stride == 1)
+  if (s->layout.free_stride == 1 || m->is_convolution)
     pack_panels(m, s);
   else
     pack_panels_transposing(m, s);
@@ -192,7 +191,7 @@ static ssa tile_address(const matmul *m, const side *s, const sweep *tile) {
 }
 
 static affine result_index(const matmul *m, affine row, affine column) {
-  return affine_mad(m->b, row, m->rhs.layout.size, affine_add(m->b, m->result_base, column));
+  return affine_mad(m->b, row, m->result_row_stride, affine_add(m->b, m->result_base, column));
 }
 
 /* Part of an operand: `count` stretches of `length` elements, `stride` apart. */
@@ -265,7 +264,7 @@ static void multiply_tile(const matmul *m, const sweep *rows, const sweep *colum
     arguments.sums_row_stride = int_of(b->i64, m->rhs.block);
   } else {
     arguments.sums = array_address(b, m->result, result_index(m, rows->first, columns->first));
-    arguments.sums_row_stride = int_of(b->i64, m->rhs.layout.size);
+    arguments.sums_row_stride = int_of(b->i64, m->result_row_stride);
   }
 
   microkernel_call(b, &kind, &arguments);
@@ -328,14 +327,15 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
               .lhs = {dot->lhs, &e->inputs[0]},
               .rhs = {dot->rhs, &e->inputs[1]},
               .depth = dot->depth,
-              .sum_type = convert_wide_type(dot->lhs.type),
+              .sum_type = dtype_widened(dot->lhs.type),
               .result_type = dot->result_type,
-              .result = &e->outputs[0]};
+              .result = &e->outputs[0], .result_row_stride = dot->result_row_stride, .is_convolution = e->kernel->kind == KERNEL_CONVOLUTION};
   /* A column of results is laid out like a row, which vectors can run along. */
   if (dot->rhs.size == 1) {
     side other = m.lhs;
     m.lhs = m.rhs;
     m.rhs = other;
+    m.result_row_stride = other.layout.size;
   }
   m.lanes = cpu_register_lanes(m.b, convert_lane_type(m.b, m.sum_type));
   choose_tiles(&m);
@@ -346,6 +346,10 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
 void cpu_matmul(cpu_frame *f) {
   builder *b = f->e->b;
   dot_layout dot = dot_layout_of(f->e->kernel->hero);
+  if (f->e->kernel->kind == KERNEL_CONVOLUTION && !dot_suits_tiles(&dot)) {
+    cpu_weighted_loop(f, dot.depth);
+    return;
+  }
   matmul m = plan_matmul(f->e, &dot);
   allocate_scratch(f, &m);
   int64_t per_task =
@@ -358,7 +362,7 @@ void cpu_matmul(cpu_frame *f) {
   SWEEP(b, batch, dot.batch, 1, per_task, task[0]) {
     m.lhs.base = view_offset(b, &m.lhs.layout.batch, batch.at);
     m.rhs.base = view_offset(b, &m.rhs.layout.batch, batch.at);
-    m.result_base = affine_scale(b, batch.at, dot.lhs.size * dot.rhs.size);
+    m.result_base = affine_scale(b, batch.at, dot.result_batch_stride);
     multiply_block(&m);
   }
 }

@@ -160,7 +160,7 @@ static ssa define(builder b, const microkernel *m, const char *name) {
             {p[0], p[1], p[2], p[3], p[4], p[5]},
             operand_array(&b, p[0], m->lhs.type),
             operand_array(&b, p[1], m->rhs.type),
-            convert_lane_type(&b, convert_wide_type(m->lhs.type))};
+            convert_lane_type(&b, dtype_widened(m->lhs.type))};
   t.lanes = cpu_register_lanes(&b, t.sum_type);
   t.vectors = (int)ceil_div(m->columns, t.lanes);
   if (m->inner_product_depth)

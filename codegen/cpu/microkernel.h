@@ -19,7 +19,7 @@ typedef struct {
   bool is_deep; /* Sums are long enough to repay unrolling, and prefetching the results. */
 } microkernel;
 
-/* The sums have the operands' convert_wide_type. */
+/* The sums have the operands' dtype_widened. */
 typedef struct {
   ssa lhs, rhs, sums; /* Addresses. */
   ssa sums_row_stride, depth;

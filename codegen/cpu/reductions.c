@@ -1,4 +1,4 @@
-/* CPU row and column kernels. */
+/* CPU row, column and scan kernels. */
 #include "base/integers.h"
 #include "codegen/convert.h"
 #include "codegen/cpu/frame.h"
@@ -166,4 +166,17 @@ void cpu_column(cpu_frame *f) {
       element_write_outputs(e, outputs, affine_add(b, s.first_output, column.at));
     }
   }
+}
+
+void cpu_scan(cpu_frame *f) {
+  builder *b = f->e->b;
+  scan_layout layout = reduction_scan_layout(f->e->kernel);
+  int width = accumulator_width(f->e, STRIP_COLUMNS);
+  int64_t per_task = round_up(ceil_div(TASK_ELEMENTS, layout.length), width);
+  int64_t outer_per_task = ceil_div(TASK_ELEMENTS, layout.length * layout.inner);
+  affine task[2];
+  cpu_split_tasks(f, HLO_INTS(ceil_div(layout.outer, outer_per_task), ceil_div(layout.inner, per_task)), task);
+  SWEEP(b, outer, layout.outer, 1, outer_per_task, task[0])
+    SWEEP(b, inner, layout.inner, width, per_task, task[1])
+      reduction_scan_line(f->e, &layout, outer.at, inner.at);
 }

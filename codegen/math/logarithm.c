@@ -140,3 +140,11 @@ ssa math_pow(builder *b, ssa x, ssa y) {
   ssa is_one = op_or(b, op_real_is(b, x, LLVMRealOEQ, 1), op_real_is(b, y, LLVMRealOEQ, 0));
   return op_select(b, is_one, one, result);
 }
+
+/* One step of Newton's method squares the error that the logarithm leaves. */
+ssa math_cbrt(builder *b, ssa x) {
+  ssa magnitude = op_fabs(b, x), guess = math_exp(b, op_times(b, math_log(b, magnitude), 1.0 / 3));
+  ssa shortfall = op_sub(b, op_div(b, magnitude, op_mul(b, guess, guess)), guess);
+  ssa root = op_copysign(b, scale_add(b, shortfall, 1.0 / 3, guess), x);
+  return op_select(b, op_is_nan(b, root), x, root); /* Zeros and infinities. */
+}

@@ -26,7 +26,10 @@ ssa math_erf(builder *b, ssa x);
 ssa math_log(builder *b, ssa x);
 ssa math_log1p(builder *b, ssa x);
 ssa math_pow(builder *b, ssa x, ssa y);
+ssa math_cbrt(builder *b, ssa x);
 
 /* trigonometric.c */
 ssa math_sin(builder *b, ssa x);
 ssa math_cos(builder *b, ssa x);
+ssa math_tan(builder *b, ssa x);
+ssa math_atan2(builder *b, ssa y, ssa x);

@@ -1,4 +1,4 @@
-/* Sine and cosine. The argument is reduced, in f64, to quarter turns and an angle within an eighth
+/* Trigonometric functions. An angle is reduced, in f64, to quarter turns and an angle within an eighth
  * of a turn of zero. */
 #include <math.h>
 
@@ -13,6 +13,10 @@ static const double cos_f32[] = {0.0416666456, -0.00138873607, 2.44376733e-05};
 static const double cos_f64[] = {0.041666666666666602,   -0.0013888888888873982,
                                  2.4801587289390363e-05, -2.7557314324911889e-07,
                                  2.0875719427343539e-09, -1.1359442722946055e-11};
+
+/* (atan(t) - t) / t^3 in t^2, for |t| <= tan(pi / 8) */
+static const double atan_f32[] = {-0.333333155, 0.199984884, -0.142438284, 0.105958457, -0.0608304443};
+static const double atan_f64[] = {-0.333333333333332, 0.19999999999954007, -0.14285714280240738, 0.11111110785737348, -0.09090897824611158, 0.07692061421187232, -0.06663117872247681, 0.05847990249119446, -0.050397597321537875, 0.03807610136901531, -0.017919806711497753};
 
 /* pi / 2 in pieces. All but the last have 33 bits, so their multiples are exact below LARGE. */
 static const double quarter_turn_f32[] = {0x1.921fb544p+0, 0x1.0b4611a626331p-34};
@@ -132,19 +136,49 @@ static ssa negate_if(builder *b, ssa condition, ssa x) {
   return op_select(b, condition, op_negate(b, x), x);
 }
 
-/* sin(|x| + quarters * pi / 2) */
-static ssa shifted_sin(builder *b, ssa x, int quarters) {
-  turns t = reduce(b, op_fabs(b, x));
+static ssa has_sign(builder *b, ssa x) { return op_int_is(b, op_to_bits(b, x), LLVMIntSLT, 0); }
+
+/* The sine of `t` and that many more quarter turns. */
+static ssa shifted_sin(builder *b, turns t, int quarters) {
   ssa r = t.angle, square = op_mul(b, r, r), quadrant = op_offset(b, t.quarters, quarters);
   ssa sine = op_fma(b, op_mul(b, r, square), POLYNOMIAL(b, square, sin), r);
-  ssa cosine = op_fma(b, square, POLYNOMIAL(b, square, cos), real_like(x, -0.5));
-  cosine = op_fma(b, square, cosine, real_like(x, 1));
+  ssa cosine = op_fma(b, square, POLYNOMIAL(b, square, cos), real_like(r, -0.5));
+  cosine = op_fma(b, square, cosine, real_like(r, 1));
   ssa result = op_select(b, op_int_is(b, op_mask(b, quadrant, 1), LLVMIntNE, 0), cosine, sine);
   return negate_if(b, op_int_is(b, op_mask(b, quadrant, 2), LLVMIntNE, 0), result);
 }
 
 ssa math_sin(builder *b, ssa x) {
-  return negate_if(b, op_int_is(b, op_to_bits(b, x), LLVMIntSLT, 0), shifted_sin(b, x, 0));
+  ssa sine = shifted_sin(b, reduce(b, op_fabs(b, x)), 0);
+  return negate_if(b, has_sign(b, x), sine);
 }
 
-ssa math_cos(builder *b, ssa x) { return shifted_sin(b, x, 1); }
+ssa math_cos(builder *b, ssa x) { return shifted_sin(b, reduce(b, op_fabs(b, x)), 1); }
+
+ssa math_tan(builder *b, ssa x) {
+  turns t = reduce(b, op_fabs(b, x));
+  ssa sine = shifted_sin(b, t, 0), tangent = op_div(b, sine, shifted_sin(b, t, 1));
+  return negate_if(b, has_sign(b, x), tangent);
+}
+
+/* The angle is eighths * pi / 4 + atan(t), for a small t. */
+ssa math_atan2(builder *b, ssa y, ssa x) {
+  ssa across = op_fabs(b, x), up = op_fabs(b, y), is_steep = op_fcmp(b, LLVMRealOGT, up, across);
+  ssa less = op_select(b, is_steep, across, up), ratio = op_div(b, less, op_select(b, is_steep, up, across));
+  /* Zero over zero is 0 here, and infinity over infinity 1. */
+  ssa of_equals = op_cast(b, LLVMUIToFP, op_real_is(b, less, LLVMRealONE, 0), lane_type_of(x));
+  ratio = op_select(b, op_fcmp(b, LLVMRealOEQ, up, across), of_equals, ratio);
+  ssa is_diagonal = op_real_is(b, ratio, LLVMRealOGT, M_SQRT2 - 1);
+  ssa below_one = op_plus(b, ratio, -1);
+  ssa t = op_select(b, is_diagonal, op_div(b, below_one, op_plus(b, ratio, 1)), ratio);
+  ssa eighths = op_cast(b, LLVMUIToFP, is_diagonal, lane_type_of(x)), is_left = has_sign(b, x);
+  eighths = op_select(b, is_steep, op_sub(b, real_like(x, 2), eighths), eighths);
+  eighths = op_select(b, is_left, op_sub(b, real_like(x, 4), eighths), eighths);
+  t = negate_if(b, op_xor(b, is_steep, is_left), t);
+
+  ssa square = op_mul(b, t, t), polynomial = POLYNOMIAL(b, square, atan);
+  double eighth = is_single(x) ? 0x1.921fbp-1 : 0x1.921fb54442d18p-1; /* Its multiples are exact. */
+  ssa rest = op_times(b, eighths, is_single(x) ? M_PI_4 - eighth : 0x1.1a62633145c07p-55);
+  rest = op_fma(b, op_mul(b, t, square), polynomial, rest);
+  return op_copysign(b, op_add(b, scale_add(b, eighths, eighth, t), rest), y);
+}

@@ -84,19 +84,19 @@ void ptx_build_kernel(builder *b, kernel_function *f) {
   static void (*const build[])(ptx_frame *) = {
       [KERNEL_LOOP] = ptx_loop,   [KERNEL_TRANSPOSE] = ptx_transpose,
       [KERNEL_ROW] = ptx_row,     [KERNEL_COLUMN] = ptx_column,
-      [KERNEL_UPDATE] = ptx_loop, [KERNEL_SCATTER] = ptx_scatter,
+      [KERNEL_UPDATE] = ptx_loop, [KERNEL_SCATTER] = ptx_scatter, [KERNEL_CONVOLUTION] = ptx_convolution, [KERNEL_SCAN] = ptx_scan, [KERNEL_SORT] = ptx_sort,
   };
   assert(f->kernel->kind != KERNEL_MATMUL);
-  int count = f->kernel->inputs.count + f->kernel->outputs.count;
-  LLVMTypeRef *types = ARENA_ARRAY(b->arena, LLVMTypeRef, count);
-  for (int i = 0; i < count; i++) types[i] = b->pointer;
-  function_open(b, f->symbol, types, count);
+  int count = kernel_function_buffers(f);
+  LLVMTypeRef *types = ARENA_ARRAY(b->arena, LLVMTypeRef, count + 1);
+  for (int i = 0; i <= count; i++) types[i] = i < count ? b->pointer : b->i32;
+  function_open(b, f->symbol, types, count + 1);
   LLVMSetFunctionCallConv(b->function, LLVMPTXKernelCallConv);
   /* The pieces of a concatenation would otherwise be reached by an indirect branch. */
   function_set_attribute(b, "no-jump-tables", "true");
-  ssa *buffers = ARENA_ARRAY(b->arena, ssa, count);
+  ssa *buffers = ARENA_ARRAY(b->arena, ssa, count + 1);
   LLVMGetParams(b->function, buffers);
-  emitter e = emitter_new(b, f->kernel, buffers, f->is_overwritten);
+  emitter e = emitter_new(b, f, buffers, buffers[count]);
   build[f->kernel->kind](&(ptx_frame){&e, f});
   function_close(b);
 }

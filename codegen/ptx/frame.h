@@ -38,7 +38,12 @@ ssa ptx_exchange(builder *b, ssa x, int distance);
 void ptx_loop(ptx_frame *f);
 void ptx_transpose(ptx_frame *f);
 void ptx_scatter(ptx_frame *f);
+void ptx_sort(ptx_frame *f);
 
 /* reductions.c */
 void ptx_row(ptx_frame *f);
 void ptx_column(ptx_frame *f);
+void ptx_scan(ptx_frame *f);
+
+/* convolution.c */
+void ptx_convolution(ptx_frame *f);

@@ -1,4 +1,4 @@
-/* GPU row and column kernels. Each result comes from one block, in an order that sizes alone fix.
+/* GPU row, column and scan kernels. Each result comes from one block, in an order that sizes alone fix.
  */
 #include "base/integers.h"
 #include "codegen/ptx/frame.h"
@@ -196,4 +196,15 @@ void ptx_column(ptx_frame *f) {
   element_write_outputs(e, outputs, affine_mad(b, vector, shape.width, lanes));
   region_close(b, inside);
   region_close(b, first);
+}
+
+void ptx_scan(ptx_frame *f) {
+  builder *b = f->e->b;
+  scan_layout layout = reduction_scan_layout(f->e->kernel);
+  int width = ptx_vector_width(f->e, layout.inner);
+  affine item;
+  region mine = ptx_for_each_item(f, layout.outer * layout.inner / width, &item);
+  affine_division line = affine_divide(b, item, layout.inner / width);
+  reduction_scan_line(f->e, &layout, line.quotient, affine_mad(b, line.remainder, width, affine_lanes(b, width)));
+  region_close(b, mine);
 }

@@ -10,7 +10,7 @@
 
 enum { HUGE_PAGE = 2 << 20 };
 
-typedef void kernel_fn(void *const *buffers, int64_t task, void *core_scratch);
+typedef void kernel_fn(void *const *buffers, int64_t task, void *core_scratch, int32_t round);
 
 typedef struct {
   char *scratch; /* For each worker in turn. */
@@ -134,6 +134,7 @@ typedef struct {
   kernel_fn *kernel;
   void *const *buffers;
   cpu_client cpu;
+  int32_t round;
 } kernel_launch;
 
 static void run_task(const void *context, uint32_t task, int worker) {
@@ -141,16 +142,16 @@ static void run_task(const void *context, uint32_t task, int worker) {
   char *scratch = l->cpu.scratch ? l->cpu.scratch + worker * l->cpu.scratch_per_worker : NULL;
   uint64_t mode = get_float_mode();
   set_float_mode(mode | FLUSH_SUBNORMALS);
-  l->kernel(l->buffers, task, scratch);
+  l->kernel(l->buffers, task, scratch, l->round);
   set_float_mode(mode);
 }
 
-static meshc_error *launch(const device_run *run, uint32_t kernel, size_t num_buffers) {
+static meshc_error *launch(const device_run *run, uint32_t kernel, size_t num_buffers, int32_t round) {
   (void)num_buffers;
   const meshc_executable *exe = run->executable;
   const cpu_program *loaded = exe->state;
   kernel_launch l = {loaded->kernels[kernel], run->launch_buffers,
-                     *(const cpu_client *)exe->client->state};
+                     *(const cpu_client *)exe->client->state, round};
   workers_share(exe->client->workers, run->device, run_task, &l,
                 (uint32_t)exe->program->kernels[kernel]->tasks);
   return NULL;

@@ -1,5 +1,5 @@
 /* NVIDIA GPUs, through the driver API. Kernels, copies and matmuls go in order on one stream, and
- * the host waits only at the end of a run and for a loop's predicate. */
+ * the host waits only at the end of a run, and for a loop's predicate or a branch's index. */
 #include "runtime/cuda/gpu.h"
 
 enum { JIT_LOG_BYTES = 2048 };
@@ -90,11 +90,12 @@ static meshc_error *execute(const device_run *run) {
   return gpu_leave(client, error);
 }
 
-static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buffers) {
+static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buffers, int32_t round) {
   const meshc_executable *exe = run->executable;
   const Mexe__Kernel *kernel = exe->program->kernels[index];
   void *params[num_buffers + 1];
   for (size_t i = 0; i < num_buffers; i++) params[i] = &run->launch_buffers[i];
+  params[num_buffers] = &round;
   return DRIVER(gpu_api(exe->client), cuLaunchKernel,
                 gpu_instance_of(exe, run->device)->kernels[index], (unsigned)kernel->tasks, 1, 1,
                 kernel->threads_per_block, 1, 1, kernel->dynamic_shared_bytes,

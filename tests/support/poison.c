@@ -49,6 +49,10 @@ static void poison_within(poisoner *p, const Mexe__Command *command) {
     poison_sequence(p, (command_vec){0}, &loop->condition, &loop->n_condition, loop->predicate);
     poison_sequence(p, (command_vec){0}, &loop->body, &loop->n_body, NULL);
   }
+  for (size_t i = 0; command->kind_case == MEXE__COMMAND__KIND_BRANCH && i < command->branch->n_cases; i++) {
+    Mexe__Branch__Case *own = command->branch->cases[i];
+    poison_sequence(p, (command_vec){0}, &own->commands, &own->n_commands, NULL);
+  }
 }
 
 /* A buffer is filled in the sequence that it was born in. `kept` is read after that has ended. */

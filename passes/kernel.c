@@ -1,0 +1,81 @@
+/* Facts about kernels on which planning and code generation must agree. */
+#include "passes/kernel.h"
+
+#include "base/integers.h"
+#include "hlo/builder.h"
+#include "hlo/query.h"
+
+/* A GPU's thread goes through fewer updates than this sooner than they could be sorted. */
+enum { MIN_SORTED_UPDATES = 256 };
+
+const char *kernel_kind_name(kernel_kind kind) {
+  static const char *const names[] = {
+      [KERNEL_LOOP] = "loop", [KERNEL_TRANSPOSE] = "transpose", [KERNEL_ROW] = "row",
+      [KERNEL_COLUMN] = "column", [KERNEL_UPDATE] = "update", [KERNEL_SCATTER] = "scatter",
+      [KERNEL_MATMUL] = "matmul", [KERNEL_CONVOLUTION] = "convolution", [KERNEL_SCAN] = "scan",
+      [KERNEL_SORT] = "sort"};
+  return names[kind];
+}
+
+static bool writes_all_results(const hlo_instr *instr) {
+  return hlo_is_tuple(instr->shape) &&
+         (instr->op == HLO_SORT || instr->op == HLO_SCATTER || instr->op == HLO_REDUCE_WINDOW);
+}
+
+void kernel_name_all_results(hlo_module *module, hlo_computation *sequence, arena *scratch) {
+  bool **is_named = ARENA_ARRAY(scratch, bool *, sequence->id_limit);
+  HLO_FOR_EACH(instr, sequence) {
+    if (writes_all_results(instr))
+      is_named[instr->id] = ARENA_ARRAY(scratch, bool, instr->shape->num_elements);
+    if (instr->op == HLO_TUPLE_ELEMENT && writes_all_results(instr->operands[0]))
+      is_named[instr->operands[0]->id][instr->attr.index] = true;
+  }
+  HLO_FOR_EACH_REVERSE(instr, sequence) {
+    hlo_builder b = {module, sequence, instr->next, instr->origin};
+    for (int i = 0; is_named[instr->id] && i < instr->shape->num_elements; i++)
+      if (!is_named[instr->id][i]) hlo_build_tuple_element(&b, instr, i);
+  }
+}
+
+static const hlo_shape *updates_of(const hlo_instr *scatter) {
+  return scatter->operands[scatter->num_operands - 1]->shape;
+}
+
+hlo_dims kernel_colliding_dims(const hlo_instr *scatter) {
+  hlo_slices_map along = hlo_map_slices(scatter);
+  hlo_dims colliding = {0};
+  for (int d = 0; d < along.rank; d++) {
+    int own = along.operand_dim[d];
+    bool can_slide = own >= 0 && hlo_ints_find(scatter->attr.indexing.start_dims, own) >= 0 &&
+                     updates_of(scatter)->dims[d] < scatter->operands[0]->shape->dims[own];
+    if (own < 0 || can_slide) hlo_dims_add(&colliding, d);
+  }
+  return colliding;
+}
+
+dtype kernel_scatter_index_type(const hlo_instr *scatter) {
+  int64_t most = max64(scatter->operands[0]->shape->count, updates_of(scatter)->count);
+  return most < INT32_MAX ? DTYPE_U32 : DTYPE_U64;
+}
+
+/* Two copies of each update's destination and number. */
+static int64_t scatter_workspace_bytes(const hlo_instr *scatter, int64_t alignment) {
+  hlo_dims colliding = kernel_colliding_dims(scatter);
+  hlo_dims sizes = hlo_dims_pick(hlo_shape_dims(updates_of(scatter)), hlo_ints_of(&colliding));
+  int64_t count = hlo_ints_product(hlo_ints_of(&sizes));
+  if (count < MIN_SORTED_UPDATES) return 0;
+  hlo_ints batch = scatter->attr.indexing.operand_batch_dims;
+  sizes = hlo_dims_pick(hlo_shape_dims(scatter->operands[0]->shape), batch);
+  count *= hlo_ints_product(hlo_ints_of(&sizes));
+  return 4 * round_up(count * dtype_bytes(kernel_scatter_index_type(scatter)), alignment);
+}
+
+int64_t kernel_workspace_bytes(const kernel *k, const target *t) {
+  if (k->kind == KERNEL_MATMUL) return t->matmul_workspace_bytes;
+  if (k->kind == KERNEL_SCATTER && t->platform == TARGET_CUDA)
+    return scatter_workspace_bytes(k->hero, target_alignment(t));
+  if (k->kind != KERNEL_SORT) return 0;
+  int64_t bytes = 0;
+  VEC_FOR_EACH(output, &k->outputs) bytes += round_up(hlo_shape_bytes((*output)->shape), target_alignment(t));
+  return bytes;
+}

@@ -26,10 +26,6 @@ typedef struct {
 typedef VEC(piece) piece_vec;
 typedef VEC(round) round_vec;
 
-static int64_t floor_div(int64_t value, int64_t divisor) {
-  return value / divisor - (value % divisor < 0);
-}
-
 /* These two count the line's own elements, not the gaps between them. */
 static int64_t window_start(const spmd_halo *halo, int64_t position) {
   return floor_div(halo->first + position * halo->step, halo->spacing);

@@ -27,7 +27,9 @@ static inline int64_t round_up(int64_t value, int64_t multiple) {
 }
 
 /* For `value` > 0. */
-static inline int ceil_log2(int64_t value) { return value == 1 ? 0 : 64 - __builtin_clzll(value - 1); }
+static inline int ceil_log2(int64_t value) {
+  return value == 1 ? 0 : 64 - __builtin_clzll(value - 1);
+}
 
 static inline int64_t gcd64(int64_t a, int64_t b) {
   while (b) {

@@ -84,7 +84,8 @@ meshc_error *catalog_add(catalog *c, const plan_step *step, uint32_t *number) {
     *known = ARENA_NEW(c->arena, uint32_t);
     **known = c->functions.count;
     const char *symbol = symbol_for(c->arena, step->kernel, c->functions.count);
-    VEC_PUSH(c->arena, &c->functions, (kernel_function){step->kernel, symbol, is_overwritten, step->workspace != NULL});
+    VEC_PUSH(c->arena, &c->functions,
+             (kernel_function){step->kernel, symbol, is_overwritten, step->workspace != NULL});
   }
   *number = **known;
   return NULL;

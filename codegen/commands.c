@@ -37,7 +37,8 @@ static Mexe__Slice *slice_of(writer *w, const plan_buffer *buffer) {
 
 static meshc_error *write_launch(writer *w, const plan_step *step, Mexe__Command *command) {
   Mexe__Launch *launch = MESSAGE_NEW(w->arena, Mexe__Launch, mexe__launch);
-  launch->buffers = ARENA_ARRAY(w->arena, Mexe__Slice *, step->inputs.count + step->outputs.count + 1);
+  launch->buffers =
+      ARENA_ARRAY(w->arena, Mexe__Slice *, step->inputs.count + step->outputs.count + 1);
   VEC_FOR_EACH(input, &step->inputs) launch->buffers[launch->n_buffers++] = slice_of(w, *input);
   VEC_FOR_EACH(output, &step->outputs) launch->buffers[launch->n_buffers++] = slice_of(w, *output);
   if (step->workspace) launch->buffers[launch->n_buffers++] = slice_of(w, step->workspace);
@@ -218,7 +219,8 @@ static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *
     case PLAN_LOOP: return write_loop(w, step, command);
     case PLAN_BRANCH: return write_branch(w, step, command);
     case PLAN_OPAQUE:
-      return hlo_error(MESHC_UNSUPPORTED, step->instr, "meshc cannot run the custom call \"%s\"", step->instr->attr.custom.target);
+      return hlo_error(MESHC_UNSUPPORTED, step->instr, "meshc cannot run the custom call \"%s\"",
+                       step->instr->attr.custom.target);
   }
   return NULL;
 }

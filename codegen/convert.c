@@ -56,30 +56,41 @@ static ssa narrow_to_f32(builder *b, ssa x, dtype type) {
   int sign = 1 << (dtype_bits(type) - 1);
   ssa bits = op_resize(b, x, b->i32, true), magnitude = op_mask(b, bits, sign - 1);
   ssa moved = op_shl(b, magnitude, F32_FRACTION_BITS - format.fraction_bits);
-  ssa normal = op_from_bits(b, op_offset(b, moved, (int64_t)(F32_BIAS - format.bias) << F32_FRACTION_BITS));
-  ssa denormal = op_times(b, op_cast(b, LLVMSIToFP, magnitude, b->f32), ldexp(1, 1 - format.bias - format.fraction_bits));
-  ssa finite = op_select(b, op_int_is(b, magnitude, LLVMIntSLT, 1 << format.fraction_bits), denormal, normal);
-  ssa is_special = format.specials == FLOAT_ONE_ZERO ? op_int_is(b, bits, LLVMIntEQ, -sign)
+  ssa normal =
+      op_from_bits(b, op_offset(b, moved, (int64_t)(F32_BIAS - format.bias) << F32_FRACTION_BITS));
+  ssa denormal = op_times(b, op_cast(b, LLVMSIToFP, magnitude, b->f32),
+                          ldexp(1, 1 - format.bias - format.fraction_bits));
+  ssa finite = op_select(b, op_int_is(b, magnitude, LLVMIntSLT, 1 << format.fraction_bits),
+                         denormal, normal);
+  ssa is_special = format.specials == FLOAT_ONE_ZERO
+                       ? op_int_is(b, bits, LLVMIntEQ, -sign)
                        : op_int_is(b, magnitude, LLVMIntSGT, float_largest_bits(type));
-  ssa special = format.specials == FLOAT_IEEE ? op_from_bits(b, op_or(b, moved, int_like(moved, F32_INFINITY))) : real_like(normal, NAN);
+  ssa special = format.specials == FLOAT_IEEE
+                    ? op_from_bits(b, op_or(b, moved, int_like(moved, F32_INFINITY)))
+                    : real_like(normal, NAN);
   return op_copysign(b, op_select(b, is_special, special, finite), op_from_bits(b, bits));
 }
 
 static ssa narrow_from_f32(builder *b, ssa x, dtype type) {
   if (type == DTYPE_BF16) return bf16_from_f32(b, x);
-  if (type == DTYPE_F16 && b->has_f16) return round_natively(b, x, LLVMHalfTypeInContext(b->context));
+  if (type == DTYPE_F16 && b->has_f16)
+    return round_natively(b, x, LLVMHalfTypeInContext(b->context));
   float_format format = dtype_format(type);
   int dropped = F32_FRACTION_BITS - format.fraction_bits, sign_bit = 1 << (dtype_bits(type) - 1);
   ssa magnitude = op_fabs(b, x);
-  ssa rebiased = op_offset(b, op_to_bits(b, magnitude), -((int64_t)(F32_BIAS - format.bias) << F32_FRACTION_BITS));
+  ssa rebiased = op_offset(b, op_to_bits(b, magnitude),
+                           -((int64_t)(F32_BIAS - format.bias) << F32_FRACTION_BITS));
   ssa bits = op_lshr(b, add_rounding_bias(b, rebiased, dropped), dropped);
   /* The last place of this sum is that of a denormal, so it does the rounding. */
-  ssa denormal = op_mask(b, op_to_bits(b, op_plus(b, magnitude, ldexp(1, 1 - format.bias + dropped))), sign_bit - 1);
-  bits = op_select(b, op_real_is(b, magnitude, LLVMRealOLT, ldexp(1, 1 - format.bias)), denormal, bits);
+  ssa denormal = op_mask(
+      b, op_to_bits(b, op_plus(b, magnitude, ldexp(1, 1 - format.bias + dropped))), sign_bit - 1);
+  bits = op_select(b, op_real_is(b, magnitude, LLVMRealOLT, ldexp(1, 1 - format.bias)), denormal,
+                   bits);
   bits = OP_CALL(b, "llvm.umin", bits, int_like(bits, float_largest_bits(type) + 1));
   bits = op_select(b, op_is_nan(b, x), int_like(bits, float_to_bits(type, NAN)), bits);
   ssa sign = op_mask(b, op_lshr(b, op_to_bits(b, x), 32 - dtype_bits(type)), sign_bit);
-  if (format.specials == FLOAT_ONE_ZERO) sign = op_select(b, op_int_is(b, bits, LLVMIntEQ, 0), bits, sign);
+  if (format.specials == FLOAT_ONE_ZERO)
+    sign = op_select(b, op_int_is(b, bits, LLVMIntEQ, 0), bits, sign);
   return op_resize(b, op_or(b, bits, sign), convert_lane_type(b, type), false);
 }
 
@@ -109,12 +120,14 @@ ssa convert(builder *b, ssa x, dtype from, dtype to) {
   if (from == to) return x;
   if (dtype_widened(from) != from) return convert(b, narrow_to_f32(b, x, from), DTYPE_F32, to);
   if (dtype_widened(to) != to)
-    return narrow_from_f32(b, from == DTYPE_F64 ? round_to_odd_f32(b, x) : convert(b, x, from, DTYPE_F32), to);
+    return narrow_from_f32(
+        b, from == DTYPE_F64 ? round_to_odd_f32(b, x) : convert(b, x, from, DTYPE_F32), to);
   bool from_float = dtype_is(from, DTYPE_FLOAT), is_signed = dtype_is(from, DTYPE_SIGNED);
   if (to == DTYPE_PRED)
     return from_float ? op_real_is(b, x, LLVMRealUNE, 0) : op_int_is(b, x, LLVMIntNE, 0);
   LLVMTypeRef lane = convert_lane_type(b, to);
-  if (from_float == dtype_is(to, DTYPE_FLOAT)) return convert_wrap(b, op_resize(b, x, lane, is_signed), to);
+  if (from_float == dtype_is(to, DTYPE_FLOAT))
+    return convert_wrap(b, op_resize(b, x, lane, is_signed), to);
   if (from_float) return saturate_to_integer(b, x, to);
   return op_cast(b, is_signed ? LLVMSIToFP : LLVMUIToFP, x, lane);
 }
@@ -122,7 +135,10 @@ ssa convert(builder *b, ssa x, dtype from, dtype to) {
 ssa convert_reduce_precision(builder *b, ssa x, dtype type, int64_t exponent_bits,
                              int64_t mantissa_bits) {
   if (dtype_format(type).specials != FLOAT_IEEE)
-    return convert_narrow(b, convert_reduce_precision(b, convert_widen(b, x, type), DTYPE_F32, exponent_bits, mantissa_bits), type);
+    return convert_narrow(b,
+                          convert_reduce_precision(b, convert_widen(b, x, type), DTYPE_F32,
+                                                   exponent_bits, mantissa_bits),
+                          type);
   int own_mantissa = dtype_format(type).fraction_bits, own_exponent = bits_of(x) - 1 - own_mantissa;
   int64_t infinity = ((INT64_C(1) << own_exponent) - 1) << own_mantissa;
   int64_t magnitude_mask = INT64_MAX >> (64 - bits_of(x));

@@ -1,6 +1,7 @@
 /* How elements are held in registers, and conversions between their types.
  *
- * A pred is an i1. A float of under 32 bits is the integer with its bits, so that moving it changes nothing; it is widened for each op and rounded after it. An integer of under 8 bits is an i8. */
+ * A pred is an i1. A float of under 32 bits is the integer with its bits, so that moving it changes
+ * nothing; it is widened for each op and rounded after it. An integer of under 8 bits is an i8. */
 #pragma once
 
 #include "codegen/ops.h"

@@ -28,7 +28,8 @@ static dot_layout convolution_layout(const hlo_instr *instr) {
   const hlo_window *window = &instr->attr.window;
   hlo_dims image_strides = hlo_shape_strides(image), filter_strides = hlo_shape_strides(filter);
   int spatial = image->rank - 3;
-  int64_t groups = filter->dims[spatial], inputs = filter->dims[spatial + 1], outputs = filter->dims[spatial + 2];
+  int64_t groups = filter->dims[spatial], inputs = filter->dims[spatial + 1],
+          outputs = filter->dims[spatial + 2];
   dot_operand lhs = {image->type, .size = instr->shape->count / groups / outputs};
   dot_operand rhs = {filter->type, .size = outputs};
   view_add(&lhs.free, image->dims[0], image_strides.at[0]);
@@ -42,7 +43,8 @@ static dot_layout convolution_layout(const hlo_instr *instr) {
   view_add(&rhs.batch, groups, inputs * outputs);
   view_add(&rhs.summed, inputs, outputs);
   view_add(&rhs.free, outputs, 1);
-  return (dot_layout){lhs, rhs, groups, view_count(&rhs.summed), instr->shape->type, outputs, groups * outputs};
+  return (dot_layout){
+      lhs, rhs, groups, view_count(&rhs.summed), instr->shape->type, outputs, groups * outputs};
 }
 
 dot_layout dot_layout_of(const hlo_instr *product) {
@@ -64,10 +66,13 @@ affine dot_offset(builder *b, const dot_operand *operand, affine base, affine fr
 }
 
 bool dot_suits_tiles(const dot_layout *layout) {
-  return dtype_is(layout->lhs.type, DTYPE_FLOAT) && min64(layout->lhs.size, layout->rhs.size) >= MIN_TILED_SIDE;
+  return dtype_is(layout->lhs.type, DTYPE_FLOAT) &&
+         min64(layout->lhs.size, layout->rhs.size) >= MIN_TILED_SIDE;
 }
 
-static int64_t minor_size(const view *v) { return v->sizes.count ? v->sizes.at[v->sizes.count - 1] : 1; }
+static int64_t minor_size(const view *v) {
+  return v->sizes.count ? v->sizes.at[v->sizes.count - 1] : 1;
+}
 
 static ssa multiply_add(builder *b, dtype type, ssa x, ssa y, ssa sum) {
   if (is_real(x)) return op_fma(b, x, y, sum);
@@ -83,15 +88,19 @@ ssa dot_element(emitter *e, const hlo_instr *convolution, affine position) {
   affine_division group = affine_divide(b, row.remainder, layout.rhs.size);
   affine lines[] = {row.quotient, group.remainder}, outer, inner;
   for (int i = 0; i < 2; i++)
-    lines[i] = dot_offset(b, sides[i], view_offset(b, &sides[i]->batch, group.quotient), lines[i], affine_constant(0));
+    lines[i] = dot_offset(b, sides[i], view_offset(b, &sides[i]->batch, group.quotient), lines[i],
+                          affine_constant(0));
   dtype wide = dtype_widened(layout.lhs.type);
-  ssa sum = variable_of(b, LLVMConstNull(type_of_width(convert_lane_type(b, wide), affine_width(position))));
+  ssa sum = variable_of(
+      b, LLVMConstNull(type_of_width(convert_lane_type(b, wide), affine_width(position))));
 
   int64_t run = gcd64(minor_size(&layout.lhs.summed), minor_size(&layout.rhs.summed));
-  loop runs = affine_loop_open(b, layout.depth / run, &outer), steps = affine_loop_open(b, run, &inner);
+  loop runs = affine_loop_open(b, layout.depth / run, &outer),
+       steps = affine_loop_open(b, run, &inner);
   ssa factors[2];
   for (int i = 0; i < 2; i++) {
-    affine place = dot_offset(b, sides[i], lines[i], affine_constant(0), affine_mad(b, outer, run, inner));
+    affine place =
+        dot_offset(b, sides[i], lines[i], affine_constant(0), affine_mad(b, outer, run, inner));
     factors[i] = convert_widen(b, element(e, convolution->operands[i], place), sides[i]->type);
   }
   variable_set(b, sum, multiply_add(b, wide, factors[0], factors[1], variable_get(b, sum)));

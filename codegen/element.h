@@ -38,8 +38,8 @@ int64_t element_run(emitter *e, hlo_instr *const *instrs, int count, int64_t ext
 /* Computes every output that has `count` elements, and only then stores them. */
 void element_write_outputs(emitter *e, int64_t count, affine position);
 
-/* A loop, update, transpose or convolution kernel seen as a plain loop: how many positions it has, their run,
- * and the work at one. */
+/* A loop, update, transpose or convolution kernel seen as a plain loop: how many positions it has,
+ * their run, and the work at one. */
 int64_t element_loop_extent(const kernel *k);
 int64_t element_loop_run(emitter *e);
 void element_loop_body(emitter *e, affine position);

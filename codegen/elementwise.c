@@ -114,8 +114,10 @@ static ssa integer_op(builder *b, hlo_op op, bool is_signed, ssa x, ssa y) {
 
 /* Some ops would see the bits by which a narrow integer is extended to a byte. */
 static ssa sub_byte_op(builder *b, hlo_op op, dtype type, ssa x, ssa y) {
-  if (op == HLO_POPCNT || op == HLO_CLZ || op == HLO_SHIFT_RIGHT_LOGICAL) x = op_mask(b, x, (1 << dtype_bits(type)) - 1);
-  if (op == HLO_SHIFT_RIGHT_ARITHMETIC) x = convert_wrap(b, x, dtype_bits(type) == 4 ? DTYPE_S4 : DTYPE_S2);
+  if (op == HLO_POPCNT || op == HLO_CLZ || op == HLO_SHIFT_RIGHT_LOGICAL)
+    x = op_mask(b, x, (1 << dtype_bits(type)) - 1);
+  if (op == HLO_SHIFT_RIGHT_ARITHMETIC)
+    x = convert_wrap(b, x, dtype_bits(type) == 4 ? DTYPE_S4 : DTYPE_S2);
   ssa result = integer_op(b, op, dtype_is(type, DTYPE_SIGNED), x, y);
   return convert_wrap(b, op == HLO_CLZ ? op_offset(b, result, dtype_bits(type) - 8) : result, type);
 }
@@ -131,7 +133,8 @@ ssa elementwise_arithmetic(builder *b, hlo_op op, dtype type, const ssa *operand
 }
 
 /* A signed integer that orders floats totally: -NaN, -infinity, ..., -0, 0, ..., NaN. */
-static ssa total_order_key(builder *b, ssa x) {
+static ssa total_order_key(builder *b, ssa x, dtype type) {
+  if (dtype_format(type).specials == FLOAT_ONE_ZERO) x = convert_widen(b, x, type); /* -0 is NaN. */
   ssa bits = is_real(x) ? op_to_bits(b, x) : x;
   return op_xor(b, bits, op_lshr(b, op_ashr(b, bits, bits_of(x) - 1), 1));
 }
@@ -153,7 +156,7 @@ static ssa compare(builder *b, const hlo_instr *instr, ssa x, ssa y) {
   if (!dtype_is(type, DTYPE_FLOAT))
     return op_icmp(b, dtype_is(type, DTYPE_SIGNED) ? p->on_signed : p->on_unsigned, x, y);
   if (instr->attr.compare.order == HLO_TOTAL_ORDER)
-    return op_icmp(b, p->on_signed, total_order_key(b, x), total_order_key(b, y));
+    return op_icmp(b, p->on_signed, total_order_key(b, x, type), total_order_key(b, y, type));
   return op_fcmp(b, p->on_reals, convert_widen(b, x, type), convert_widen(b, y, type));
 }
 
@@ -161,7 +164,8 @@ ssa elementwise(builder *b, const hlo_instr *instr, const ssa *operands) {
   dtype from = instr->operands[0]->shape->type, to = instr->shape->type;
   switch (instr->op) {
     case HLO_CONVERT: return convert(b, operands[0], from, to);
-    case HLO_BITCAST: return convert_wrap(b, op_cast(b, LLVMBitCast, operands[0], convert_lane_type(b, to)), to);
+    case HLO_BITCAST:
+      return convert_wrap(b, op_cast(b, LLVMBitCast, operands[0], convert_lane_type(b, to)), to);
     case HLO_REDUCE_PRECISION:
       return convert_reduce_precision(b, operands[0], to, instr->attr.precision.exponent_bits,
                                       instr->attr.precision.mantissa_bits);

@@ -9,7 +9,8 @@
 
 scatter_layout scatter_layout_of(const hlo_instr *scatter) {
   const hlo_shape *updates = movement_slices_shape(scatter);
-  hlo_dims strides = hlo_shape_strides(updates), own = hlo_shape_strides(scatter->operands[0]->shape);
+  hlo_dims strides = hlo_shape_strides(updates),
+           own = hlo_shape_strides(scatter->operands[0]->shape);
   hlo_dims colliding = kernel_colliding_dims(scatter);
   hlo_slices_map along = hlo_map_slices(scatter);
   scatter_layout layout = {0};
@@ -30,7 +31,8 @@ int64_t scatter_run(emitter *e, const scatter_layout *layout) {
   return e->b->run;
 }
 
-void scatter_apply(emitter *e, const scatter_layout *layout, const scatter_update *update, affine window) {
+void scatter_apply(emitter *e, const scatter_layout *layout, const scatter_update *update,
+                   affine window) {
   builder *b = e->b;
   const hlo_instr *scatter = e->kernel->hero;
   int count = kernel_overwritten_operands(scatter);
@@ -44,10 +46,12 @@ void scatter_apply(emitter *e, const scatter_layout *layout, const scatter_updat
     arguments[count + i] = element(e, scatter->operands[count + 1 + i], source);
   }
   const ssa *results = elementwise_apply(b, scatter->attr.callee, arguments);
-  for (int i = 0; i < count; i++) array_store(b, element_result_array(e, i), destination, results[i]);
+  for (int i = 0; i < count; i++)
+    array_store(b, element_result_array(e, i), destination, results[i]);
 }
 
-static scatter_update find_update(emitter *e, const scatter_layout *layout, affine batch, affine serial, ssa *is_inside) {
+static scatter_update find_update(emitter *e, const scatter_layout *layout, affine batch,
+                                  affine serial, ssa *is_inside) {
   builder *b = e->b;
   serial = view_offset(b, &layout->serial, serial);
   affine source = affine_add(b, view_offset(b, &layout->batch, batch), serial);
@@ -83,7 +87,8 @@ static void read_update(const sorter *s, affine batch, affine serial, ssa *eleme
   LLVMTypeRef type = s->results[DESTINATION].lane;
   ssa is_inside;
   scatter_update update = find_update(s->e, s->context, batch, serial, &is_inside);
-  elements[DESTINATION] = op_select(b, is_inside, affine_value_as(b, update.destination, type), int_of(type, DROPPED));
+  elements[DESTINATION] =
+      op_select(b, is_inside, affine_value_as(b, update.destination, type), int_of(type, DROPPED));
   elements[NUMBER] = affine_value_as(b, serial, type);
 }
 
@@ -91,8 +96,10 @@ sorter scatter_sorter(emitter *e, const scatter_layout *layout, int64_t chunk) {
   int64_t batches = view_count(&layout->batch), serial = view_count(&layout->serial);
   array *arrays = ARENA_ARRAY(e->b->arena, array, 2 * (size_t)SORTED_ARRAYS);
   for (int i = 0; i < 2 * SORTED_ARRAYS; i++)
-    arrays[i] = element_workspace_array(e, kernel_scatter_index_type(e->kernel->hero), batches * serial);
-  return (sorter){e, SORTED_ARRAYS, batches, serial, chunk, arrays, arrays + SORTED_ARRAYS, NULL, read_update, layout};
+    arrays[i] =
+        element_workspace_array(e, kernel_scatter_index_type(e->kernel->hero), batches * serial);
+  return (sorter){e,      SORTED_ARRAYS,          batches, serial,      chunk,
+                  arrays, arrays + SORTED_ARRAYS, NULL,    read_update, layout};
 }
 
 /* DROPPED where there is no such rank. */
@@ -105,7 +112,8 @@ static ssa sorted_destination(const sorter *s, affine batch, ssa rank) {
 
 void scatter_apply_sorted(const sorter *s, affine batch, affine rank, affine window) {
   builder *b = s->e->b;
-  ssa first = affine_value_as(b, rank, s->results[NUMBER].lane), own = sorted_destination(s, batch, first);
+  ssa first = affine_value_as(b, rank, s->results[NUMBER].lane),
+      own = sorted_destination(s, batch, first);
   ssa is_new = op_icmp(b, LLVMIntNE, own, sorted_destination(s, batch, op_offset(b, first, -1)));
   region leads = region_if(b, op_and(b, is_new, op_int_is(b, own, LLVMIntNE, DROPPED)));
   ssa cursor = variable_of(b, first);

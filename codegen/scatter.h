@@ -1,6 +1,6 @@
-/* Scatters without atomics. All the updates to one element fall to one worker, which applies them in
- * order. Either a few workers each walk the updates and apply those whose destination they own, or
- * the updates are sorted by destination first. */
+/* Scatters without atomics. All the updates to one element fall to one worker, which applies them
+ * in order. Either a few workers each walk the updates and apply those whose destination they own,
+ * or the updates are sorted by destination first. */
 #pragma once
 
 #include "codegen/sort.h"
@@ -22,7 +22,8 @@ typedef struct {
   affine source, destination;
 } scatter_update;
 
-void scatter_apply(emitter *e, const scatter_layout *layout, const scatter_update *update, affine window);
+void scatter_apply(emitter *e, const scatter_layout *layout, const scatter_update *update,
+                   affine window);
 
 /* A loop over the serial updates of one batch that lie within the operand and belong to `owner`. */
 typedef struct {
@@ -38,5 +39,6 @@ void scatter_walk_close(emitter *e, const scatter_walk *walk);
 /* Sorts each batch's serial updates by destination, in the workspace. */
 sorter scatter_sorter(emitter *e, const scatter_layout *layout, int64_t chunk);
 
-/* If the update at `rank` in that order is the first to its destination, applies all that go there. */
+/* If the update at `rank` in that order is the first to its destination, applies all that go there.
+ */
 void scatter_apply_sorted(const sorter *s, affine batch, affine rank, affine window);

@@ -7,16 +7,23 @@
 
 static void read_operands(const sorter *s, affine row, affine column, ssa *elements) {
   affine position = affine_mad(s->e->b, row, s->length, column);
-  for (int i = 0; i < s->count; i++) elements[i] = element(s->e, s->e->kernel->hero->operands[i], position);
+  for (int i = 0; i < s->count; i++)
+    elements[i] = element(s->e, s->e->kernel->hero->operands[i], position);
 }
 
 sorter sort_for_kernel(emitter *e, int64_t chunk) {
   const hlo_instr *hero = e->kernel->hero;
   const hlo_shape *shape = hero->operands[0]->shape;
   int64_t length = shape->dims[shape->rank - 1];
-  sorter s = {e, hero->num_operands, shape->count / length, length, chunk,
+  sorter s = {e,
+              hero->num_operands,
+              shape->count / length,
+              length,
+              chunk,
               ARENA_ARRAY(e->b->arena, array, hero->num_operands),
-              ARENA_ARRAY(e->b->arena, array, hero->num_operands), hero->attr.callee, read_operands};
+              ARENA_ARRAY(e->b->arena, array, hero->num_operands),
+              hero->attr.callee,
+              read_operands};
   for (int i = 0; i < s.count; i++) {
     s.results[i] = *element_result_array(e, i);
     s.spares[i] = element_workspace_array(e, hero->operands[i]->shape->type, shape->count);
@@ -62,7 +69,8 @@ static ssa bisect(const pass *p, run_pair runs, ssa start) {
   ssa high = variable_of(b, least(b, start, runs.middle));
   region any = region_if(b, op_icmp(b, LLVMIntSLT, variable_get(b, low), variable_get(b, high)));
   region halving = region_do(b);
-  ssa from = variable_get(b, low), to = variable_get(b, high), guess = op_lshr(b, op_add(b, from, to), 1);
+  ssa from = variable_get(b, low), to = variable_get(b, high),
+      guess = op_lshr(b, op_add(b, from, to), 1);
   ssa is_too_far = precedes(p, op_offset(b, op_sub(b, both, guess), -1), guess);
   variable_set(b, low, from = op_select(b, is_too_far, from, op_offset(b, guess, 1)));
   variable_set(b, high, to = op_select(b, is_too_far, guess, to));
@@ -76,21 +84,24 @@ static void merge(const pass *p, run_pair runs, ssa start, ssa stop) {
   builder *b = p->b;
   ssa cursor = variable_of(b, bisect(p, runs, start)), last = op_offset(b, runs.end, -1);
   loop columns = loop_open(b, start, stop, 1);
-  ssa left = variable_get(b, cursor), right = op_sub(b, op_add(b, runs.middle, columns.counter), left);
+  ssa left = variable_get(b, cursor),
+      right = op_sub(b, op_add(b, runs.middle, columns.counter), left);
   ssa wins = precedes(p, least(b, right, last), least(b, left, last));
   ssa takes_right = op_and(b, op_icmp(b, LLVMIntSLT, right, runs.end),
                            op_or(b, wins, op_icmp(b, LLVMIntSGE, left, runs.middle)));
   affine source = place_of(p, op_select(b, takes_right, right, left));
   for (int i = 0; i < p->s->count; i++)
     array_store(b, &p->to[i], place_of(p, columns.counter), array_load(b, &p->from[i], source));
-  variable_set(b, cursor, op_add(b, left, op_resize(b, op_not(b, takes_right), LLVMTypeOf(left), false)));
+  variable_set(b, cursor,
+               op_add(b, left, op_resize(b, op_not(b, takes_right), LLVMTypeOf(left), false)));
   loop_close(b, &columns);
 }
 
 /* What pass `number` reads, such that the last writes the results. */
 static array *source_of(const sorter *s, ssa number) {
   builder *b = s->e->b;
-  ssa is_spare = op_int_is(b, op_mask(b, op_offset(b, number, ceil_log2(s->length)), 1), LLVMIntNE, 0);
+  ssa is_spare =
+      op_int_is(b, op_mask(b, op_offset(b, number, ceil_log2(s->length)), 1), LLVMIntNE, 0);
   array *arrays = ARENA_COPY(b->arena, array, s->results, s->count);
   for (int i = 0; i < s->count; i++)
     arrays[i].base = op_select(b, is_spare, s->spares[i].base, s->results[i].base);
@@ -100,7 +111,8 @@ static array *source_of(const sorter *s, ssa number) {
 static void run_pass(const sorter *s, affine row, ssa number, ssa start, ssa stop) {
   builder *b = s->e->b;
   pass p = {s, b, row, source_of(s, number), source_of(s, op_offset(b, number, 1))};
-  ssa width = op_binary(b, LLVMShl, int_like(number, 1), number), length = int_like(number, s->length);
+  ssa width = op_binary(b, LLVMShl, int_like(number, 1), number),
+      length = int_like(number, s->length);
   ssa done = variable_of(b, start);
   region pairs = region_do(b);
   start = variable_get(b, done);
@@ -119,7 +131,8 @@ static void read_chunk(const sorter *s, affine row, ssa start, ssa stop) {
   loop columns = loop_open(b, start, stop, 1);
   affine column = affine_of(b, columns.counter, s->length - 1);
   s->read(s, row, column, elements);
-  for (int i = 0; i < s->count; i++) array_store(b, &first[i], affine_mad(b, row, s->length, column), elements[i]);
+  for (int i = 0; i < s->count; i++)
+    array_store(b, &first[i], affine_mad(b, row, s->length, column), elements[i]);
   loop_close(b, &columns);
 }
 

@@ -106,7 +106,8 @@ typedef struct {
   int64_t direct_peers;
 } traffic;
 
-/* Returns the bytes sent. A loop that is not counted counts once, and a conditional as its dearest branch. */
+/* Returns the bytes sent. A loop that is not counted counts once, and a conditional as its dearest
+ * branch. */
 static int64_t add_traffic(traffic *t, const plan_sequence *steps) {
   int64_t sent = 0;
   VEC_FOR_EACH(step, steps) {

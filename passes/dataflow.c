@@ -71,7 +71,8 @@ static void add_kernel(flow_builder *f, const kernel *k) {
   VEC_FOR_EACH(output, &k->outputs) {
     flow_value *value = add_write(f, task, *output);
     if (k->hero && hlo_op_is(k->hero->op, HLO_IN_PLACE))
-      value->overwrites = add_read(f, task, *find(f, k->hero->operands[kernel_result_index(*output)]));
+      value->overwrites =
+          add_read(f, task, *find(f, k->hero->operands[kernel_result_index(*output)]));
   }
 }
 

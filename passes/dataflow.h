@@ -24,7 +24,8 @@ struct flow_value {
 struct flow_task {
   int id;
   const hlo_instr *instr;
-  const kernel *kernel; /* NULL for a collective, a loop, a conditional, a barrier or a custom call. */
+  const kernel
+      *kernel; /* NULL for a collective, a loop, a conditional, a barrier or a custom call. */
   /* A kernel's inputs, then what it overwrites. A loop's state, of which it writes what changes. */
   flow_value_vec reads, writes;
   flow_task_vec predecessors, successors;

@@ -3,7 +3,7 @@
 #include "hlo/rewrite.h"
 #include "passes/passes.h"
 
-static bool is_half(dtype type) { return type == DTYPE_F16 || type == DTYPE_BF16; }
+static bool is_half(dtype type) { return dtype_widened(type) != type; }
 
 static hlo_instr *widen_half(hlo_builder *b, hlo_instr *x) {
   return is_half(x->shape->type) ? hlo_build_convert(b, x, DTYPE_F32) : x;

@@ -175,7 +175,8 @@ static demand demand_on_operand(const hlo_instr *instr, int index, demand d) {
   if (!adds_trailing_dims || d.access != ALIGNED)
     d.access = (d.access ^ ((uint64_t)instr->id << 8 | (uint8_t)index)) * 0x9e3779b97f4a7c15 | 1;
   bool is_lookup = instr->op == HLO_GATHER || instr->op == HLO_SCATTER;
-  bool is_start = operand->rank == 0 || (is_lookup && instr->operands[index] == hlo_indices_of(instr));
+  bool is_start =
+      operand->rank == 0 || (is_lookup && instr->operands[index] == hlo_indices_of(instr));
   d.repeatedly |= instr->op == HLO_BROADCAST || instr->op == HLO_RANDOM_BITS || is_start ||
                   (instr->op == HLO_GATHER && instr->shape->count > operand->count);
   return d;
@@ -345,8 +346,9 @@ static void collect_members(fuser *f, kernel *k, int visit) {
       hlo_instr *operand = member->operands[i];
       if (facts_of(f, operand)->visit == visit && !kernel_is_product(k)) continue;
       facts_of(f, operand)->visit = visit;
-      bool is_member = !kernel_is_product(k) && !facts_of(f, operand)->is_output &&
-                       (is_index_function(operand) || operand->op == HLO_REDUCE || operand == k->hero);
+      bool is_member =
+          !kernel_is_product(k) && !facts_of(f, operand)->is_output &&
+          (is_index_function(operand) || operand->op == HLO_REDUCE || operand == k->hero);
       VEC_PUSH(f->arena, is_member ? &k->members : &k->inputs, operand);
     }
   }

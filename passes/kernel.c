@@ -10,10 +10,11 @@ enum { MIN_SORTED_UPDATES = 256 };
 
 const char *kernel_kind_name(kernel_kind kind) {
   static const char *const names[] = {
-      [KERNEL_LOOP] = "loop", [KERNEL_TRANSPOSE] = "transpose", [KERNEL_ROW] = "row",
-      [KERNEL_COLUMN] = "column", [KERNEL_UPDATE] = "update", [KERNEL_SCATTER] = "scatter",
-      [KERNEL_MATMUL] = "matmul", [KERNEL_CONVOLUTION] = "convolution", [KERNEL_SCAN] = "scan",
-      [KERNEL_SORT] = "sort"};
+      [KERNEL_LOOP] = "loop",     [KERNEL_TRANSPOSE] = "transpose",
+      [KERNEL_ROW] = "row",       [KERNEL_COLUMN] = "column",
+      [KERNEL_UPDATE] = "update", [KERNEL_SCATTER] = "scatter",
+      [KERNEL_MATMUL] = "matmul", [KERNEL_CONVOLUTION] = "convolution",
+      [KERNEL_SCAN] = "scan",     [KERNEL_SORT] = "sort"};
   return names[kind];
 }
 
@@ -76,6 +77,7 @@ int64_t kernel_workspace_bytes(const kernel *k, const target *t) {
     return scatter_workspace_bytes(k->hero, target_alignment(t));
   if (k->kind != KERNEL_SORT) return 0;
   int64_t bytes = 0;
-  VEC_FOR_EACH(output, &k->outputs) bytes += round_up(hlo_shape_bytes((*output)->shape), target_alignment(t));
+  VEC_FOR_EACH(output, &k->outputs)
+    bytes += round_up(hlo_shape_bytes((*output)->shape), target_alignment(t));
   return bytes;
 }

@@ -7,8 +7,8 @@
  *
  * A reduce's operands, its initial values and so its results may be several; it is then read
  * through tuple elements. Its initial values may be applied any number of times, and its elements
- * taken in any fixed order. Reducers, comparators and scatter combiners hold only parameters, constants,
- * elementwise ops and a root tuple, all on scalars. */
+ * taken in any fixed order. Reducers, comparators and scatter combiners hold only parameters,
+ * constants, elementwise ops and a root tuple, all on scalars. */
 #pragma once
 
 #include "hlo/ir.h"

@@ -72,13 +72,15 @@ static hlo_instr *lower_dot(hlo_builder *b, const hlo_instr *dot) {
 
 /* The kernel sorts along the last dimension. */
 static hlo_instr *lower_sort(hlo_builder *b, const hlo_instr *sort) {
-  int dim = (int)sort->attr.dims.at[0], last = sort->operands[0]->shape->rank - 1, count = sort->num_operands;
+  int dim = (int)sort->attr.dims.at[0], last = sort->operands[0]->shape->rank - 1,
+      count = sort->num_operands;
   if (dim == last) return NULL;
   hlo_instr **arrays = ARENA_ARRAY(b->module->arena, hlo_instr *, count);
   for (int i = 0; i < count; i++) arrays[i] = hlo_build_move_dim(b, sort->operands[i], dim, last);
   hlo_attrs attrs = {sort->attr.callee, .dims = HLO_INTS(last)};
   hlo_instr *sorted = hlo_build(b, HLO_SORT, NULL, arrays, count, &attrs);
-  for (int i = 0; i < count; i++) arrays[i] = hlo_build_move_dim(b, hlo_build_result(b, sorted, i), last, dim);
+  for (int i = 0; i < count; i++)
+    arrays[i] = hlo_build_move_dim(b, hlo_build_result(b, sorted, i), last, dim);
   return hlo_build_results(b, arrays, count);
 }
 
@@ -93,7 +95,8 @@ static hlo_instr *lower_reducing_collective(hlo_builder *b, const hlo_instr *ins
   dtype type = instr->shape->type, wider = reducible_type(type);
   if (wider == type) return NULL;
   hlo_op op = hlo_folding_op(instr->attr.callee);
-  if (type == DTYPE_PRED) op = op == HLO_ADD || op == HLO_OR || op == HLO_MAXIMUM ? HLO_MAXIMUM : HLO_MINIMUM;
+  if (type == DTYPE_PRED)
+    op = op == HLO_ADD || op == HLO_OR || op == HLO_MAXIMUM ? HLO_MAXIMUM : HLO_MINIMUM;
   hlo_attrs attrs = instr->attr;
   attrs.callee = hlo_binary_computation(b, op, wider);
   hlo_instr *x = hlo_build_convert(b, instr->operands[0], wider);

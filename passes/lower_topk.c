@@ -17,7 +17,10 @@ static hlo_instr *flip_negatives(hlo_builder *b, hlo_instr *bits) {
 
 static hlo_instr *to_keys(hlo_builder *b, hlo_instr *x, bool largest) {
   int bytes = dtype_bytes(x->shape->type);
-  dtype integer = bytes == 1 ? DTYPE_S8 : bytes == 2 ? DTYPE_S16 : bytes == 4 ? DTYPE_S32 : DTYPE_S64;
+  dtype integer = bytes == 1   ? DTYPE_S8
+                  : bytes == 2 ? DTYPE_S16
+                  : bytes == 4 ? DTYPE_S32
+                               : DTYPE_S64;
   if (dtype_is(x->shape->type, DTYPE_FLOAT))
     x = flip_negatives(b, hlo_build_bitcast(b, x, integer));
   if (x->shape->type == DTYPE_PRED) x = hlo_build_convert(b, x, DTYPE_U8);
@@ -104,10 +107,13 @@ static void top_by_sorting(hlo_builder *b, int64_t k, hlo_instr **top) {
   hlo_builder order = hlo_builder_for_new(b, "topk_order");
   hlo_instr *p[4];
   for (int i = 0; i < 4; i++)
-    p[i] = hlo_build_parameter(&order, hlo_builder_shape(b, top[i / 2]->shape->type, (hlo_ints){0}));
+    p[i] =
+        hlo_build_parameter(&order, hlo_builder_shape(b, top[i / 2]->shape->type, (hlo_ints){0}));
   order.computation->root = hlo_build_compare(&order, HLO_GT, p[0], p[1]);
-  hlo_instr *sorted = hlo_build(b, HLO_SORT, NULL, top, 2, &(hlo_attrs){order.computation, .dims = HLO_INTS(last)});
-  for (int i = 0; i < 2; i++) top[i] = hlo_build_slice_dim(b, hlo_build_tuple_element(b, sorted, i), last, 0, k, 1);
+  hlo_instr *sorted =
+      hlo_build(b, HLO_SORT, NULL, top, 2, &(hlo_attrs){order.computation, .dims = HLO_INTS(last)});
+  for (int i = 0; i < 2; i++)
+    top[i] = hlo_build_slice_dim(b, hlo_build_tuple_element(b, sorted, i), last, 0, k, 1);
 }
 
 /* A round takes whole vectors where a pass of the sort takes single elements, so several rounds

@@ -23,8 +23,12 @@ static bundle new_bundle(const window_lowering *w, int bundles) {
 }
 
 /* A bundle of `value`, which may use the array's number `i`. */
-#define FOR_EACH_ARRAY(w, value) \
-  ({ bundle each_ = new_bundle(w, 1); for (int i = 0; i < (w)->count; i++) each_[i] = (value); each_; })
+#define FOR_EACH_ARRAY(w, value)                             \
+  ({                                                         \
+    bundle each_ = new_bundle(w, 1);                         \
+    for (int i = 0; i < (w)->count; i++) each_[i] = (value); \
+    each_;                                                   \
+  })
 
 static bundle side_by_side(const window_lowering *w, bundle x, bundle y) {
   bundle both = new_bundle(w, 2);
@@ -38,12 +42,15 @@ static bundle combine(const window_lowering *w, bundle x, bundle y) {
   return results;
 }
 
-static bundle sliced(const window_lowering *w, bundle x, int dim, int64_t start, int64_t limit, int64_t stride) {
+static bundle sliced(const window_lowering *w, bundle x, int dim, int64_t start, int64_t limit,
+                     int64_t stride) {
   return FOR_EACH_ARRAY(w, hlo_build_slice_dim(w->b, x[i], dim, start, limit, stride));
 }
 
-static bundle by_doubling(const window_lowering *w, bundle x, int dim, const hlo_window *window, int64_t results) {
-  int64_t size = window->sizes.at[dim], dilation = window->dilations.at[dim], stride = window->strides.at[dim];
+static bundle by_doubling(const window_lowering *w, bundle x, int dim, const hlo_window *window,
+                          int64_t results) {
+  int64_t size = window->sizes.at[dim], dilation = window->dilations.at[dim],
+          stride = window->strides.at[dim];
   bundle total = NULL;
   for (int64_t width = 1, covered = 0;; width *= 2) { /* x[i] is the window of `width` at i. */
     if (size & width) {
@@ -59,25 +66,31 @@ static bundle by_doubling(const window_lowering *w, bundle x, int dim, const hlo
   }
 }
 
-static bundle reduce_along(const window_lowering *w, bundle x, int dim, const hlo_window *window, int64_t results) {
+static bundle reduce_along(const window_lowering *w, bundle x, int dim, const hlo_window *window,
+                           int64_t results) {
   int64_t size = window->sizes.at[dim];
   hlo_op op = hlo_folding_op(w->reducer);
-  bool are_tiles = window->dilations.at[dim] == 1 && (results == 1 || window->strides.at[dim] == size);
-  if (op == HLO_NUM_OPS || !are_tiles || size < MIN_FOLDED) return by_doubling(w, x, dim, window, results);
+  bool are_tiles =
+      window->dilations.at[dim] == 1 && (results == 1 || window->strides.at[dim] == size);
+  if (op == HLO_NUM_OPS || !are_tiles || size < MIN_FOLDED)
+    return by_doubling(w, x, dim, window, results);
   x = sliced(w, x, dim, 0, results * size, 1);
   x[0] = hlo_build_fold(w->b, op, hlo_build_split_dim(w->b, x[0], dim, results), HLO_INTS(dim + 1));
   return x;
 }
 
-static bundle reduce_windows(const window_lowering *w, bundle x, const hlo_window *window, const int64_t *results) {
+static bundle reduce_windows(const window_lowering *w, bundle x, const hlo_window *window,
+                             const int64_t *results) {
   hlo_dims gaps = hlo_dims_copy(window->base_dilations);
   for (int d = 0; d < gaps.count; d++) gaps.at[d]--;
   hlo_attrs attrs = {.padding = {window->low, window->high, hlo_ints_of(&gaps)}};
-  x = FOR_EACH_ARRAY(w, hlo_build(w->b, HLO_PAD, NULL, (hlo_instr *[]){x[i], w->initial[i]}, 2, &attrs));
+  x = FOR_EACH_ARRAY(
+      w, hlo_build(w->b, HLO_PAD, NULL, (hlo_instr *[]){x[i], w->initial[i]}, 2, &attrs));
   for (int d = gaps.count - 1; d >= 0; d--) x = reduce_along(w, x, d, window, results[d]);
   hlo_op op = hlo_folding_op(w->reducer);
   if (op != HLO_NUM_OPS && hlo_is_identity_of(w->initial[0], op)) return x;
-  return combine(w, FOR_EACH_ARRAY(w, hlo_build_fill(w->b, w->initial[i], hlo_shape_dims(x[i]->shape))), x);
+  return combine(
+      w, FOR_EACH_ARRAY(w, hlo_build_fill(w->b, w->initial[i], hlo_shape_dims(x[i]->shape))), x);
 }
 
 static bundle scan(const window_lowering *w, bundle x, int dim) {
@@ -85,9 +98,11 @@ static bundle scan(const window_lowering *w, bundle x, int dim) {
   hlo_dims sizes = ones, low = zeros;
   sizes.at[dim] = x[0]->shape->dims[dim];
   low.at[dim] = sizes.at[dim] - 1;
-  hlo_attrs attrs = {w->reducer, .window = {hlo_ints_of(&sizes), hlo_ints_of(&ones), hlo_ints_of(&low),
-                                            hlo_ints_of(&zeros), hlo_ints_of(&ones), hlo_ints_of(&ones)}};
-  hlo_instr *all = hlo_build(w->b, HLO_REDUCE_WINDOW, NULL, side_by_side(w, x, w->initial), 2 * w->count, &attrs);
+  hlo_attrs attrs = {w->reducer,
+                     .window = {hlo_ints_of(&sizes), hlo_ints_of(&ones), hlo_ints_of(&low),
+                                hlo_ints_of(&zeros), hlo_ints_of(&ones), hlo_ints_of(&ones)}};
+  hlo_instr *all = hlo_build(w->b, HLO_REDUCE_WINDOW, NULL, side_by_side(w, x, w->initial),
+                             2 * w->count, &attrs);
   return FOR_EACH_ARRAY(w, hlo_build_result(w->b, all, i));
 }
 
@@ -95,13 +110,15 @@ static bundle scan(const window_lowering *w, bundle x, int dim) {
 static bundle scan_in_blocks(const window_lowering *w, bundle x, int dim) {
   hlo_builder *b = w->b;
   int64_t length = x[0]->shape->dims[dim], blocks = ceil_div(length, SCAN_BLOCK);
-  x = FOR_EACH_ARRAY(w, hlo_build_pad_dim(b, x[i], w->initial[i], dim, 0, blocks * SCAN_BLOCK - length));
+  x = FOR_EACH_ARRAY(
+      w, hlo_build_pad_dim(b, x[i], w->initial[i], dim, 0, blocks * SCAN_BLOCK - length));
   x = scan(w, FOR_EACH_ARRAY(w, hlo_build_split_dim(b, x[i], dim, blocks)), dim + 1);
   bundle carried = sliced(w, x, dim + 1, SCAN_BLOCK - 1, SCAN_BLOCK, 1);
   carried = scan(w, FOR_EACH_ARRAY(w, hlo_build_merge_dims(b, carried[i], dim)), dim);
   carried = FOR_EACH_ARRAY(w, hlo_build_pad_dim(b, carried[i], w->initial[i], dim, 1, -1));
   hlo_dims places = hlo_dims_except(x[0]->shape->rank, HLO_INTS(dim + 1), (hlo_ints){0});
-  carried = FOR_EACH_ARRAY(w, hlo_build_broadcast(b, carried[i], hlo_shape_dims(x[i]->shape), hlo_ints_of(&places)));
+  carried = FOR_EACH_ARRAY(
+      w, hlo_build_broadcast(b, carried[i], hlo_shape_dims(x[i]->shape), hlo_ints_of(&places)));
   x = combine(w, carried, x);
   return sliced(w, FOR_EACH_ARRAY(w, hlo_build_merge_dims(b, x[i], dim)), dim, 0, length, 1);
 }
@@ -142,7 +159,8 @@ static int scanned_dim(const window_lowering *w, const hlo_shape *shape, const h
   int dim = -1;
   for (int d = 0; d < shape->rank; d++) {
     int64_t size = window->sizes.at[d], low = window->low.at[d], high = window->high.at[d];
-    if (window->strides.at[d] * window->base_dilations.at[d] * window->dilations.at[d] != 1 || (low && high) || low + high != size - 1)
+    if (window->strides.at[d] * window->base_dilations.at[d] * window->dilations.at[d] != 1 ||
+        (low && high) || low + high != size - 1)
       return -1;
     if (size == 1) continue;
     if (dim >= 0 || size != shape->dims[d] || size < MIN_SCANNED) return -1;
@@ -162,7 +180,8 @@ hlo_instr *lower_reduce_window(hlo_builder *b, const hlo_instr *instr) {
     x = reduce_windows(&w, x, window, (count > 1 ? instr->shape->elements[0] : instr->shape)->dims);
   else if (window->high.at[dim])
     x = scan_backwards(w, x, dim);
-  else if (shape->dims[dim] > 2 * (int64_t)SCAN_BLOCK && shape->count / shape->dims[dim] < ENOUGH_LINES)
+  else if (shape->dims[dim] > 2 * (int64_t)SCAN_BLOCK &&
+           shape->count / shape->dims[dim] < ENOUGH_LINES)
     x = scan_widened(w, x, dim);
   else
     return NULL;

@@ -40,8 +40,8 @@ static void print_steps(text *out, const plan_sequence *steps, int depth) {
       case PLAN_START: text_printf(out, "start %s", op); break;
       case PLAN_WAIT: text_printf(out, "wait %s", op); break;
       case PLAN_LOOP:
- case PLAN_BRANCH:
- case PLAN_OPAQUE: text_add(out, op); break;
+      case PLAN_BRANCH:
+      case PLAN_OPAQUE: text_add(out, op); break;
     }
     if (step->kind == PLAN_LOOP && step->instr->attr.loop.counted)
       text_printf(out, " x%" PRId64, step->instr->attr.loop.trip_count);

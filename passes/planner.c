@@ -75,7 +75,8 @@ static void keep_all_alive(const plan_buffer_vec *buffers, int step) {
   VEC_FOR_EACH(buffer, buffers) keep_alive(*buffer, step);
 }
 
-/* A loop reaches the outside only through its state, which lives for the whole loop. Branches are numbered one after another, so their temporaries share memory. */
+/* A loop reaches the outside only through its state, which lives for the whole loop. Branches are
+ * numbered one after another, so their temporaries share memory. */
 static void number_steps(plan *p, plan_sequence *steps) {
   VEC_FOR_EACH(step, steps) {
     step->number = p->num_steps++;

@@ -2,7 +2,8 @@
  * much as it takes runs as soon as it can: a gradient is made, reduced and applied at once. A task
  * that takes more waits until something needs it: a weight is gathered just before its use.
  *
- * Matmuls, convolutions, loops and conditionals never wait, which keeps the program's own order of layers. */
+ * Matmuls, convolutions, loops and conditionals never wait, which keeps the program's own order of
+ * layers. */
 #include "passes/dataflow.h"
 
 enum { MAX_CHAIN = 6 };
@@ -83,7 +84,8 @@ static flow_task *end_of_freeing_chain(scheduler *s, flow_task *task) {
 }
 
 static bool can_wait(scheduler *s, const flow_task *task) {
-  if ((task->kernel && kernel_is_product(task->kernel)) || hlo_op_is(task->instr->op, HLO_CONTROLS)) return false;
+  if ((task->kernel && kernel_is_product(task->kernel)) || hlo_op_is(task->instr->op, HLO_CONTROLS))
+    return false;
   int64_t taken = 0;
   VEC_FOR_EACH(write, &task->writes) {
     if ((*write)->replaces) return true;

@@ -123,7 +123,8 @@ static meshc_error *check_code(const meshc_executable *exe) {
     REQUIRE(program->code_blobs[i] < (uint32_t)exe->num_blobs, "code");
   for (size_t i = 0; i < program->n_kernels; i++)
     REQUIRE(program->kernels[i]->code < program->n_code_blobs &&
-                program->kernels[i]->tasks <= INT32_MAX && program->kernels[i]->last_round <= INT32_MAX,
+                program->kernels[i]->tasks <= INT32_MAX &&
+                program->kernels[i]->last_round <= INT32_MAX,
             "kernel");
   return NULL;
 }

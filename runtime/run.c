@@ -24,7 +24,8 @@ static meshc_error *synchronize(const device_run *run) {
 }
 
 /* What the commands so far leave in the first `size` bytes of a slice. */
-static meshc_error *read_back(const device_run *run, const Mexe__Slice *slice, void *to, size_t size) {
+static meshc_error *read_back(const device_run *run, const Mexe__Slice *slice, void *to,
+                              size_t size) {
   meshc_client *client = run->executable->client;
   TRY(synchronize(run));
   return client->backend->read(client, run->device, to, run_address(run, slice), size);
@@ -33,7 +34,8 @@ static meshc_error *read_back(const device_run *run, const Mexe__Slice *slice, v
 static meshc_error *run_branch(const device_run *run, const Mexe__Branch *branch) {
   uint32_t index;
   TRY(read_back(run, branch->index, &index, sizeof index));
-  const Mexe__Branch__Case *taken = branch->cases[index < branch->n_cases ? index : branch->n_cases - 1];
+  const Mexe__Branch__Case *taken =
+      branch->cases[index < branch->n_cases ? index : branch->n_cases - 1];
   return interpret(run, taken->commands, taken->n_commands);
 }
 
@@ -52,7 +54,8 @@ static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
 
 static meshc_error *run_launch(const device_run *run, const Mexe__Launch *launch) {
   const meshc_executable *exe = run->executable;
-  for (size_t i = 0; i < launch->n_buffers; i++) run->launch_buffers[i] = run_address(run, launch->buffers[i]);
+  for (size_t i = 0; i < launch->n_buffers; i++)
+    run->launch_buffers[i] = run_address(run, launch->buffers[i]);
   for (uint32_t round = 0; round <= exe->program->kernels[launch->kernel]->last_round; round++)
     TRY(exe->client->backend->launch(run, launch->kernel, launch->n_buffers, (int32_t)round));
   return NULL;

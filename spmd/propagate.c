@@ -164,7 +164,8 @@ static slot ***link_sequence(propagator *p, const hlo_computation *sequence, slo
       apply_annotation(p, instr, **own);
     if (instr->op == HLO_WHILE || instr->op == HLO_BARRIER)
       tie_tuple(p, slots, instr->operands[0], *own);
-    else if (!generated[instr->id] && instr->op != HLO_TUPLE_ELEMENT)
+    else if (!generated[instr->id] && instr->op != HLO_TUPLE_ELEMENT &&
+             instr->op != HLO_CONDITIONAL)
       link_op(p, slots, instr);
     if (hlo_op_is(instr->op, HLO_CONTROLS)) link_callees(p, slots, instr);
   }

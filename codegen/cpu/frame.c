@@ -1,4 +1,5 @@
-/* The entry of a CPU kernel: void symbol(void *const *buffers, int64_t task, void *scratch, int32_t round). */
+/* The entry of a CPU kernel: void symbol(void *const *buffers, int64_t task, void *scratch, int32_t
+ * round). */
 #include "codegen/cpu/frame.h"
 
 #include "base/integers.h"
@@ -33,7 +34,8 @@ void cpu_build_kernel(builder *b, kernel_function *f) {
       [KERNEL_LOOP] = cpu_loop,     [KERNEL_TRANSPOSE] = cpu_transpose,
       [KERNEL_ROW] = cpu_row,       [KERNEL_COLUMN] = cpu_column,
       [KERNEL_UPDATE] = cpu_loop,   [KERNEL_SCATTER] = cpu_scatter,
-      [KERNEL_MATMUL] = cpu_matmul, [KERNEL_CONVOLUTION] = cpu_matmul, [KERNEL_SCAN] = cpu_scan, [KERNEL_SORT] = cpu_sort,
+      [KERNEL_MATMUL] = cpu_matmul, [KERNEL_CONVOLUTION] = cpu_matmul,
+      [KERNEL_SCAN] = cpu_scan,     [KERNEL_SORT] = cpu_sort,
   };
   function_open(b, f->symbol, (LLVMTypeRef[]){b->pointer, b->i64, b->pointer, b->i32}, 4);
   int count = kernel_function_buffers(f);

@@ -28,7 +28,8 @@ void cpu_weighted_loop(cpu_frame *f, int64_t weight) {
   builder *b = f->e->b;
   int width = cpu_vector_width(f->e);
   int64_t run = element_loop_run(f->e), runs = element_loop_extent(f->e->kernel) / run;
-  int64_t per_task = round_up(ceil_div(TASK_ELEMENTS, weight), width), runs_per_task = ceil_div(per_task, run);
+  int64_t per_task = round_up(ceil_div(TASK_ELEMENTS, weight), width),
+          runs_per_task = ceil_div(per_task, run);
   affine task[2];
   cpu_split_tasks(f, HLO_INTS(ceil_div(runs, runs_per_task), ceil_div(run, per_task)), task);
   SWEEP(b, outer, runs, 1, runs_per_task, task[0])

@@ -329,7 +329,9 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
               .depth = dot->depth,
               .sum_type = dtype_widened(dot->lhs.type),
               .result_type = dot->result_type,
-              .result = &e->outputs[0], .result_row_stride = dot->result_row_stride, .is_convolution = e->kernel->kind == KERNEL_CONVOLUTION};
+              .result = &e->outputs[0],
+              .result_row_stride = dot->result_row_stride,
+              .is_convolution = e->kernel->kind == KERNEL_CONVOLUTION};
   /* A column of results is laid out like a row, which vectors can run along. */
   if (dot->rhs.size == 1) {
     side other = m.lhs;

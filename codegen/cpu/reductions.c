@@ -175,7 +175,8 @@ void cpu_scan(cpu_frame *f) {
   int64_t per_task = round_up(ceil_div(TASK_ELEMENTS, layout.length), width);
   int64_t outer_per_task = ceil_div(TASK_ELEMENTS, layout.length * layout.inner);
   affine task[2];
-  cpu_split_tasks(f, HLO_INTS(ceil_div(layout.outer, outer_per_task), ceil_div(layout.inner, per_task)), task);
+  cpu_split_tasks(
+      f, HLO_INTS(ceil_div(layout.outer, outer_per_task), ceil_div(layout.inner, per_task)), task);
   SWEEP(b, outer, layout.outer, 1, outer_per_task, task[0])
     SWEEP(b, inner, layout.inner, width, per_task, task[1])
       reduction_scan_line(f->e, &layout, outer.at, inner.at);

@@ -1,5 +1,5 @@
-/* Trigonometric functions. An angle is reduced, in f64, to quarter turns and an angle within an eighth
- * of a turn of zero. */
+/* Trigonometric functions. An angle is reduced, in f64, to quarter turns and an angle within an
+ * eighth of a turn of zero. */
 #include <math.h>
 
 #include "codegen/math/parts.h"
@@ -15,8 +15,12 @@ static const double cos_f64[] = {0.041666666666666602,   -0.0013888888888873982,
                                  2.0875719427343539e-09, -1.1359442722946055e-11};
 
 /* (atan(t) - t) / t^3 in t^2, for |t| <= tan(pi / 8) */
-static const double atan_f32[] = {-0.333333155, 0.199984884, -0.142438284, 0.105958457, -0.0608304443};
-static const double atan_f64[] = {-0.333333333333332, 0.19999999999954007, -0.14285714280240738, 0.11111110785737348, -0.09090897824611158, 0.07692061421187232, -0.06663117872247681, 0.05847990249119446, -0.050397597321537875, 0.03807610136901531, -0.017919806711497753};
+static const double atan_f32[] = {-0.333333155, 0.199984884, -0.142438284, 0.105958457,
+                                  -0.0608304443};
+static const double atan_f64[] = {-0.333333333333332,   0.19999999999954007,  -0.14285714280240738,
+                                  0.11111110785737348,  -0.09090897824611158, 0.07692061421187232,
+                                  -0.06663117872247681, 0.05847990249119446,  -0.050397597321537875,
+                                  0.03807610136901531,  -0.017919806711497753};
 
 /* pi / 2 in pieces. All but the last have 33 bits, so their multiples are exact below LARGE. */
 static const double quarter_turn_f32[] = {0x1.921fb544p+0, 0x1.0b4611a626331p-34};
@@ -164,7 +168,8 @@ ssa math_tan(builder *b, ssa x) {
 /* The angle is eighths * pi / 4 + atan(t), for a small t. */
 ssa math_atan2(builder *b, ssa y, ssa x) {
   ssa across = op_fabs(b, x), up = op_fabs(b, y), is_steep = op_fcmp(b, LLVMRealOGT, up, across);
-  ssa less = op_select(b, is_steep, across, up), ratio = op_div(b, less, op_select(b, is_steep, up, across));
+  ssa less = op_select(b, is_steep, across, up),
+      ratio = op_div(b, less, op_select(b, is_steep, up, across));
   /* Zero over zero is 0 here, and infinity over infinity 1. */
   ssa of_equals = op_cast(b, LLVMUIToFP, op_real_is(b, less, LLVMRealONE, 0), lane_type_of(x));
   ratio = op_select(b, op_fcmp(b, LLVMRealOEQ, up, across), of_equals, ratio);

@@ -29,12 +29,16 @@ static void fill_panel(ptx_frame *f, const panel *p, affine first_k, bool is_alo
   builder *b = f->e->b;
   int64_t depth = view_count(&p->layout->summed);
   for (int64_t done = 0; done < p->tile * DEPTH; done += BLOCK_THREADS) {
-    affine_division at = affine_divide(b, affine_offset(f->thread, done), is_along_sum ? DEPTH : p->tile);
-    affine line = is_along_sum ? at.quotient : at.remainder, step = is_along_sum ? at.remainder : at.quotient;
-    affine k = affine_add(b, first_k, step), free = at_most(b, affine_add(b, p->first, line), p->layout->size - 1);
+    affine_division at =
+        affine_divide(b, affine_offset(f->thread, done), is_along_sum ? DEPTH : p->tile);
+    affine line = is_along_sum ? at.quotient : at.remainder,
+           step = is_along_sum ? at.remainder : at.quotient;
+    affine k = affine_add(b, first_k, step),
+           free = at_most(b, affine_add(b, p->first, line), p->layout->size - 1);
     affine place = dot_offset(b, p->layout, p->base, free, at_most(b, k, depth - 1));
     ssa x = convert_widen(b, array_load(b, p->source, place), p->layout->type);
-    if (depth % DEPTH) x = op_select(b, op_int_is(b, affine_value(b, k), LLVMIntULT, depth), x, real_like(x, 0));
+    if (depth % DEPTH)
+      x = op_select(b, op_int_is(b, affine_value(b, k), LLVMIntULT, depth), x, real_like(x, 0));
     array_store(b, &p->shared, affine_mad(b, step, pitch_of(p), line), x);
   }
 }
@@ -53,12 +57,14 @@ static void add_products(builder *b, const panel *lhs, const panel *rhs, const s
 }
 
 /* One row of the thread's square, in the widest vectors that cannot straddle the group's end. */
-static void write_row(emitter *e, const dot_layout *dot, affine group, affine row, affine first_column, ssa sums) {
+static void write_row(emitter *e, const dot_layout *dot, affine group, affine row,
+                      affine first_column, ssa sums) {
   builder *b = e->b;
   int width = (int)gcd64(dot->rhs.size, SQUARE);
   sums = convert(b, sums, dtype_widened(dot->lhs.type), dot->result_type);
   region in_rows = ptx_if_below(b, &row, dot->lhs.size);
-  affine start = affine_mad(b, row, dot->result_row_stride, affine_scale(b, group, dot->result_batch_stride));
+  affine start =
+      affine_mad(b, row, dot->result_row_stride, affine_scale(b, group, dot->result_batch_stride));
   for (int lane = 0; lane < SQUARE; lane += width) {
     affine vector = affine_divide(b, affine_offset(first_column, lane), width).quotient;
     region in_columns = ptx_if_below(b, &vector, dot->rhs.size / width);
@@ -86,7 +92,8 @@ static affine place_panels(ptx_frame *f, const dot_layout *dot, panel *lhs, pane
     p->base = view_offset(b, &p->layout->batch, group);
     p->first = affine_scale(b, block.remainder, p->tile);
     p->own = affine_scale(b, thread.remainder, SQUARE);
-    p->shared = ptx_shared_array(f, convert_lane_type(b, dtype_widened(p->layout->type)), DEPTH * pitch_of(p));
+    p->shared = ptx_shared_array(f, convert_lane_type(b, dtype_widened(p->layout->type)),
+                                 DEPTH * pitch_of(p));
   }
   return group;
 }
@@ -102,7 +109,8 @@ void ptx_convolution(ptx_frame *f) {
   panel lhs = {&dot.lhs, &e->inputs[0]}, rhs = {&dot.rhs, &e->inputs[1]};
   affine group = place_panels(f, &dot, &lhs, &rhs), stretch;
   ssa sums[SQUARE];
-  for (int i = 0; i < SQUARE; i++) sums[i] = variable_of(b, LLVMConstNull(type_of_width(lhs.shared.lane, SQUARE)));
+  for (int i = 0; i < SQUARE; i++)
+    sums[i] = variable_of(b, LLVMConstNull(type_of_width(lhs.shared.lane, SQUARE)));
 
   loop stretches = affine_loop_open(b, ceil_div(dot.depth, DEPTH), &stretch);
   fill_panel(f, &lhs, affine_scale(b, stretch, DEPTH), true);
@@ -113,5 +121,6 @@ void ptx_convolution(ptx_frame *f) {
   loop_close(b, &stretches);
 
   for (int i = 0; i < SQUARE; i++)
-    write_row(e, &dot, group, affine_offset(affine_add(b, lhs.first, lhs.own), i), affine_add(b, rhs.first, rhs.own), variable_get(b, sums[i]));
+    write_row(e, &dot, group, affine_offset(affine_add(b, lhs.first, lhs.own), i),
+              affine_add(b, rhs.first, rhs.own), variable_get(b, sums[i]));
 }

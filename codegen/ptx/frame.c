@@ -82,9 +82,15 @@ ssa ptx_exchange(builder *b, ssa x, int distance) {
 
 void ptx_build_kernel(builder *b, kernel_function *f) {
   static void (*const build[])(ptx_frame *) = {
-      [KERNEL_LOOP] = ptx_loop,   [KERNEL_TRANSPOSE] = ptx_transpose,
-      [KERNEL_ROW] = ptx_row,     [KERNEL_COLUMN] = ptx_column,
-      [KERNEL_UPDATE] = ptx_loop, [KERNEL_SCATTER] = ptx_scatter, [KERNEL_CONVOLUTION] = ptx_convolution, [KERNEL_SCAN] = ptx_scan, [KERNEL_SORT] = ptx_sort,
+      [KERNEL_LOOP] = ptx_loop,
+      [KERNEL_TRANSPOSE] = ptx_transpose,
+      [KERNEL_ROW] = ptx_row,
+      [KERNEL_COLUMN] = ptx_column,
+      [KERNEL_UPDATE] = ptx_loop,
+      [KERNEL_SCATTER] = ptx_scatter,
+      [KERNEL_CONVOLUTION] = ptx_convolution,
+      [KERNEL_SCAN] = ptx_scan,
+      [KERNEL_SORT] = ptx_sort,
   };
   assert(f->kernel->kind != KERNEL_MATMUL);
   int count = kernel_function_buffers(f);

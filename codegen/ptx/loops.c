@@ -1,5 +1,5 @@
-/* GPU kernels that reduce nothing: loops, updates, transposes, scatters and sorts. Neighbouring threads
- * take neighbouring vectors, so a warp's accesses coalesce. */
+/* GPU kernels that reduce nothing: loops, updates, transposes, scatters and sorts. Neighbouring
+ * threads take neighbouring vectors, so a warp's accesses coalesce. */
 #include "base/integers.h"
 #include "codegen/convert.h"
 #include "codegen/ptx/frame.h"
@@ -107,7 +107,8 @@ static void scatter_in_order(ptx_frame *f, const scatter_layout *layout, int wid
   region applying = region_else(b, sorting);
   affine_division vector = affine_divide(b, item, vectors);
   affine_division update = affine_divide(b, vector.quotient, s.length);
-  scatter_apply_sorted(&s, update.quotient, update.remainder, affine_mad(b, vector.remainder, width, affine_lanes(b, width)));
+  scatter_apply_sorted(&s, update.quotient, update.remainder,
+                       affine_mad(b, vector.remainder, width, affine_lanes(b, width)));
   region_close(b, applying);
   region_close(b, mine);
 }
@@ -131,7 +132,8 @@ void ptx_scatter(ptx_frame *f) {
   affine_division vector = affine_divide(b, item, vectors);
   affine_division owner = affine_divide(b, vector.quotient, owners);
   scatter_walk walk = scatter_walk_open(e, &layout, owner.quotient, owner.remainder, owners);
-  scatter_apply(e, &layout, &walk.update, affine_mad(b, vector.remainder, width, affine_lanes(b, width)));
+  scatter_apply(e, &layout, &walk.update,
+                affine_mad(b, vector.remainder, width, affine_lanes(b, width)));
   scatter_walk_close(e, &walk);
   region_close(b, mine);
 }

@@ -1,4 +1,5 @@
-/* GPU row, column and scan kernels. Each result comes from one block, in an order that sizes alone fix.
+/* GPU row, column and scan kernels. Each result comes from one block, in an order that sizes alone
+ * fix.
  */
 #include "base/integers.h"
 #include "codegen/ptx/frame.h"
@@ -205,6 +206,7 @@ void ptx_scan(ptx_frame *f) {
   affine item;
   region mine = ptx_for_each_item(f, layout.outer * layout.inner / width, &item);
   affine_division line = affine_divide(b, item, layout.inner / width);
-  reduction_scan_line(f->e, &layout, line.quotient, affine_mad(b, line.remainder, width, affine_lanes(b, width)));
+  reduction_scan_line(f->e, &layout, line.quotient,
+                      affine_mad(b, line.remainder, width, affine_lanes(b, width)));
   region_close(b, mine);
 }

@@ -146,7 +146,8 @@ static void run_task(const void *context, uint32_t task, int worker) {
   set_float_mode(mode);
 }
 
-static meshc_error *launch(const device_run *run, uint32_t kernel, size_t num_buffers, int32_t round) {
+static meshc_error *launch(const device_run *run, uint32_t kernel, size_t num_buffers,
+                           int32_t round) {
   (void)num_buffers;
   const meshc_executable *exe = run->executable;
   const cpu_program *loaded = exe->state;

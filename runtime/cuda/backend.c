@@ -90,7 +90,8 @@ static meshc_error *execute(const device_run *run) {
   return gpu_leave(client, error);
 }
 
-static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buffers, int32_t round) {
+static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buffers,
+                           int32_t round) {
   const meshc_executable *exe = run->executable;
   const Mexe__Kernel *kernel = exe->program->kernels[index];
   void *params[num_buffers + 1];

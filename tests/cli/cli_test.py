@@ -162,6 +162,16 @@ class Compiling(Case):
         text = self.meshc("opt", MATMUL, "--passes=")
         self.assertEqual(self.meshc("opt", "-", "--passes=", stdin=text), text)
 
+    def test_an_unknown_custom_call_is_reported_but_not_compiled(self) -> None:
+        module = b"""ENTRY main {
+          x = f32[4] parameter(0)
+          ROOT y = f32[4] custom-call(x), custom_call_target="mine",
+            metadata={source_file="model.py" source_line=7}
+        }"""
+        self.meshc("report", "-", stdin=module, says='the custom call "mine" is unknown')
+        refusal = 'cannot run the custom call "mine"\n  in y, from model.py:7'
+        self.meshc("compile", "-", "-o", "out", stdin=module, status=1, says=refusal)
+
     def test_a_plan_over_the_limit_is_reported_but_not_compiled(self) -> None:
         over = MATMUL, "--hbm-limit", 1000
         report = self.meshc("report", *over, "--format", "json", status=3, says="meshc: ")

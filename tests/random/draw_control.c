@@ -35,7 +35,8 @@ static hlo_instr *draw_next(generator *g, int index) {
     int dim = draw_dim(g, old);
     hlo_dims layer = dims_with(old, dim, 1);
     hlo_instr *update = draw_value_with(g, hlo_ints_of(&layer));
-    hlo_instr *start = g->values.at[0]->shape->rank ? draw_indices(g, (hlo_ints){0}, 4) : g->values.at[0];
+    hlo_instr *start =
+        g->values.at[0]->shape->rank ? draw_indices(g, (hlo_ints){0}, 4) : g->values.at[0];
     return hlo_build_dynamic_update_dim(&g->b, old, update, dim, start);
   }
   hlo_instr *next = draw_value_with(g, dims_of(old));
@@ -76,7 +77,10 @@ static hlo_instr *accumulation(generator *g, hlo_instr *x) {
   state[1] = body.values.at[1];
   hlo_instr *term = hlo_build_binary(&body.b, HLO_XOR, state[1], body.values.at[0]);
   if (!draw(g, 4)) /* The total must then be complete on every trip. */
-    state[1] = hlo_build_binary(&body.b, HLO_ADD, term, hlo_build_fold(&body.b, HLO_MAXIMUM, body.values.at[2], (hlo_ints){state[2]->shape->rank, (int64_t[]){0, 1, 2, 3}}));
+    state[1] = hlo_build_binary(
+        &body.b, HLO_ADD, term,
+        hlo_build_fold(&body.b, HLO_MAXIMUM, body.values.at[2],
+                       (hlo_ints){state[2]->shape->rank, (int64_t[]){0, 1, 2, 3}}));
   term = hlo_build_fold(&body.b, op, term, HLO_INTS(dim));
   state[2] = hlo_build_binary(&body.b, draw(g, 4) ? op : HLO_ADD, body.values.at[2], term);
   return close_loop(g, initial, &body, state);
@@ -113,17 +117,20 @@ static hlo_instr *ring(generator *g, hlo_instr *x, const hlo_digits *group) {
     int64_t rank = hlo_digits_position(mesh, group, device);
     int64_t first = device - hlo_digits_device(mesh, group, rank);
     if (rank < senders)
-      hlo_dims_append(&pairs, HLO_INTS(device, first + hlo_digits_device(mesh, group, (rank + 1) % size)));
+      hlo_dims_append(&pairs,
+                      HLO_INTS(device, first + hlo_digits_device(mesh, group, (rank + 1) % size)));
   }
   return hlo_build(&g->b, HLO_PERMUTE, NULL, &x, 1, &(hlo_attrs){.pairs = hlo_ints_of(&pairs)});
 }
 
 static hlo_instr *collective(generator *g, hlo_instr *x, const hlo_digits *group) {
-  static const hlo_op ops[] = {HLO_ALL_REDUCE, HLO_ALL_GATHER, HLO_REDUCE_SCATTER, HLO_ALL_TO_ALL, HLO_PERMUTE};
+  static const hlo_op ops[] = {HLO_ALL_REDUCE, HLO_ALL_GATHER, HLO_REDUCE_SCATTER, HLO_ALL_TO_ALL,
+                               HLO_PERMUTE};
   hlo_op op = x->shape->rank ? DRAW_FROM(g, ops) : HLO_ALL_REDUCE;
   int64_t dim = x->shape->rank ? draw_dim(g, x) : 0;
   bool splits = op == HLO_REDUCE_SCATTER || op == HLO_ALL_TO_ALL;
-  if (op == HLO_PERMUTE || (splits && x->shape->dims[dim] % hlo_digits_size(&g->b.module->mesh, group)))
+  if (op == HLO_PERMUTE ||
+      (splits && x->shape->dims[dim] % hlo_digits_size(&g->b.module->mesh, group)))
     return ring(g, x, group);
   hlo_attrs attrs = {.dims = {op != HLO_ALL_REDUCE, &dim}, .group = *group};
   if (op == HLO_ALL_REDUCE || op == HLO_REDUCE_SCATTER)
@@ -131,7 +138,8 @@ static hlo_instr *collective(generator *g, hlo_instr *x, const hlo_digits *group
   return hlo_build(&g->b, op, NULL, &x, 1, &attrs);
 }
 
-static hlo_instr *cross_border(generator *g, hlo_op op, hlo_instr *x, int dim, const hlo_digits *digits) {
+static hlo_instr *cross_border(generator *g, hlo_op op, hlo_instr *x, int dim,
+                               const hlo_digits *digits) {
   hlo_sharding layout = {x->shape->rank + 2};
   layout.dims[dim] = *digits;
   hlo_attrs attrs = {.manual = hlo_intern_sharding(g->b.module, &layout)};
@@ -145,7 +153,8 @@ hlo_instr *draw_shard_map(generator *g, hlo_instr *x) {
   generator inner = {g->b, g->random, .depth = 1, 1 + draw(g, (1 << mesh->num_digits) - 1)};
   hlo_digits digits = hlo_digits_of_set(inner.manual);
   int dim = draw_dim(g, x);
-  int64_t size = x->shape->dims[dim], missing = round_up(size, hlo_digits_size(mesh, &digits)) - size;
+  int64_t size = x->shape->dims[dim],
+          missing = round_up(size, hlo_digits_size(mesh, &digits)) - size;
   x = hlo_build_pad_dim(&g->b, x, hlo_build_number(&g->b, DTYPE_S32, 1), dim, 0, missing);
   generate_keep(&inner, cross_border(g, HLO_TO_LOCAL, x, dim, &digits));
   generate_ops(&inner, (int)draw(g, 3));

@@ -29,7 +29,8 @@ static hlo_instr *random_bits(generator *g, hlo_instr *x) {
 static bool takes_and_gives(hlo_op op, dtype type) {
   bool is_special = op == HLO_CONVERT || op == HLO_BITCAST || op == HLO_REDUCE_PRECISION ||
                     op == HLO_COMPARE || op == HLO_SELECT || op == HLO_IS_FINITE;
-  return hlo_op_is(op, HLO_ELEMENTWISE) && !is_special && dtype_is(type, hlo_ops[op].operand_classes);
+  return hlo_op_is(op, HLO_ELEMENTWISE) && !is_special &&
+         dtype_is(type, hlo_ops[op].operand_classes);
 }
 
 /* Any op on any type. Those that may differ in the last place run in f64 and lose that place. */
@@ -50,7 +51,8 @@ static hlo_instr *any_op(generator *g, hlo_instr *x) {
     operands[i] = hlo_build_convert(b, operands[i], type);
   }
   hlo_instr *y = hlo_build(b, op, NULL, operands, hlo_ops[op].num_operands, NULL);
-  if (is_inexact) y = hlo_build_convert(b, hlo_build_with_number(b, HLO_MULTIPLY, y, 100), DTYPE_F32);
+  if (is_inexact)
+    y = hlo_build_convert(b, hlo_build_with_number(b, HLO_MULTIPLY, y, 100), DTYPE_F32);
   return hlo_build_binary(b, HLO_ADD, x, hlo_build_convert(b, y, DTYPE_S32));
 }
 

@@ -38,7 +38,8 @@ static lookup draw_layout(generator *g, const hlo_instr *x) {
 }
 
 static hlo_instr *scatter_pair(generator *g, hlo_instr **operands, hlo_attrs *attrs) {
-  hlo_instr *both[] = {operands[0], draw_value_with(g, dims_of(operands[0])), operands[1], operands[2], NULL};
+  hlo_instr *both[] = {operands[0], draw_value_with(g, dims_of(operands[0])), operands[1],
+                       operands[2], NULL};
   both[4] = draw_value_with(g, dims_of(operands[2]));
   attrs->callee = generate_sum_and_maximum(g);
   return generate_either(g, hlo_build(&g->b, HLO_SCATTER, NULL, both, 5, attrs));
@@ -46,15 +47,19 @@ static hlo_instr *scatter_pair(generator *g, hlo_instr **operands, hlo_attrs *at
 
 hlo_instr *draw_lookup(generator *g, hlo_instr *x) {
   lookup l = draw_layout(g, x);
-  if (hlo_ints_product(hlo_ints_of(&l.slices)) > MAX_ELEMENTS || max64(l.slices.count, l.indices.count) > MAX_GENERATED_RANK)
+  if (hlo_ints_product(hlo_ints_of(&l.slices)) > MAX_ELEMENTS ||
+      max64(l.slices.count, l.indices.count) > MAX_GENERATED_RANK)
     return NULL;
-  hlo_attrs attrs = {.indexing = {hlo_ints_of(&l.window), hlo_ints_of(&l.collapsed), hlo_ints_of(&l.starts),
-                                  hlo_ints_of(&l.operand_batch), hlo_ints_of(&l.indices_batch),
-                                  l.operand_batch.count + 1, hlo_ints_of(&l.sizes)}};
-  hlo_instr *operands[] = {x, draw_indices(g, hlo_ints_of(&l.indices), x->shape->dims[l.starts.at[0]]), NULL};
+  hlo_attrs attrs = {.indexing = {hlo_ints_of(&l.window), hlo_ints_of(&l.collapsed),
+                                  hlo_ints_of(&l.starts), hlo_ints_of(&l.operand_batch),
+                                  hlo_ints_of(&l.indices_batch), l.operand_batch.count + 1,
+                                  hlo_ints_of(&l.sizes)}};
+  hlo_instr *operands[] = {
+      x, draw_indices(g, hlo_ints_of(&l.indices), x->shape->dims[l.starts.at[0]]), NULL};
   if (!draw(g, 3)) return hlo_build(&g->b, HLO_GATHER, NULL, operands, 2, &attrs);
   operands[2] = draw_value_with(g, hlo_ints_of(&l.slices));
   if (!draw(g, 5)) return scatter_pair(g, operands, &attrs);
-  attrs.callee = draw(g, 3) ? hlo_binary_computation(&g->b, draw_fold(g), DTYPE_S32) : generate_replacement(g);
+  attrs.callee =
+      draw(g, 3) ? hlo_binary_computation(&g->b, draw_fold(g), DTYPE_S32) : generate_replacement(g);
   return hlo_build(&g->b, HLO_SCATTER, NULL, operands, 3, &attrs);
 }

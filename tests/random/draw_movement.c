@@ -59,7 +59,8 @@ static hlo_instr *pad(generator *g, hlo_instr *x) {
     interior.at[*d] = draw(g, 3) ? 0 : 1 + draw(g, 2);
   }
   hlo_attrs attrs = {.padding = {hlo_ints_of(&low), hlo_ints_of(&high), hlo_ints_of(&interior)}};
-  return hlo_build(&g->b, HLO_PAD, NULL, (hlo_instr *[]){x, draw_value_with(g, (hlo_ints){0})}, 2, &attrs);
+  return hlo_build(&g->b, HLO_PAD, NULL, (hlo_instr *[]){x, draw_value_with(g, (hlo_ints){0})}, 2,
+                   &attrs);
 }
 
 static hlo_instr *concatenate(generator *g, hlo_instr *x) {
@@ -101,12 +102,14 @@ static hlo_instr *dynamic_slice_or_update(generator *g, hlo_instr *x) {
     sizes.at[*d] = draw(g, 3) ? 1 + draw(g, sizes.at[*d]) : 1;
   }
   if (first == 1)
-    return hlo_build(&g->b, HLO_DYNAMIC_SLICE, NULL, operands, 1 + rank, &(hlo_attrs){.sizes = hlo_ints_of(&sizes)});
+    return hlo_build(&g->b, HLO_DYNAMIC_SLICE, NULL, operands, 1 + rank,
+                     &(hlo_attrs){.sizes = hlo_ints_of(&sizes)});
   operands[1] = draw_value_with(g, hlo_ints_of(&sizes));
   return hlo_build(&g->b, HLO_DYNAMIC_UPDATE, NULL, operands, 2 + rank, NULL);
 }
 
 hlo_instr *draw_shift(generator *g, hlo_instr *x) {
-  static draw_op_fn *const ops[] = {slice, pad, concatenate, roll, reverse, dynamic_slice_or_update, dynamic_slice_or_update};
+  static draw_op_fn *const ops[] = {
+      slice, pad, concatenate, roll, reverse, dynamic_slice_or_update, dynamic_slice_or_update};
   return DRAW_FROM(g, ops)(g, x);
 }

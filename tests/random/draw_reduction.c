@@ -46,12 +46,14 @@ static hlo_instr *normalize(generator *g, hlo_instr *x) {
 
 /* Integers wrap at any width, and no float rounds in a maximum. */
 static hlo_instr *reduce_narrow(generator *g, hlo_instr *x) {
-  static const dtype types[] = {DTYPE_PRED, DTYPE_S4, DTYPE_U4, DTYPE_S8, DTYPE_U16, DTYPE_S64,
-                                DTYPE_F8E4M3FN, DTYPE_F8E5M2, DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
+  static const dtype types[] = {DTYPE_PRED, DTYPE_S4,   DTYPE_U4,       DTYPE_S8,
+                                DTYPE_U16,  DTYPE_S64,  DTYPE_F8E4M3FN, DTYPE_F8E5M2,
+                                DTYPE_F16,  DTYPE_BF16, DTYPE_F32,      DTYPE_F64};
   dtype type = DRAW_FROM(g, types);
   hlo_op op = dtype_is(type, DTYPE_FLOAT) ? HLO_MAXIMUM : draw_fold(g);
   if (type == DTYPE_F32 || type == DTYPE_F64) op = HLO_ADD;
-  hlo_instr *total = hlo_build_fold(&g->b, op, generate_small(g, x, type), HLO_INTS(draw_dim(g, x)));
+  hlo_instr *total =
+      hlo_build_fold(&g->b, op, generate_small(g, x, type), HLO_INTS(draw_dim(g, x)));
   return hlo_build_convert(&g->b, total, DTYPE_S32);
 }
 
@@ -73,7 +75,8 @@ static hlo_instr *dot(generator *g, hlo_instr *x) {
     dims.at[rhs.at[i]] = i < shared ? x->shape->dims[lhs.at[i]] : draw_size(g);
   if (hlo_ints_product(hlo_ints_of(&dims)) > MAX_ELEMENTS || dims.count > MAX_GENERATED_RANK)
     return NULL;
-  static const dtype types[] = {DTYPE_F32, DTYPE_F32, DTYPE_BF16, DTYPE_F8E4M3FN, DTYPE_S8, DTYPE_S32};
+  static const dtype types[] = {DTYPE_F32,      DTYPE_F32, DTYPE_BF16,
+                                DTYPE_F8E4M3FN, DTYPE_S8,  DTYPE_S32};
   dtype type = DRAW_FROM(g, types);
   hlo_instr *operands[] = {generate_small(g, x, type), NULL};
   operands[1] = generate_small(g, draw_value_with(g, hlo_ints_of(&dims)), type);
@@ -83,13 +86,14 @@ static hlo_instr *dot(generator *g, hlo_instr *x) {
       hlo_builder_shape(&g->b, dtype_is(type, DTYPE_FLOAT) ? DTYPE_F32 : DTYPE_S32, (hlo_ints){0});
   hlo_instr *product = hlo_build(&g->b, HLO_DOT, sum, operands, 2, &attrs);
   if (product->shape->rank <= MAX_GENERATED_RANK && draw(g, 2)) {
-hlo_dims order = draw_permutation(g, product->shape->rank);
-product = hlo_build_transpose(&g->b, product, hlo_ints_of(&order));
-}
+    hlo_dims order = draw_permutation(g, product->shape->rank);
+    product = hlo_build_transpose(&g->b, product, hlo_ints_of(&order));
+  }
   return hlo_build_convert(&g->b, product, DTYPE_S32);
 }
 
 hlo_instr *draw_reduction(generator *g, hlo_instr *x) {
-  static draw_op_fn *const ops[] = {reduce, reduce_narrow, normalize, normalize, reduce_pair, dot, dot, dot};
+  static draw_op_fn *const ops[] = {reduce,      reduce_narrow, normalize, normalize,
+                                    reduce_pair, dot,           dot,       dot};
   return DRAW_FROM(g, ops)(g, x);
 }

@@ -12,8 +12,9 @@ static window unit_window(int rank) {
 }
 
 static hlo_attrs attrs_of(const window *w) {
-  return (hlo_attrs){.window = {hlo_ints_of(&w->sizes), hlo_ints_of(&w->strides), hlo_ints_of(&w->low),
-                                hlo_ints_of(&w->high), hlo_ints_of(&w->base_dilations), hlo_ints_of(&w->dilations)}};
+  return (hlo_attrs){.window = {hlo_ints_of(&w->sizes), hlo_ints_of(&w->strides),
+                                hlo_ints_of(&w->low), hlo_ints_of(&w->high),
+                                hlo_ints_of(&w->base_dilations), hlo_ints_of(&w->dilations)}};
 }
 
 /* The window fits at least once, and is often wider than a shard. */
@@ -31,7 +32,8 @@ static void draw_extent(generator *g, window *w, int d, int64_t size) {
 static hlo_computation *first_nonzero(generator *g) {
   hlo_instr *p[2];
   hlo_builder inner = generate_on_scalars(g, DTYPE_S32, 2, p);
-  hlo_instr *is_zero = hlo_build_compare(&inner, HLO_EQ, p[0], hlo_build_number_like(&inner, p[0], 0));
+  hlo_instr *is_zero =
+      hlo_build_compare(&inner, HLO_EQ, p[0], hlo_build_number_like(&inner, p[0], 0));
   inner.computation->root = hlo_build_select(&inner, is_zero, p[1], p[0]);
   return inner.computation;
 }
@@ -88,7 +90,8 @@ static hlo_instr *convolution(generator *g, hlo_instr *x) {
   if (hlo_ints_product(hlo_ints_of(&rhs)) > MAX_ELEMENTS / 4) return NULL;
 
   dtype type = draw(g, 4) ? DTYPE_F32 : DTYPE_S32;
-  hlo_instr *operands[] = {hlo_build_reshape(b, generate_small(g, x, type), hlo_ints_of(&lhs)), NULL};
+  hlo_instr *operands[] = {hlo_build_reshape(b, generate_small(g, x, type), hlo_ints_of(&lhs)),
+                           NULL};
   operands[1] = generate_small(g, draw_value_with(g, hlo_ints_of(&drawn)), type);
   operands[1] = hlo_build_reshape(b, operands[1], hlo_ints_of(&rhs));
   hlo_attrs attrs = attrs_of(&w);

@@ -44,7 +44,8 @@ static void draw_sharding(generator *g, hlo_instr *instr) {
   hlo_sharding sharding = {rank, draw(g, 4) ? 0 : (uint32_t)draw(g, 1 << rank)};
   hlo_dims digits = draw_permutation(g, g->b.module->mesh.num_digits);
   for (int i = 0; i < digits.count && rank; i++)
-    if (draw(g, 4) && !(g->manual >> digits.at[i] & 1)) hlo_digits_add(&sharding.dims[draw(g, rank)], (int)digits.at[i]);
+    if (draw(g, 4) && !(g->manual >> digits.at[i] & 1))
+      hlo_digits_add(&sharding.dims[draw(g, rank)], (int)digits.at[i]);
   hlo_set_sharding(g->b.module, instr, &sharding);
 }
 
@@ -61,7 +62,9 @@ hlo_instr *generate_keep(generator *g, hlo_instr *value) {
 
 hlo_instr *generate_either(generator *g, hlo_instr *pair) {
   int index = (int)draw(g, 2);
-  if (draw(g, 3)) generate_keep(g, hlo_build_convert(&g->b, hlo_build_tuple_element(&g->b, pair, !index), DTYPE_S32));
+  if (draw(g, 3))
+    generate_keep(
+        g, hlo_build_convert(&g->b, hlo_build_tuple_element(&g->b, pair, !index), DTYPE_S32));
   return hlo_build_convert(&g->b, hlo_build_tuple_element(&g->b, pair, index), DTYPE_S32);
 }
 
@@ -90,7 +93,9 @@ hlo_instr *draw_indices(generator *g, hlo_ints dims, int64_t size) {
   const hlo_shape *shape = hlo_builder_shape(b, DTYPE_S32, dims);
   int64_t kind = draw(g, 6);
   if (kind == 0 && dims.count)
-    return hlo_build_with_number(b, HLO_ADD, hlo_build_iota(b, DTYPE_S32, dims, (int)draw(g, dims.count)), draw(g, 2) * draw(g, size));
+    return hlo_build_with_number(b, HLO_ADD,
+                                 hlo_build_iota(b, DTYPE_S32, dims, (int)draw(g, dims.count)),
+                                 draw(g, 2) * draw(g, size));
   if (kind <= 1 && shape->count <= 64) {
     int32_t *elements = ARENA_ARRAY(b->module->arena, int32_t, shape->count);
     for (int64_t i = 0; i < shape->count; i++) elements[i] = (int32_t)draw(g, size + 2) - 1;
@@ -98,7 +103,8 @@ hlo_instr *draw_indices(generator *g, hlo_ints dims, int64_t size) {
   }
   hlo_instr *spread = hlo_build_with_number(b, HLO_MULTIPLY, draw_value_with(g, dims), 40503);
   hlo_instr *natural = hlo_build_with_number(b, HLO_AND, spread, 0xffff);
-  return hlo_build_with_number(b, HLO_SUBTRACT, hlo_build_with_number(b, HLO_REMAINDER, natural, size + 2), 1);
+  return hlo_build_with_number(b, HLO_SUBTRACT,
+                               hlo_build_with_number(b, HLO_REMAINDER, natural, size + 2), 1);
 }
 
 hlo_instr *generate_small(generator *g, hlo_instr *x, dtype type) {
@@ -111,8 +117,9 @@ void generate_ops(generator *g, int count) {
   static const struct {
     draw_op_fn *build;
     int weight;
-  } families[] = {{draw_elementwise, 5}, {draw_regrouping, 5}, {draw_control, 2}, {draw_shift, 9},
-                  {draw_lookup, 3}, {draw_reduction, 5}, {draw_window, 5}, {draw_ordering, 2}, {draw_shard_map, 1},
+  } families[] = {{draw_elementwise, 5}, {draw_regrouping, 5}, {draw_control, 2},
+                  {draw_shift, 9},       {draw_lookup, 3},     {draw_reduction, 5},
+                  {draw_window, 5},      {draw_ordering, 2},   {draw_shard_map, 1},
                   {constrained, 7}};
   for (int i = 0; i < count; i++) {
     hlo_instr *x = draw_value(g);
@@ -120,7 +127,8 @@ void generate_ops(generator *g, int count) {
     do family = draw(g, x->shape->rank ? COUNT_OF(families) : FOR_ANY_RANK);
     while (draw(g, 9) >= families[family].weight);
     x = families[family].build(g, x);
-    if (x && x->shape->count && x->shape->count <= MAX_ELEMENTS && x->shape->rank <= MAX_GENERATED_RANK)
+    if (x && x->shape->count && x->shape->count <= MAX_ELEMENTS &&
+        x->shape->rank <= MAX_GENERATED_RANK)
       generate_keep(g, x);
   }
 }
@@ -153,7 +161,9 @@ hlo_builder generate_empty_module(arena *a, const int64_t *sizes) {
   static const char empty[] = "ENTRY main { nothing = () tuple() }";
   hlo_axis axes[] = {{"x", sizes[0]}, {"y", sizes[1]}, {"z", sizes[2]}};
   hlo_module *module = hlo_module_new(a), *read = module;
-  meshc_error_free(hlo_read(a, a, &(hlo_input){"mesh", empty, strlen(empty), {ARENA_COPY(a, hlo_axis, axes, 3), 3}}, &read));
+  meshc_error_free(hlo_read(
+      a, a, &(hlo_input){"mesh", empty, strlen(empty), {ARENA_COPY(a, hlo_axis, axes, 3), 3}},
+      &read));
   module->mesh = read->mesh;
   module->entry = hlo_computation_new(module, "main");
   return (hlo_builder){module, module->entry, NULL, ARENA_NEW(a, hlo_origin)};
@@ -167,8 +177,9 @@ const char *generate_program(arena *a, uint64_t seed) {
   hlo_module *module = g.b.module;
   hlo_dims dims = {0};
   for (int64_t rank = 1 + draw(&g, 3); rank; rank--) hlo_dims_add(&dims, draw_size(&g));
-  draw_sharding(&g, generate_keep(&g, hlo_build_parameter(
-                                 &g.b, hlo_builder_shape(&g.b, DTYPE_S32, hlo_ints_of(&dims)))));
+  draw_sharding(
+      &g, generate_keep(&g, hlo_build_parameter(
+                                &g.b, hlo_builder_shape(&g.b, DTYPE_S32, hlo_ints_of(&dims)))));
   generate_ops(&g, 6 + (int)draw(&g, 16));
   add_results(&g);
   hlo_computation_vec computations = hlo_module_computations(module, a);

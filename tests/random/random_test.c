@@ -70,7 +70,8 @@ static int check_file(const char *target, const char *path) {
 
 int main(int argc, char **argv) {
   if (argc == 3) return check_file(argv[1], argv[2]);
-  if (argc == 4) return check_seeds(argv[1], strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10));
+  if (argc == 4)
+    return check_seeds(argv[1], strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10));
   (void)fputs("usage: random_test TARGET FIRST_SEED COUNT, or random_test TARGET FILE\n", stderr);
   return 2;
 }

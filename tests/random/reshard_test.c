@@ -30,7 +30,8 @@ static sharding_vec all_shardings(arena *a, int num_digits, int rank) {
   return all;
 }
 
-static const char *program_from(hlo_builder b, hlo_ints dims, const hlo_sharding *source, const sharding_vec *targets) {
+static const char *program_from(hlo_builder b, hlo_ints dims, const hlo_sharding *source,
+                                const sharding_vec *targets) {
   arena *a = b.module->arena;
   b.module->entry = b.computation = hlo_computation_new(b.module, "main");
   hlo_instr *x = hlo_build_parameter(&b, hlo_builder_shape(&b, DTYPE_S32, dims));
@@ -71,8 +72,9 @@ static bool sweep_passes(const char *target, const int64_t *mesh, hlo_ints dims)
 int main(int argc, char **argv) {
   static const struct {
     int64_t mesh[3], dims[3];
-  } sweeps[] = {{{2, 3, 1}, {12, 6}}, {{2, 3, 1}, {7, 11}}, {{2, 3, 1}, {2, 5, 4}}, {{2, 2, 2}, {5, 11}},
-                {{2, 2, 2}, {8, 16}}, {{2, 2, 2}, {1, 3}}, {{2, 2, 2}, {3, 8, 6}}, {{4, 3, 1}, {13, 10}}};
+  } sweeps[] = {{{2, 3, 1}, {12, 6}},   {{2, 3, 1}, {7, 11}}, {{2, 3, 1}, {2, 5, 4}},
+                {{2, 2, 2}, {5, 11}},   {{2, 2, 2}, {8, 16}}, {{2, 2, 2}, {1, 3}},
+                {{2, 2, 2}, {3, 8, 6}}, {{4, 3, 1}, {13, 10}}};
   enum { BRIEF = 4 };
   if (argc < 2 || argc > 3 || (argc == 3 && strcmp(argv[2], "--all") != 0)) {
     (void)fputs("usage: reshard_test TARGET [--all]\n", stderr);
@@ -80,6 +82,7 @@ int main(int argc, char **argv) {
   }
   bool has_passed = true;
   for (int i = 0; i < (argc == 3 ? COUNT_OF(sweeps) : BRIEF); i++)
-    has_passed &= sweep_passes(argv[1], sweeps[i].mesh, (hlo_ints){sweeps[i].dims[2] ? 3 : 2, sweeps[i].dims});
+    has_passed &= sweep_passes(argv[1], sweeps[i].mesh,
+                               (hlo_ints){sweeps[i].dims[2] ? 3 : 2, sweeps[i].dims});
   return !has_passed;
 }

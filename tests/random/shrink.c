@@ -31,11 +31,13 @@ const char *shrink_check(arena *a, const char *target, const char *program) {
   close(ends[1]);
   text message = {a};
   char part[MAX_MESSAGE];
-  for (ssize_t size; (size = read(ends[0], part, sizeof part)) > 0;) text_add_bytes(&message, part, size);
+  for (ssize_t size; (size = read(ends[0], part, sizeof part)) > 0;)
+    text_add_bytes(&message, part, size);
   close(ends[0]);
   if (child < 0 || waitpid(child, &status, 0) < 0) return "cannot start a process";
   if (WIFSIGNALED(status)) text_add(&message, strsignal(WTERMSIG(status)));
-  return status ? arena_printf(a, "%.*s", (int)message.length, message.length ? message.chars : "") : NULL;
+  return status ? arena_printf(a, "%.*s", (int)message.length, message.length ? message.chars : "")
+                : NULL;
 }
 
 /* Each makes its `choice` of change to the instruction, or says that it has none. */
@@ -49,7 +51,8 @@ static bool replace_uses(hlo_builder *b, const hlo_instr *old, hlo_instr *replac
 }
 
 static bool keep_one_result(hlo_builder *b, hlo_instr *instr, int choice) {
-  if (instr != b->module->entry->root || instr->num_operands < 2 || choice >= instr->num_operands) return false;
+  if (instr != b->module->entry->root || instr->num_operands < 2 || choice >= instr->num_operands)
+    return false;
   b->computation->root = hlo_build_tuple(b, &instr->operands[choice], 1);
   b->module->donations.count = 0;
   return true;
@@ -63,7 +66,8 @@ static bool is_in_shard_map(const hlo_instr *instr) {
 
 /* Other types hold values chosen not to round, which random ones would. */
 static bool is_free_standing(const hlo_builder *b, const hlo_instr *instr) {
-  return b->computation == b->module->entry && instr->shape->type == DTYPE_S32 && instr->num_operands && !is_in_shard_map(instr);
+  return b->computation == b->module->entry && instr->shape->type == DTYPE_S32 &&
+         instr->num_operands && !is_in_shard_map(instr);
 }
 
 static bool end_here(hlo_builder *b, hlo_instr *instr, int choice) {
@@ -88,7 +92,8 @@ static bool start_here(hlo_builder *b, hlo_instr *instr, int choice) {
 
 /* Scalars may count a loop's trips, or belong to a reducer that must stay associative. */
 static bool bypass(hlo_builder *b, hlo_instr *instr, int choice) {
-  if (instr->shape->type != DTYPE_S32 || !instr->shape->rank || instr->op == HLO_TO_GLOBAL) return false;
+  if (instr->shape->type != DTYPE_S32 || !instr->shape->rank || instr->op == HLO_TO_GLOBAL)
+    return false;
   for (int i = 0; i < instr->num_operands; i++)
     if (instr->operands[i]->shape == instr->shape && choice-- == 0)
       return replace_uses(b, instr, instr->operands[i]);
@@ -127,7 +132,8 @@ typedef struct {
 
 /* The program with the edit made at instruction `number`; "" if it has no such choice, and NULL if
  * there is no such instruction. `*size` counts what remains to be taken away. */
-static const char *edited(arena *a, const char *program, edit_fn *edit, int number, int choice, int *size) {
+static const char *edited(arena *a, const char *program, edit_fn *edit, int number, int choice,
+                          int *size) {
   hlo_module *module;
   meshc_error *error = hlo_read(a, a, &(hlo_input){"program", program, strlen(program)}, &module);
   meshc_error_free(error);
@@ -142,7 +148,8 @@ static const char *edited(arena *a, const char *program, edit_fn *edit, int numb
   *size = 0;
   VEC_FOR_EACH(computation, &computations) {
     hlo_remove_dead(*computation, a);
-    HLO_FOR_EACH(instr, *computation) *size += 1 + 2 * instr->num_operands + (instr->shardings != NULL);
+    HLO_FOR_EACH(instr, *computation)
+      *size += 1 + 2 * instr->num_operands + (instr->shardings != NULL);
   }
   text out = {a};
   hlo_print_module(&out, module, 0);
@@ -157,8 +164,11 @@ static bool fails_alike(const char *failure, const char *original) {
 /* Returns whether there is such an instruction. */
 static bool try_choices(shrinker *s, edit_fn *edit, int number) {
   const char *candidate;
-  for (int choice = 0, size; (candidate = edited(s->arena, s->program, edit, number, choice, &size)) && *candidate; choice++) {
-    if (size >= s->size || !fails_alike(shrink_check(s->arena, s->target, candidate), s->failure)) continue;
+  for (int choice = 0, size;
+       (candidate = edited(s->arena, s->program, edit, number, choice, &size)) && *candidate;
+       choice++) {
+    if (size >= s->size || !fails_alike(shrink_check(s->arena, s->target, candidate), s->failure))
+      continue;
     s->program = candidate;
     s->size = size;
     choice = -1;
@@ -167,7 +177,8 @@ static bool try_choices(shrinker *s, edit_fn *edit, int number) {
 }
 
 const char *shrink_program(arena *a, const char *target, const char *program) {
-  static edit_fn *const edits[] = {keep_one_result, end_here, start_here, bypass, drop_sharding, drop_parameters};
+  static edit_fn *const edits[] = {keep_one_result, end_here,      start_here,
+                                   bypass,          drop_sharding, drop_parameters};
   shrinker s = {a, target, program, shrink_check(a, target, program), INT32_MAX};
   for (const char *before = NULL; s.failure && before != s.program;) {
     before = s.program;

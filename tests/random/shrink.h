@@ -4,7 +4,8 @@
 
 #include "base/arena.h"
 
-/* NULL if the program agrees with the evaluator, or this machine cannot run it. Otherwise why not. */
+/* NULL if the program agrees with the evaluator, or this machine cannot run it. Otherwise why not.
+ */
 const char *shrink_check(arena *a, const char *target, const char *program);
 
 /* A part of `program` that fails in the same way, and from which no single thing can be taken. */

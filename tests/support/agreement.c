@@ -50,7 +50,8 @@ static meshc_error *run(trial *t, const value_list *arguments, value_list *resul
   meshc_buffer **result_buffers = t->buffers + arguments->count * devices;
   for (int i = 0; i < arguments->count; i++) {
     const meshc_tensor *tensor = meshc_executable_argument(t->executable, i);
-    TRY(meshc_tensor_write(tensor, arguments->at[i].data, hlo_shape_bytes(arguments->at[i].shape), t->buffers + i * devices));
+    TRY(meshc_tensor_write(tensor, arguments->at[i].data, hlo_shape_bytes(arguments->at[i].shape),
+                           t->buffers + i * devices));
     TRY(poison_padding(&t->arena, tensor, t->buffers + i * devices, (int)devices));
   }
   TRY(meshc_executable_run(t->executable, t->buffers, result_buffers));

@@ -1,8 +1,8 @@
 /* Module text in, verdict out: does the compiled program agree with the evaluator?
  *
- * The program goes through the public API, on as many devices as its mesh has, with its padding and dead buffers poisoned. The evaluator runs
- * the module as written. Both get the same seeded inputs, which inputs.h describes; judge.h says
- * what counts as agreeing. */
+ * The program goes through the public API, on as many devices as its mesh has, with its padding and
+ * dead buffers poisoned. The evaluator runs the module as written. Both get the same seeded inputs,
+ * which inputs.h describes; judge.h says what counts as agreeing. */
 #pragma once
 
 #include <stdbool.h>

@@ -11,8 +11,7 @@ enum { ALIGNMENT = 256 };
 
 static void fill(char *bytes, int64_t size) {
   uint64_t seed = 1;
-  for (int64_t i = 0; i < size; i++)
-    bytes[i] = (char)(random_next(&seed) | (i % 2 ? 0x7f : 0xf8));
+  for (int64_t i = 0; i < size; i++) bytes[i] = (char)(random_next(&seed) | (i % 2 ? 0x7f : 0xf8));
 }
 
 typedef VEC(Mexe__Command *) command_vec;
@@ -49,7 +48,8 @@ static void poison_within(poisoner *p, const Mexe__Command *command) {
     poison_sequence(p, (command_vec){0}, &loop->condition, &loop->n_condition, loop->predicate);
     poison_sequence(p, (command_vec){0}, &loop->body, &loop->n_body, NULL);
   }
-  for (size_t i = 0; command->kind_case == MEXE__COMMAND__KIND_BRANCH && i < command->branch->n_cases; i++) {
+  for (size_t i = 0;
+       command->kind_case == MEXE__COMMAND__KIND_BRANCH && i < command->branch->n_cases; i++) {
     Mexe__Branch__Case *own = command->branch->cases[i];
     poison_sequence(p, (command_vec){0}, &own->commands, &own->n_commands, NULL);
   }
@@ -88,7 +88,8 @@ meshc_error *poison_dead_buffers(const void *image, size_t size, text *out) {
   add_fill(&p, &first, (Mexe__Slice){.bytes = program->arena_bytes});
   for (size_t i = 0, results = 0; i < program->report->n_buffers; i++) {
     const Mexe__Report__Buffer *buffer = program->report->buffers[i];
-    if (buffer->space == MEXE__REPORT__SPACE__TEMP) VEC_PUSH(a, &p.born[buffer->first_step], buffer);
+    if (buffer->space == MEXE__REPORT__SPACE__TEMP)
+      VEC_PUSH(a, &p.born[buffer->first_step], buffer);
     if (buffer->space != MEXE__REPORT__SPACE__OUTPUT) continue;
     while (program->results[results]->is_aliased) results++;
     add_fill(&p, &first,

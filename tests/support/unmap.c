@@ -35,7 +35,8 @@ static hlo_instr *combined(unmapper *u, const hlo_instr *instr, int64_t device) 
   int dim = instr->attr.dims.count ? (int)instr->attr.dims.at[0] : 0;
   hlo_instr *both[2] = {0};
   for (int64_t rank = 0; rank < hlo_digits_size(u->mesh, group); rank++) {
-    both[1] = copy_on(u, instr->operands[0], device - own + hlo_digits_device(u->mesh, group, rank));
+    both[1] =
+        copy_on(u, instr->operands[0], device - own + hlo_digits_device(u->mesh, group, rank));
     if (instr->op == HLO_ALL_TO_ALL || instr->op == HLO_REDUCE_SCATTER)
       both[1] = share_of(u, both[1], dim, group, device);
     both[0] = rank == 0            ? both[1]

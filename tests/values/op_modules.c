@@ -48,8 +48,10 @@ static void add_op(writer *w, hlo_op op, dtype type) {
     case HLO_CONVERT:
     case HLO_BITCAST:
       for (const dtype *to = all_types; to < all_types + COUNT_OF(all_types); to++)
-        if (op == HLO_CONVERT ||
-            (type != DTYPE_PRED && *to != DTYPE_PRED && dtype_bytes(*to) == dtype_bytes(type)))
+        if (dtype_is(*to, DTYPE_COMPLEX))
+          continue;
+        else if (op == HLO_CONVERT ||
+                 (type != DTYPE_PRED && *to != DTYPE_PRED && dtype_bits(*to) == dtype_bits(type)))
           add(w, *to, op, "any_x", "");
       break;
     default: add(w, type, op, operands[hlo_ops[op].num_operands], "");

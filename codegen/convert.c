@@ -62,13 +62,15 @@ static ssa narrow_to_f32(builder *b, ssa x, dtype type) {
                           ldexp(1, 1 - format.bias - format.fraction_bits));
   ssa finite = op_select(b, op_int_is(b, magnitude, LLVMIntSLT, 1 << format.fraction_bits),
                          denormal, normal);
-  ssa is_special = format.specials == FLOAT_ONE_ZERO
-                       ? op_int_is(b, bits, LLVMIntEQ, -sign)
-                       : op_int_is(b, magnitude, LLVMIntSGT, float_largest_bits(type));
+  ssa sign_source = op_from_bits(b, bits), nan = real_like(normal, NAN);
+  if (format.specials == FLOAT_ONE_ZERO)
+    return op_select(b, op_int_is(b, bits, LLVMIntEQ, -sign), nan,
+                     op_copysign(b, finite, sign_source));
+  ssa is_special = op_int_is(b, magnitude, LLVMIntSGT, float_largest_bits(type));
   ssa special = format.specials == FLOAT_IEEE
                     ? op_from_bits(b, op_or(b, moved, int_like(moved, F32_INFINITY)))
-                    : real_like(normal, NAN);
-  return op_copysign(b, op_select(b, is_special, special, finite), op_from_bits(b, bits));
+                    : nan;
+  return op_copysign(b, op_select(b, is_special, special, finite), sign_source);
 }
 
 static ssa narrow_from_f32(builder *b, ssa x, dtype type) {

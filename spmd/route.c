@@ -197,12 +197,17 @@ static int find_taker(const journey *j, int digit) {
   return SPMD_NO_DIM;
 }
 
+/* A detour may borrow no others: along a manual digit, devices hold different arrays. */
+static hlo_digit_set digits_in_play(const journey *j) {
+  return hlo_sharding_digits(&j->now.sharding) | hlo_sharding_digits(j->goal);
+}
+
 static void slice_by_any_digits(journey *j) {
   for (int digit = 0; digit < j->mesh->num_digits; digit++) {
     int64_t shards = count_shards(j->mesh, &j->now.sharding),
             wanted = count_shards(j->mesh, j->goal);
     if (wanted / gcd64(wanted, shards) % j->mesh->digits[digit].size == 0 &&
-        !(hlo_sharding_digits(&j->now.sharding) >> digit & 1))
+        (digits_in_play(j) & ~hlo_sharding_digits(&j->now.sharding)) >> digit & 1)
       take(j, (spmd_move){HLO_DYNAMIC_SLICE, {1, {digit}}, SPMD_NO_DIM, find_taker(j, digit)});
   }
 }
@@ -233,7 +238,7 @@ static hlo_sharding goal_before_gathering(const journey *j) {
     const hlo_digits *own = &j->now.sharding.dims[d];
     for (int i = 0; i < own->count + j->mesh->num_digits; i++) {
       int digit = i < own->count ? own->at[i] : i - own->count;
-      if (!(hlo_sharding_digits(&finer) >> digit & 1) &&
+      if ((digits_in_play(j) & ~hlo_sharding_digits(&finer)) >> digit & 1 &&
           excess(j, &j->now.sharding, &finer, d) % j->mesh->digits[digit].size == 0)
         hlo_digits_add(&finer.dims[d], digit);
     }

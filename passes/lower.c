@@ -84,25 +84,6 @@ static hlo_instr *lower_sort(hlo_builder *b, const hlo_instr *sort) {
   return hlo_build_results(b, arrays, count);
 }
 
-/* The nearest type that the runtime reduces. */
-static dtype reducible_type(dtype type) {
-  if (dtype_is(type, DTYPE_FLOAT)) return dtype_bytes(type) == 1 ? DTYPE_F32 : type;
-  if (dtype_bytes(type) == 2) return DTYPE_S32;
-  return dtype_bits(type) < 8 || type == DTYPE_PRED ? DTYPE_S8 : type;
-}
-
-static hlo_instr *lower_reducing_collective(hlo_builder *b, const hlo_instr *instr) {
-  dtype type = instr->shape->type, wider = reducible_type(type);
-  if (wider == type) return NULL;
-  hlo_op op = hlo_folding_op(instr->attr.callee);
-  if (type == DTYPE_PRED)
-    op = op == HLO_ADD || op == HLO_OR || op == HLO_MAXIMUM ? HLO_MAXIMUM : HLO_MINIMUM;
-  hlo_attrs attrs = instr->attr;
-  attrs.callee = hlo_binary_computation(b, op, wider);
-  hlo_instr *x = hlo_build_convert(b, instr->operands[0], wider);
-  return hlo_build_convert(b, hlo_build(b, instr->op, NULL, &x, 1, &attrs), type);
-}
-
 static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *context) {
   (void)context;
   switch (instr->op) {
@@ -111,8 +92,6 @@ static hlo_instr *lower(hlo_builder *b, hlo_instr *instr, void *context) {
     case HLO_CONVOLUTION: return lower_convolution(b, instr);
     case HLO_FFT: return lower_fft(b, instr);
     case HLO_SORT: return lower_sort(b, instr);
-    case HLO_ALL_REDUCE:
-    case HLO_REDUCE_SCATTER: return lower_reducing_collective(b, instr);
     case HLO_REDUCE: return lower_reduce(b, instr);
     case HLO_REDUCE_WINDOW: return lower_reduce_window(b, instr);
     case HLO_TOPK: return lower_topk(b, instr);

@@ -122,8 +122,12 @@ hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk) {
   enum { ROUNDS_PER_PASS = 3 };
   const hlo_shape *shape = topk->operands[0]->shape;
   int64_t k = topk->attr.topk.k, passes = ceil_log2(shape->dims[shape->rank - 1]);
-  hlo_instr *top[] = {to_keys(b, topk->operands[0], topk->attr.topk.largest), NULL};
+  /* The bits of a float whose NaN takes the place of -0 are not in order. A bf16's are. */
+  bool is_unordered = dtype_format(shape->type).specials == FLOAT_ONE_ZERO;
+  hlo_instr *x = hlo_build_convert(b, topk->operands[0], is_unordered ? DTYPE_BF16 : shape->type);
+  hlo_instr *top[] = {to_keys(b, x, topk->attr.topk.largest), NULL};
   (k <= ROUNDS_PER_PASS * passes ? top_by_rounds : top_by_sorting)(b, k, top);
-  top[0] = from_keys(b, top[0], shape->type, topk->attr.topk.largest);
+  top[0] = hlo_build_convert(b, from_keys(b, top[0], x->shape->type, topk->attr.topk.largest),
+                             shape->type);
   return hlo_build_tuple(b, top, 2);
 }

@@ -1,9 +1,10 @@
 /* Top-k as a sort or, for a small k, as a loop of k rounds. Each round takes, from every row, the
  * best element that comes after the previous pick in the order (key descending, index ascending),
- * so nothing is moved or marked. */
+ * so nothing is moved or marked. A long row is first narrowed to the blocks that can matter. */
 #include "base/integers.h"
 #include "passes/lower.h"
 
+enum { ROUNDS_PER_PASS = 3, MIN_NARROWED_LENGTH = 512, MIN_NARROWED_RATIO = 16 };
 enum { ROUND, KEYS, LAST_KEY, LAST_INDEX, TOP_KEYS, TOP_INDICES, STATE_SIZE };
 
 /* Maps a float's bits to a signed integer in the same total order, and back. */
@@ -82,7 +83,8 @@ static hlo_computation *build_test(const hlo_builder *outer, const hlo_shape *st
   return b.computation;
 }
 
-/* These two turn `top[0]` into the top keys, and set `top[1]` to their indices. */
+/* The top_ functions turn the rows of `top[0]` into the top keys, and set `top[1]` to their
+ * indices. */
 static void top_by_rounds(hlo_builder *b, int64_t k, hlo_instr **top) {
   hlo_dims dims = hlo_dims_copy(hlo_shape_dims(top[0]->shape));
   dims.at[dims.count - 1] = k;
@@ -101,33 +103,82 @@ static void top_by_rounds(hlo_builder *b, int64_t k, hlo_instr **top) {
   for (int i = 0; i < 2; i++) top[i] = hlo_build_tuple_element(b, loop, TOP_KEYS + i);
 }
 
-static void top_by_sorting(hlo_builder *b, int64_t k, hlo_instr **top) {
-  int last = top[0]->shape->rank - 1;
-  top[1] = hlo_build_iota(b, DTYPE_S32, hlo_shape_dims(top[0]->shape), last);
+/* Sorts rows by the first array. */
+static hlo_instr *sorted_rows(hlo_builder *b, hlo_direction direction, hlo_instr **arrays,
+                              int count) {
   hlo_builder order = hlo_builder_for_new(b, "topk_order");
-  hlo_instr *p[4];
-  for (int i = 0; i < 4; i++)
-    p[i] =
-        hlo_build_parameter(&order, hlo_builder_shape(b, top[i / 2]->shape->type, (hlo_ints){0}));
-  order.computation->root = hlo_build_compare(&order, HLO_GT, p[0], p[1]);
-  hlo_instr *sorted =
-      hlo_build(b, HLO_SORT, NULL, top, 2, &(hlo_attrs){order.computation, .dims = HLO_INTS(last)});
+  for (int i = 0; i < 2 * count; i++)
+    hlo_build_parameter(&order, hlo_builder_shape(b, arrays[i / 2]->shape->type, (hlo_ints){0}));
+  hlo_instr **p = order.computation->parameters.at;
+  order.computation->root = hlo_build_compare(&order, direction, p[0], p[1]);
+  return hlo_build(b, HLO_SORT, NULL, arrays, count,
+                   &(hlo_attrs){order.computation, .dims = HLO_INTS(1)});
+}
+
+static void top_by_sorting(hlo_builder *b, int64_t k, hlo_instr **top) {
+  top[1] = hlo_build_iota(b, DTYPE_S32, hlo_shape_dims(top[0]->shape), 1);
+  hlo_instr *sorted = sorted_rows(b, HLO_GT, top, 2);
   for (int i = 0; i < 2; i++)
-    top[i] = hlo_build_slice_dim(b, hlo_build_tuple_element(b, sorted, i), last, 0, k, 1);
+    top[i] = hlo_build_slice_dim(b, hlo_build_tuple_element(b, sorted, i), 1, 0, k, 1);
 }
 
 /* A round takes whole vectors where a pass of the sort takes single elements, so several rounds
  * cost as much as one pass. */
+static void top_of_all(hlo_builder *b, int64_t k, hlo_instr **top) {
+  int64_t passes = ceil_log2(top[0]->shape->dims[1]);
+  (k <= ROUNDS_PER_PASS * passes ? top_by_rounds : top_by_sorting)(b, k, top);
+}
+
+/* x[row, picks[row, i], ...] */
+static hlo_instr *take(hlo_builder *b, hlo_instr *x, hlo_instr *picks) {
+  hlo_dims sizes = hlo_dims_copy(hlo_shape_dims(x->shape)),
+           window = hlo_dims_range(2, sizes.count - 2);
+  sizes.at[0] = sizes.at[1] = 1;
+  hlo_attrs attrs = {.indexing = {hlo_ints_of(&window), HLO_INTS(1), HLO_INTS(1), HLO_INTS(0),
+                                  HLO_INTS(0), .index_vector_dim = 2, hlo_ints_of(&sizes)}};
+  return hlo_build(b, HLO_GATHER, NULL, (hlo_instr *[]){x, picks}, 2, &attrs);
+}
+
+/* The top k lie in the k blocks with the best maxima. Those stay in their order, for ties' sake. */
+static void top_of_best_blocks(hlo_builder *b, int64_t k, int64_t block, hlo_instr **top) {
+  int64_t length = top[0]->shape->dims[1], count = ceil_div(length, block);
+  hlo_instr *lowest = hlo_build_identity(b, HLO_MAXIMUM, top[0]->shape->type);
+  hlo_instr *blocks = hlo_build_pad_dim(b, top[0], lowest, 1, 0, count * block - length);
+  blocks = hlo_build_split_dim(b, blocks, 1, count);
+  top[0] = hlo_build_fold(b, HLO_MAXIMUM, blocks, HLO_INTS(2));
+  top_of_all(b, k, top);
+  hlo_instr *best = sorted_rows(b, HLO_LT, &top[1], 1);
+  top[0] = hlo_build_merge_dims(b, take(b, blocks, best), 1);
+  top_of_all(b, k, top);
+  hlo_instr *own = take(b, best, hlo_build_with_number(b, HLO_DIVIDE, top[1], block));
+  top[1] = hlo_build_binary(b, HLO_ADD, hlo_build_with_number(b, HLO_MULTIPLY, own, block),
+                            hlo_build_with_number(b, HLO_REMAINDER, top[1], block));
+}
+
+/* About the square root of length / k, which leaves the least to search. A divisor needs no
+ * padding. */
+static int64_t choose_block(int64_t length, int64_t k) {
+  int64_t block = INT64_C(1) << (ceil_log2(length / k) / 2);
+  for (int64_t near = block; near > block / 2; near--)
+    if (length % near == 0) return near;
+  return block;
+}
+
 hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk) {
-  enum { ROUNDS_PER_PASS = 3 };
   const hlo_shape *shape = topk->operands[0]->shape;
-  int64_t k = topk->attr.topk.k, passes = ceil_log2(shape->dims[shape->rank - 1]);
+  int64_t k = topk->attr.topk.k, length = shape->dims[shape->rank - 1];
   /* The bits of a float whose NaN takes the place of -0 are not in order. A bf16's are. */
   bool is_unordered = dtype_format(shape->type).specials == FLOAT_ONE_ZERO;
   hlo_instr *x = hlo_build_convert(b, topk->operands[0], is_unordered ? DTYPE_BF16 : shape->type);
+  x = hlo_build_reshape(b, x, HLO_INTS(shape->count / length, length));
   hlo_instr *top[] = {to_keys(b, x, topk->attr.topk.largest), NULL};
-  (k <= ROUNDS_PER_PASS * passes ? top_by_rounds : top_by_sorting)(b, k, top);
+  if (k > 1 && length >= MIN_NARROWED_LENGTH && length / k >= MIN_NARROWED_RATIO)
+    top_of_best_blocks(b, k, choose_block(length, k), top);
+  else
+    top_of_all(b, k, top);
   top[0] = hlo_build_convert(b, from_keys(b, top[0], x->shape->type, topk->attr.topk.largest),
                              shape->type);
+  for (int i = 0; i < 2; i++)
+    top[i] = hlo_build_reshape(b, top[i], hlo_shape_dims(topk->shape->elements[i]));
   return hlo_build_tuple(b, top, 2);
 }

@@ -1,12 +1,12 @@
 /* Reduce-windows. A prefix sum, which JAX writes as a window as long as the array, is left to the
- * scan kernel, in blocks if its lines are few and long. Any other goes by doubling: windows of 2p
- * come from two windows of p, so a window of w takes log w passes. Elements are always combined in
- * row-major order. */
+ * scan kernel, in blocks if its lines are few and long. A small window is one loop over its taps.
+ * Any other goes by doubling: windows of 2p come from two windows of p, so a window of w takes log
+ * w passes. Elements are always combined in row-major order. */
 #include "base/integers.h"
 #include "hlo/query.h"
 #include "passes/lower.h"
 
-enum { MIN_SCANNED = 8, SCAN_BLOCK = 128, ENOUGH_LINES = 16384, MIN_FOLDED = 5 };
+enum { MIN_SCANNED = 8, SCAN_BLOCK = 128, ENOUGH_LINES = 16384, MIN_FOLDED = 5, MAX_TAPS = 16 };
 
 /* One value for each of the op's arrays. */
 typedef hlo_instr **bundle;
@@ -79,14 +79,51 @@ static bundle reduce_along(const window_lowering *w, bundle x, int dim, const hl
   return x;
 }
 
-static bundle reduce_windows(const window_lowering *w, bundle x, const hlo_window *window,
-                             const int64_t *results) {
+/* Element number `tap` of every window. Each tap has padding of its own, so no padded copy of the
+ * array is needed. */
+static bundle tap_of(const window_lowering *w, bundle x, const hlo_window *window,
+                     const int64_t *results, int64_t tap) {
+  hlo_dims low = hlo_dims_filled(window->sizes.count, 0), high = low, gaps = low;
+  for (int d = low.count - 1; d >= 0; tap /= window->sizes.at[d--]) {
+    int64_t stride = window->strides.at[d], size = x[0]->shape->dims[d];
+    int64_t start = tap % window->sizes.at[d] * window->dilations.at[d] - window->low.at[d];
+    int64_t first = max64(-floor_div(start, stride), 0);
+    int64_t last = min64(floor_div(size - 1 - start, stride), results[d] - 1);
+    if (first > last)
+      return FOR_EACH_ARRAY(w, hlo_build_fill(w->b, w->initial[i], (hlo_ints){low.count, results}));
+    x = sliced(w, x, d, start + first * stride, start + last * stride + 1, stride);
+    low.at[d] = first;
+    high.at[d] = results[d] - 1 - last;
+  }
+  hlo_attrs attrs = {.padding = {hlo_ints_of(&low), hlo_ints_of(&high), hlo_ints_of(&gaps)}};
+  return FOR_EACH_ARRAY(
+      w, hlo_build(w->b, HLO_PAD, NULL, (hlo_instr *[]){x[i], w->initial[i]}, 2, &attrs));
+}
+
+static bundle by_taps(const window_lowering *w, bundle x, const hlo_window *window,
+                      const int64_t *results) {
+  bundle total = tap_of(w, x, window, results, 0);
+  for (int64_t tap = 1; tap < hlo_ints_product(window->sizes); tap++)
+    total = combine(w, total, tap_of(w, x, window, results, tap));
+  return total;
+}
+
+static bundle by_dimensions(const window_lowering *w, bundle x, const hlo_window *window,
+                            const int64_t *results) {
   hlo_dims gaps = hlo_dims_copy(window->base_dilations);
   for (int d = 0; d < gaps.count; d++) gaps.at[d]--;
   hlo_attrs attrs = {.padding = {window->low, window->high, hlo_ints_of(&gaps)}};
   x = FOR_EACH_ARRAY(
       w, hlo_build(w->b, HLO_PAD, NULL, (hlo_instr *[]){x[i], w->initial[i]}, 2, &attrs));
   for (int d = gaps.count - 1; d >= 0; d--) x = reduce_along(w, x, d, window, results[d]);
+  return x;
+}
+
+static bundle reduce_windows(const window_lowering *w, bundle x, const hlo_window *window,
+                             const int64_t *results) {
+  bool is_small =
+      hlo_ints_product(window->sizes) <= MAX_TAPS && hlo_ints_product(window->base_dilations) == 1;
+  x = (is_small ? by_taps : by_dimensions)(w, x, window, results);
   hlo_op op = hlo_folding_op(w->reducer);
   if (op != HLO_NUM_OPS && hlo_is_identity_of(w->initial[0], op)) return x;
   return combine(

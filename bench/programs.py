@@ -36,6 +36,21 @@ def transpose_add(x: Array) -> Tree:
     return x + x.T
 
 
+def convnet_gradient(first: Array, second: Array, images: Array) -> Tree:
+    def loss(filters: tuple[Array, Array]) -> Array:
+        x = images
+        for w in filters:
+            x = lax.conv_general_dilated(
+                x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            x = lax.reduce_window(
+                jnp.tanh(x * 0.05), -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME"
+            )
+        return jnp.square(x).mean()
+
+    return jax.grad(loss)((first, second))
+
+
 def embedding_gradient(table: Array, rows: Array) -> Tree:
     return jax.grad(lambda table: jnp.sin(table[rows]).sum())(table)
 
@@ -59,6 +74,9 @@ KERNELS = {
     "softmax_gradient": Program(softmax_gradient, (Spec((2048, 4096)),)),
     "norm_gelu": Program(norm_gelu, (Spec((4096, 2048)), Spec((2048,)))),
     "transpose_add": Program(transpose_add, (Spec((3000, 3000)),)),
+    "convnet_gradient": Program(
+        convnet_gradient, (Spec((3, 3, 16, 64)), Spec((3, 3, 64, 64)), Spec((16, 48, 48, 16)))
+    ),
     "embedding_gradient": Program(
         embedding_gradient, (Spec((TABLE_ROWS, 256)), Spec((16384,), dtype="int32"))
     ),

@@ -136,11 +136,12 @@ ssa convert(builder *b, ssa x, dtype from, dtype to) {
 
 ssa convert_reduce_precision(builder *b, ssa x, dtype type, int64_t exponent_bits,
                              int64_t mantissa_bits) {
-  if (dtype_format(type).specials != FLOAT_IEEE)
-    return convert_narrow(b,
-                          convert_reduce_precision(b, convert_widen(b, x, type), DTYPE_F32,
-                                                   exponent_bits, mantissa_bits),
-                          type);
+  if (dtype_format(type).specials != FLOAT_IEEE) {
+    bool keeps_range = exponent_bits >= dtype_bits(type) - 1 - dtype_format(type).fraction_bits;
+    x = convert_reduce_precision(b, convert_widen(b, x, type), DTYPE_F32,
+                                 keeps_range ? 8 : exponent_bits, mantissa_bits);
+    return convert_narrow(b, x, type);
+  }
   int own_mantissa = dtype_format(type).fraction_bits, own_exponent = bits_of(x) - 1 - own_mantissa;
   int64_t infinity = ((INT64_C(1) << own_exponent) - 1) << own_mantissa;
   int64_t magnitude_mask = INT64_MAX >> (64 - bits_of(x));

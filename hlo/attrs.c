@@ -36,9 +36,10 @@ static int lists_in(hlo_attr_syntax syntax) {
     case HLO_SYNTAX_SOME_INTS:
     case HLO_SYNTAX_TRANSFORM:
     case HLO_SYNTAX_PAIRS: return 1;
+    case HLO_SYNTAX_LABELS:
     case HLO_SYNTAX_RANGES:
     case HLO_SYNTAX_PADDING: return 3;
-    case HLO_SYNTAX_WINDOW: return 6;
+    case HLO_SYNTAX_WINDOW: return 7;
     default: return 0;
   }
 }

@@ -7,6 +7,8 @@
 /* How an attribute is written, and with that the type of its field. */
 typedef enum {
   HLO_SYNTAX_INT,     /* 3 */
+  HLO_SYNTAX_FLOAT,   /* 0.001 */
+  HLO_SYNTAX_LABELS,  /* b01f_01io->b01f */
   HLO_SYNTAX_ENUM,    /* One of its spellings. */
   HLO_SYNTAX_CALLEE,  /* A computation's name. */
   HLO_SYNTAX_INTS,    /* {0,2} */
@@ -18,6 +20,7 @@ typedef enum {
   HLO_SYNTAX_TRANSFORM,      /* {"dimension":1,"inverse":false} */
   HLO_SYNTAX_FIRST_OPTIONAL, /* Those from here on may be left out. */
   HLO_SYNTAX_SOME_INTS = HLO_SYNTAX_FIRST_OPTIONAL,
+  HLO_SYNTAX_SOME_INT,   /* Left out if it is 0. */
   HLO_SYNTAX_FLAG,       /* As an enum, but left out if it is 0. */
   HLO_SYNTAX_TRUE,       /* Always written as true, and has no field. */
   HLO_SYNTAX_BRANCHES,   /* {first, second} */
@@ -29,7 +32,7 @@ typedef enum {
   HLO_SYNTAX_TRIP_COUNT, /* {"known_trip_count":{"n":"8"}} */
 } hlo_attr_syntax;
 
-enum { HLO_MAX_SPELLINGS = 6 };
+enum { HLO_MAX_SPELLINGS = HLO_NUM_DOT_ALGORITHMS };
 
 typedef struct {
   hlo_op op;

@@ -71,7 +71,8 @@ hlo_instr *hlo_build_splat(hlo_builder *b, dtype type, hlo_ints dims, scalar val
 }
 
 hlo_instr *hlo_build_number(hlo_builder *b, dtype type, int64_t value) {
-  scalar number = dtype_is(type, DTYPE_FLOAT) ? (scalar){.f = (double)value} : (scalar){.i = value};
+  scalar number = dtype_is(type, DTYPE_FLOAT | DTYPE_COMPLEX) ? (scalar){.f = (double)value}
+                                                              : (scalar){.i = value};
   return hlo_build_splat(b, type, no_dims, number);
 }
 
@@ -164,6 +165,10 @@ hlo_instr *hlo_build_merge_dims(hlo_builder *b, hlo_instr *x, int dim) {
 hlo_instr *hlo_build_transpose(hlo_builder *b, hlo_instr *x, hlo_ints order) {
   if (hlo_ints_ascend(order)) return x;
   return hlo_build(b, HLO_TRANSPOSE, NULL, &x, 1, &(hlo_attrs){.dims = order});
+}
+
+hlo_instr *hlo_build_reverse(hlo_builder *b, hlo_instr *x, hlo_ints dims) {
+  return dims.count ? hlo_build(b, HLO_REVERSE, NULL, &x, 1, &(hlo_attrs){.dims = dims}) : x;
 }
 
 hlo_instr *hlo_build_move_dim(hlo_builder *b, hlo_instr *x, int from, int to) {

@@ -67,6 +67,8 @@ hlo_instr *hlo_build_merge_dims(hlo_builder *b, hlo_instr *x, int dim);
 /* Dimension d of the result is dimension order[d] of `x`. */
 hlo_instr *hlo_build_transpose(hlo_builder *b, hlo_instr *x, hlo_ints order);
 
+hlo_instr *hlo_build_reverse(hlo_builder *b, hlo_instr *x, hlo_ints dims);
+
 /* Dimension `from` of `x` is dimension `to` of the result; the others keep their order. */
 hlo_instr *hlo_build_move_dim(hlo_builder *b, hlo_instr *x, int from, int to);
 

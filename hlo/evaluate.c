@@ -185,6 +185,63 @@ static void evaluate_scatter(const evaluation *e, const hlo_value *out) {
   }
 }
 
+/* The position in the operand that the window at `outer` selects, or -1 if it is all padding. */
+static int64_t select_in_window(const evaluation *e, const hlo_dims *outer) {
+  const hlo_window *window = &e->instr->attr.window;
+  const hlo_value *operand = &e->operands[0];
+  const hlo_shape *element = e->operands[2].shape;
+  int64_t chosen = -1;
+  hlo_dims tap;
+  FOR_EACH_INDEX(j, tap, window->sizes) {
+    hlo_dims index = tap;
+    bool is_inside = true;
+    for (int d = 0; d < index.count; d++) {
+      index.at[d] += outer->at[d] * window->strides.at[d];
+      is_inside &= undo_padding(&index.at[d], window->low.at[d], 1, operand->shape->dims[d]);
+    }
+    if (!is_inside) continue;
+    int64_t position = position_in(operand->shape, &index);
+    if (chosen < 0) chosen = position;
+    hlo_value pair[] = {{element, address(operand, chosen)}, {element, address(operand, position)}};
+    hlo_value keeps = hlo_evaluate(e->arena, e->instr->attr.condition, pair);
+    if (!load(&keeps, 0).u) chosen = position;
+  }
+  return chosen;
+}
+
+static void evaluate_select_and_scatter(const evaluation *e, const hlo_value *out) {
+  for (int64_t i = 0; i < out->shape->count; i++) copy_element(out, i, e->operands[2].data);
+  hlo_dims index;
+  FOR_EACH_INDEX(i, index, hlo_shape_dims(e->operands[1].shape)) {
+    const void *item = address(&e->operands[1], i);
+    int64_t chosen = select_in_window(e, &index);
+    if (chosen >= 0) combine(e, out, chosen, &item);
+  }
+}
+
+static void evaluate_map(const evaluation *e, const hlo_value *out) {
+  const hlo_computation *callee = e->instr->attr.callee;
+  hlo_value *arguments = ARENA_ARRAY(e->arena, hlo_value, callee->parameters.count);
+  for (int64_t i = 0; i < out->shape->count; i++) {
+    for (int k = 0; k < callee->parameters.count; k++)
+      arguments[k] = (hlo_value){callee->parameters.at[k]->shape, address(&e->operands[k], i)};
+    copy_element(out, i, hlo_evaluate(e->arena, callee, arguments).data);
+  }
+}
+
+/* Elements of under a byte are packed, low ones first, and then read as the other type. */
+static void evaluate_bitcast(const evaluation *e, const hlo_value *out) {
+  const hlo_value *x = &e->operands[0];
+  int from = dtype_bits(x->shape->type), to = dtype_bits(out->shape->type);
+  uint8_t *packed = ARENA_ARRAY(e->arena, uint8_t, hlo_shape_bytes(x->shape));
+  if (from >= 8) memcpy(packed, x->data, hlo_shape_bytes(x->shape));
+  for (int64_t i = 0; from < 8 && i < x->shape->count; i++)
+    packed[i * from / 8] |= (load(x, i).u & ((1U << from) - 1)) << i * from % 8;
+  if (to >= 8) memcpy((void *)out->data, packed, hlo_shape_bytes(out->shape));
+  for (int64_t i = 0; to < 8 && i < out->shape->count; i++)
+    store(out, i, (scalar){.u = packed[i * to / 8] >> i * to % 8});
+}
+
 static void evaluate_random(const evaluation *e, const hlo_value *out) {
   const hlo_instr *instr = e->instr;
   bool is_part = instr->op == HLO_RANDOM_BITS;
@@ -245,9 +302,10 @@ static hlo_value evaluate_conditional(arena *a, const hlo_instr *instr, const hl
 hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *operands) {
   switch (instr->op) {
     case HLO_CONSTANT: return (hlo_value){instr->shape, instr->attr.literal};
-    case HLO_RESHAPE:
-    case HLO_BITCAST: return (hlo_value){instr->shape, operands[0].data};
+    case HLO_AFTER_ALL: return (hlo_value){instr->shape};
+    case HLO_RESHAPE: return (hlo_value){instr->shape, operands[0].data};
     case HLO_COPY:
+    case HLO_ADD_DEPENDENCY:
     case HLO_CONSTRAINT:
     case HLO_SHARD_LIKE:
     case HLO_BARRIER: return operands[0];
@@ -269,6 +327,16 @@ hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *
     case HLO_SCATTER: evaluate_scatter(&e, &out); break;
     case HLO_DOT: evaluate_dot(&e, &out); break;
     case HLO_CONVOLUTION: evaluate_convolution(&e, &out); break;
+    case HLO_GENERAL_CONVOLUTION: evaluate_general_convolution(&e, &out); break;
+    case HLO_GENERAL_FFT: evaluate_general_fft(&e, &out); break;
+    case HLO_CHOLESKY: evaluate_cholesky(&e, &out); break;
+    case HLO_TRIANGULAR_SOLVE: evaluate_triangular_solve(&e, &out); break;
+    case HLO_SELECT_AND_SCATTER: evaluate_select_and_scatter(&e, &out); break;
+    case HLO_MAP: evaluate_map(&e, &out); break;
+    case HLO_BITCAST: evaluate_bitcast(&e, &out); break;
+    case HLO_DIMENSION_SIZE:
+      store(&out, 0, (scalar){.i = operands[0].shape->dims[instr->attr.dims.at[0]]});
+      break;
     case HLO_FFT: evaluate_fft(&e, &out); break;
     case HLO_SORT: evaluate_sort(&e, &out); break;
     case HLO_RANDOM_BITS:

@@ -14,7 +14,8 @@ struct hlo_value {
 };
 
 /* `arguments` has one value for each parameter. Results go in `a`. The computation has
- * nothing that depends on devices: no collective, partition-id or shard_map. */
+ * nothing that depends on devices: no collective, partition-id or shard_map. Nor has it an op that
+ * only its expansion defines: rng, a batch norm, a ragged dot or a custom call. */
 hlo_value hlo_evaluate(arena *a, const hlo_computation *computation, const hlo_value *arguments);
 
 /* One instruction other than a parameter, given its operands' values. */

@@ -56,6 +56,10 @@ static inline bool undo_padding(int64_t *index, int64_t low, int64_t spacing, in
 /* Each fills `out`, which has the instruction's shape. */
 void evaluate_dot(const evaluation *e, const hlo_value *out);
 void evaluate_convolution(const evaluation *e, const hlo_value *out);
+void evaluate_general_convolution(const evaluation *e, const hlo_value *out);
+void evaluate_general_fft(const evaluation *e, const hlo_value *out);
+void evaluate_cholesky(const evaluation *e, const hlo_value *out);
+void evaluate_triangular_solve(const evaluation *e, const hlo_value *out);
 void evaluate_fft(const evaluation *e, const hlo_value *out);
 void evaluate_sort(const evaluation *e, const hlo_value *out);
 void evaluate_topk(const evaluation *e, const hlo_value *out);

@@ -6,8 +6,9 @@
 #include "base/integers.h"
 #include "hlo/query.h"
 
-static int bits_of(dtype type) { return 8 * dtype_bytes(type); }
-static uint64_t low_bits(dtype type, scalar x) { return x.u & UINT64_MAX >> (64 - bits_of(type)); }
+static uint64_t low_bits(dtype type, scalar x) {
+  return x.u & UINT64_MAX >> (64 - dtype_bits(type));
+}
 
 static double float_unary(hlo_op op, double x) {
   switch (op) {
@@ -28,6 +29,15 @@ static double float_unary(hlo_op op, double x) {
     case HLO_TANH: return tanh(x);
     case HLO_ERF: return erf(x);
     case HLO_SIN: return sin(x);
+    case HLO_SINH: return sinh(x);
+    case HLO_COSH: return cosh(x);
+    case HLO_ASIN: return asin(x);
+    case HLO_ACOS: return acos(x);
+    case HLO_ASINH: return asinh(x);
+    case HLO_ACOSH: return acosh(x);
+    case HLO_ATANH: return atanh(x);
+    case HLO_REAL: return x;
+    case HLO_IMAG: return 0;
     case HLO_TAN: return tan(x);
     case HLO_CBRT: return cbrt(x);
     default: return cos(x);
@@ -42,7 +52,7 @@ static uint64_t integer_unary(hlo_op op, dtype type, scalar x) {
     case HLO_SIGN: return negative ? UINT64_MAX : x.u != 0;
     case HLO_NOT: return type == DTYPE_PRED ? !x.u : ~x.u;
     case HLO_POPCNT: return __builtin_popcountll(low_bits(type, x));
-    default: return bits_of(type) - (x.u ? 64 - __builtin_clzll(low_bits(type, x)) : 0);
+    default: return dtype_bits(type) - (x.u ? 64 - __builtin_clzll(low_bits(type, x)) : 0);
   }
 }
 
@@ -79,11 +89,14 @@ static uint64_t integer_division(hlo_op op, bool is_signed, scalar x, scalar y) 
 
 static uint64_t integer_binary(hlo_op op, dtype type, scalar x, scalar y) {
   bool is_signed = dtype_is(type, DTYPE_SIGNED), less = is_signed ? x.i < y.i : x.u < y.u;
-  uint64_t bits = bits_of(type);
+  uint64_t bits = dtype_bits(type);
   switch (op) {
     case HLO_ADD: return type == DTYPE_PRED ? x.u | y.u : x.u + y.u;
     case HLO_SUBTRACT: return x.u - y.u;
     case HLO_MULTIPLY: return x.u * y.u;
+    case HLO_MULTIPLY_HIGH:
+      return is_signed ? (uint64_t)((__int128)x.i * y.i >> bits)
+                       : (uint64_t)((unsigned __int128)x.u * y.u >> bits);
     case HLO_MAXIMUM: return less ? y.u : x.u;
     case HLO_MINIMUM: return less ? x.u : y.u;
     case HLO_AND: return x.u & y.u;
@@ -99,11 +112,15 @@ static uint64_t integer_binary(hlo_op op, dtype type, scalar x, scalar y) {
 }
 
 scalar hlo_evaluate_binary(hlo_op op, dtype type, scalar x, scalar y) {
+  if (dtype_is(type, DTYPE_COMPLEX)) return hlo_evaluate_complex(op, x, y);
   if (dtype_is(type, DTYPE_FLOAT)) return (scalar){.f = float_binary(op, x.f, y.f)};
   return (scalar){.u = integer_binary(op, type, x, y)};
 }
 
 static bool compare(const hlo_instr *instr, dtype type, scalar x, scalar y) {
+  if (dtype_is(type, DTYPE_COMPLEX) && x.f == y.f)
+    return compare(instr, DTYPE_F64, (scalar){.f = x.imaginary}, (scalar){.f = y.imaginary});
+  type = dtype_part(type);
   int order = dtype_is(type, DTYPE_SIGNED) ? compare64(x.i, y.i) : (x.u > y.u) - (x.u < y.u);
   if (dtype_is(type, DTYPE_FLOAT)) {
     if (instr->attr.compare.order == HLO_TOTAL_ORDER)
@@ -133,6 +150,9 @@ static scalar float_to_integer(dtype to, double x) {
 }
 
 scalar hlo_evaluate_convert(dtype from, dtype to, scalar x) {
+  if (!dtype_is(from, DTYPE_COMPLEX)) x.imaginary = 0;
+  from = dtype_part(from);
+  to = dtype_part(to);
   bool from_float = dtype_is(from, DTYPE_FLOAT), from_signed = dtype_is(from, DTYPE_SIGNED);
   if (to == DTYPE_PRED) return (scalar){.u = from_float ? x.f != 0 : x.u != 0};
   if (from_float == dtype_is(to, DTYPE_FLOAT)) return x;
@@ -143,16 +163,23 @@ scalar hlo_evaluate_convert(dtype from, dtype to, scalar x) {
 
 static double reduce_precision(const hlo_instr *instr, double x) {
   dtype type = instr->shape->type;
-  int own_exponent_bits = type == DTYPE_F64 ? 11 : type == DTYPE_F16 ? 5 : 8;
+  int own_exponent_bits = dtype_bits(type) - 1 - dtype_format(type).fraction_bits;
   int exponent_bits = (int)min64(instr->attr.precision.exponent_bits, own_exponent_bits);
   int mantissa_bits = (int)min64(instr->attr.precision.mantissa_bits, 52);
   if (!isfinite(x) || x == 0) return x;
-  int exponent = (int)max64(ilogb(x), 2 - (1 << (own_exponent_bits - 1)));
+  int exponent = (int)max64(ilogb(x), 1 - dtype_format(type).bias);
   double rounded = ldexp(nearbyint(ldexp(x, mantissa_bits - exponent)), exponent - mantissa_bits);
   int bias = (1 << (exponent_bits - 1)) - 1;
   if (exponent_bits == own_exponent_bits || rounded == 0) return rounded;
   if (ilogb(rounded) > bias) return copysign(INFINITY, x);
   return ilogb(rounded) < 1 - bias ? copysign(0, x) : rounded;
+}
+
+/* Rounds away from zero if `random`, as a fraction of its type's range, is below the fraction. */
+static double round_stochastically(dtype type, double x, uint64_t random) {
+  double whole = floor(fabs(x));
+  if (!isfinite(x)) return x;
+  return copysign(whole + (random < (uint64_t)ldexp(fabs(x) - whole, dtype_bits(type))), x);
 }
 
 scalar hlo_evaluate_element(const hlo_instr *instr, const scalar *operands) {
@@ -161,6 +188,9 @@ scalar hlo_evaluate_element(const hlo_instr *instr, const scalar *operands) {
   switch (instr->op) {
     case HLO_IS_FINITE: return (scalar){.u = isfinite(x.f) != 0};
     case HLO_CONVERT: return hlo_evaluate_convert(type, instr->shape->type, x);
+    case HLO_COMPLEX: return (scalar){.f = x.f, .imaginary = operands[1].f};
+    case HLO_STOCHASTIC_CONVERT:
+      return float_to_integer(instr->shape->type, round_stochastically(type, x.f, operands[1].u));
     case HLO_REDUCE_PRECISION: return (scalar){.f = reduce_precision(instr, x.f)};
     case HLO_COMPARE: return (scalar){.u = compare(instr, type, x, operands[1])};
     case HLO_CLAMP:
@@ -168,7 +198,8 @@ scalar hlo_evaluate_element(const hlo_instr *instr, const scalar *operands) {
           HLO_MINIMUM, type, hlo_evaluate_binary(HLO_MAXIMUM, type, x, operands[1]), operands[2]);
     default: break;
   }
-  if (instr->num_operands == 2) return hlo_evaluate_binary(instr->op, type, x, operands[1]);
+  if (instr->num_operands == 2 || dtype_is(type, DTYPE_COMPLEX))
+    return hlo_evaluate_binary(instr->op, type, x, operands[1]);
   if (dtype_is(type, DTYPE_FLOAT)) return (scalar){.f = float_unary(instr->op, x.f)};
   return (scalar){.u = integer_unary(instr->op, type, x)};
 }

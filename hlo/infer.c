@@ -70,6 +70,31 @@ static const hlo_shape *same_from(inference *in, int first) {
 
 static const hlo_shape *infer_same(inference *in) { return same_from(in, 0); }
 
+static const hlo_shape *infer_first(inference *in) { return infer_operand(in, 0); }
+
+/* A token is an empty tuple. */
+static const hlo_shape *infer_token(inference *in) {
+  return hlo_tuple_shape(&in->module->shapes, NULL, 0);
+}
+
+static const hlo_shape *infer_part(inference *in) {
+  return infer_array(in, dtype_part(infer_operand(in, 0)->type), operand_dims(in, 0));
+}
+
+static const hlo_shape *infer_complex(inference *in) {
+  dtype part = infer_operand(in, 0)->type;
+  REQUIRE(part == DTYPE_F32 || part == DTYPE_F64, "its parts must be f32 or f64");
+  return infer_same(in) ? infer_array(in, hlo_complex_of(part), operand_dims(in, 0)) : NULL;
+}
+
+static const hlo_shape *infer_stochastic_convert(inference *in) {
+  dtype bits = hlo_unsigned_like(infer_operand(in, 0)->type);
+  REQUIRE(infer_operand(in, 1) == infer_array(in, bits, operand_dims(in, 0)),
+          "it needs a random %s for each element", dtype_name(bits));
+  REQUIRE(dtype_is(in->instr->shape->type, DTYPE_INTEGER), "its result must be of an integer type");
+  return infer_array(in, in->instr->shape->type, operand_dims(in, 0));
+}
+
 static const hlo_shape *infer_predicate(inference *in) {
   return infer_same(in) ? infer_array(in, DTYPE_PRED, operand_dims(in, 0)) : NULL;
 }
@@ -88,10 +113,12 @@ static const hlo_shape *infer_reduce_precision(inference *in) {
 
 static const hlo_shape *infer_bitcast(inference *in) {
   dtype type = in->instr->shape->type;
-  REQUIRE(type != DTYPE_NONE && (type == DTYPE_PRED) == (infer_operand(in, 0)->type == DTYPE_PRED),
+  dtype own = infer_operand(in, 0)->type;
+  const unsigned plain = DTYPE_INTEGER | DTYPE_FLOAT;
+  REQUIRE(type == own || (dtype_is(type, plain) && dtype_is(own, plain)),
           "it cannot turn %s into %s", infer_describe(in, infer_operand(in, 0)),
           infer_describe(in, in->instr->shape));
-  int from = dtype_bytes(infer_operand(in, 0)->type), to = dtype_bytes(type);
+  int from = dtype_bits(own), to = dtype_bits(type);
   hlo_dims dims = hlo_dims_copy(operand_dims(in, 0));
   if (from > to) hlo_dims_add(&dims, from / to);
   if (from < to) {
@@ -215,35 +242,55 @@ static const hlo_shape *infer_reduce(inference *in) {
   return infer_reduced(in, hlo_ints_of(&dims));
 }
 
-static bool paired_dims_match(const inference *in, hlo_ints lhs, hlo_ints rhs) {
-  hlo_dims left = hlo_dims_pick(operand_dims(in, 0), lhs);
-  hlo_dims right = hlo_dims_pick(operand_dims(in, 1), rhs);
-  return hlo_ints_equal(hlo_ints_of(&left), hlo_ints_of(&right));
+bool infer_is_comparator(inference *in, const hlo_computation *callee, int count) {
+  if (callee->parameters.count != 2 * count) return false;
+  for (int i = 0; i < 2 * count; i++)
+    if (callee->parameters.at[i]->shape != infer_scalar(in, infer_operand(in, i / 2)->type))
+      return false;
+  return callee->root->shape == infer_scalar(in, DTYPE_PRED);
 }
 
-static const hlo_shape *infer_dot(inference *in) {
-  const hlo_dot_side *lhs = &in->attr->dot.lhs, *rhs = &in->attr->dot.rhs;
-  REQUIRE(infer_distinct_dims(infer_operand(in, 0)->rank, lhs->batch, lhs->summed) &&
-              infer_distinct_dims(infer_operand(in, 1)->rank, rhs->batch, rhs->summed),
-          "its batch and contracting dimensions must be distinct dimensions of the operands");
-  REQUIRE(paired_dims_match(in, lhs->batch, rhs->batch) &&
-              paired_dims_match(in, lhs->summed, rhs->summed),
-          "the batch or contracting dimensions of %s and %s do not match",
-          infer_describe(in, infer_operand(in, 0)), infer_describe(in, infer_operand(in, 1)));
-  hlo_dims dims = hlo_dims_pick(operand_dims(in, 0), lhs->batch);
-  for (int operand = 0; operand < 2; operand++) {
-    hlo_dims free = hlo_dot_free_dims(in->instr, operand);
-    hlo_dims sizes = hlo_dims_pick(operand_dims(in, operand), hlo_ints_of(&free));
-    REQUIRE(dims.count + sizes.count <= HLO_MAX_RANK, "its result has too many dimensions");
-    hlo_dims_append(&dims, hlo_ints_of(&sizes));
-  }
-  return infer_array(in, in->instr->shape->type, hlo_ints_of(&dims));
+static const hlo_shape *infer_sort(inference *in) {
+  int count = in->instr->num_operands;
+  REQUIRE(infer_only_dim(in) >= 0, "dimensions must name one dimension of the operands");
+  REQUIRE(infer_is_comparator(in, in->attr->callee, count),
+          "%s must take two scalars of each operand's type and return pred[]",
+          in->attr->callee->name);
+  return infer_results(in, count, operand_dims(in, 0));
+}
+
+static const hlo_shape *infer_map(inference *in) {
+  const hlo_computation *callee = in->attr->callee;
+  bool applies = callee->parameters.count == in->instr->num_operands && !callee->root->shape->rank;
+  for (int i = 0; applies && i < in->instr->num_operands; i++)
+    applies = callee->parameters.at[i]->shape == infer_scalar(in, infer_operand(in, i)->type);
+  REQUIRE(applies, "%s must take a scalar of each operand's type and return a scalar",
+          callee->name);
+  if (!infer_results(in, in->instr->num_operands, operand_dims(in, 0))) return NULL;
+  return infer_array(in, callee->root->shape->type, operand_dims(in, 0));
+}
+
+static const hlo_shape *infer_dimension_size(inference *in) {
+  int dim = infer_only_dim(in);
+  REQUIRE(dim >= 0 && infer_operand(in, 0)->dims[dim] <= INT32_MAX,
+          "dimensions must name one dimension whose size fits an s32");
+  return infer_scalar(in, DTYPE_S32);
+}
+
+static const hlo_shape *infer_rng(inference *in) {
+  const hlo_shape *result = in->instr->shape;
+  REQUIRE(dtype_is(result->type, in->attr->is_normal ? DTYPE_FLOAT : ~DTYPE_COMPLEX),
+          "it cannot draw %s from this distribution", infer_describe(in, result));
+  REQUIRE(infer_same(in) == infer_scalar(in, result->type), "its operands must be scalar %s",
+          dtype_name(result->type));
+  return result;
 }
 
 static const hlo_shape *infer_topk(inference *in) {
   const hlo_shape *operand = infer_operand(in, 0);
   int last = operand->rank - 1;
   int64_t k = in->attr->topk.k;
+  REQUIRE(!dtype_is(operand->type, DTYPE_COMPLEX), "complex numbers have no order");
   REQUIRE(last >= 0 && k >= 0 && k <= operand->dims[last] && operand->dims[last] <= INT32_MAX,
           "k does not suit the last dimension of %s", infer_describe(in, operand));
   const hlo_shape *results[] = {resized(in, operand->type, last, k),

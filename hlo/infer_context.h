@@ -44,8 +44,20 @@ int infer_only_dim(const inference *in);
 /* The positions of the op's window in an array with `dims`, as an array of `type`. */
 const hlo_shape *infer_window_positions(inference *in, dtype type, hlo_ints dims);
 
+/* Whether `callee` takes two scalars of the type of each of the first `count` operands, and returns
+ * pred[]. */
+bool infer_is_comparator(inference *in, const hlo_computation *callee, int count);
+
+const hlo_shape *infer_dot(inference *in);
+const hlo_shape *infer_ragged_dot(inference *in);
 const hlo_shape *infer_convolution(inference *in);
-const hlo_shape *infer_sort(inference *in);
+const hlo_shape *infer_general_convolution(inference *in);
+const hlo_shape *infer_general_fft(inference *in);
+const hlo_shape *infer_cholesky(inference *in);
+const hlo_shape *infer_triangular_solve(inference *in);
+const hlo_shape *infer_batch_norm(inference *in);
+const hlo_shape *infer_select_and_scatter(inference *in);
+
 const hlo_shape *infer_fft(inference *in);
 const hlo_shape *infer_slice(inference *in);
 const hlo_shape *infer_pad(inference *in);

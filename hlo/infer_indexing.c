@@ -114,7 +114,9 @@ const hlo_shape *infer_window_positions(inference *in, dtype type, hlo_ints dims
   REQUIRE(one_per_dim(window->sizes, rank, 1) && one_per_dim(window->strides, rank, 1) &&
               edges_per_dim(window->low, window->high, rank) &&
               one_per_dim(window->base_dilations, rank, 1) &&
-              one_per_dim(window->dilations, rank, 1),
+              one_per_dim(window->dilations, rank, 1) &&
+              (!window->reversals.count ||
+               (in->instr->op == HLO_GENERAL_CONVOLUTION && window->reversals.count == rank)),
           "its window does not suit %s", infer_describe(in, infer_operand(in, 0)));
   hlo_dims padded = {0}, positions = {0};
   for (int d = 0; d < rank; d++) {
@@ -131,6 +133,23 @@ const hlo_shape *infer_reduce_window(inference *in) {
   const hlo_shape *operand = infer_operand(in, 0);
   const hlo_shape *positions = infer_window_positions(in, operand->type, hlo_shape_dims(operand));
   return positions ? infer_reduced(in, hlo_shape_dims(positions)) : NULL;
+}
+
+const hlo_shape *infer_select_and_scatter(inference *in) {
+  const hlo_shape *operand = infer_operand(in, 0);
+  const hlo_shape *positions = infer_window_positions(in, operand->type, hlo_shape_dims(operand));
+  if (!positions) return NULL;
+  REQUIRE(hlo_ints_all_are(in->attr->window.dilations, 1) &&
+              hlo_ints_all_are(in->attr->window.base_dilations, 1),
+          "its window cannot be dilated");
+  REQUIRE(
+      infer_operand(in, 1) == positions && infer_operand(in, 2) == infer_scalar(in, operand->type),
+      "its source must be %s, and its initial value a scalar of that type",
+      infer_describe(in, positions));
+  REQUIRE(infer_is_comparator(in, in->attr->condition, 1) && infer_is_reducer(in, 1),
+          "%s must compare, and %s combine, scalar %s", in->attr->condition->name,
+          in->attr->callee->name, dtype_name(operand->type));
+  return operand;
 }
 
 /* Checks what gathers and scatters have in common, after which hlo_map_slices is safe. */

@@ -97,6 +97,21 @@ void hlo_set_sharding(hlo_module *module, hlo_instr *instr, const hlo_sharding *
   instr->shardings = leaf;
 }
 
+static void restore_complex(hlo_module *module, hlo_global_value *value) {
+  hlo_sharding sharding = *value->sharding;
+  hlo_ints dims = {--sharding.rank, value->shape->dims};
+
+  value->shape = hlo_array_shape(&module->shapes, hlo_complex_of(value->shape->type), dims);
+  value->sharding = hlo_intern_sharding(module, &sharding);
+}
+
+void hlo_restore_complex_signature(hlo_module *module) {
+  for (int i = 0; module->complex_arguments && i < module->arguments.count; i++)
+    if (module->complex_arguments[i]) restore_complex(module, &module->arguments.at[i]);
+  for (int i = 0; module->complex_results && i < module->results.count; i++)
+    if (module->complex_results[i]) restore_complex(module, &module->results.at[i]);
+}
+
 void hlo_warn(hlo_module *module, const hlo_instr *instr, int64_t bytes, const char *format, ...) {
   arena *a = module->arena;
   const hlo_origin *origin = instr->origin;

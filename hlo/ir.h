@@ -77,6 +77,10 @@ typedef struct {
   VEC(hlo_warning *) warnings;
   map known_warnings;
 
+  /* By leaf, or NULL: those that are complex to the caller. After `expand` the entry has each as
+   * a real array with a last dimension of 2, which is never split. */
+  const bool *complex_arguments, *complex_results;
+
   /* Once partitioned, the entry is what each device runs, and these keep the global view. */
   VEC(hlo_global_value) arguments, results;
 } hlo_module;
@@ -124,6 +128,9 @@ void hlo_set_sharding(hlo_module *module, hlo_instr *instr, const hlo_sharding *
 static inline const hlo_sharding *hlo_sharding_of(const hlo_instr *instr) {
   return instr->shardings ? instr->shardings[0] : NULL;
 }
+
+/* Makes `arguments` and `results`, once they are filled in from the entry, complex again. */
+void hlo_restore_complex_signature(hlo_module *module);
 
 /* Records a warning about the instruction, or counts it again. */
 PRINTF_LIKE(4)

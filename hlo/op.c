@@ -4,7 +4,9 @@
 enum {
   FLOAT = DTYPE_FLOAT,
   INTEGER = DTYPE_INTEGER,
-  NUMBER = FLOAT | INTEGER,
+  REAL = FLOAT | INTEGER,
+  INEXACT = FLOAT | DTYPE_COMPLEX,
+  NUMBER = REAL | DTYPE_COMPLEX,
   LOGICAL = INTEGER | DTYPE_BOOLEAN,
   ANY = NUMBER | DTYPE_BOOLEAN,
 };
@@ -26,12 +28,12 @@ hlo_op hlo_op_named(const char *name, bool custom_call) {
 }
 
 scalar hlo_op_identity(hlo_op op, dtype type) {
-  bool is_float = dtype_is(type, DTYPE_FLOAT);
+  bool is_float = dtype_is(type, INEXACT);
   switch (op) {
     case HLO_MULTIPLY: return is_float ? (scalar){.f = 1} : (scalar){.u = 1};
     case HLO_MAXIMUM: return scalar_lowest(type);
     case HLO_MINIMUM: return scalar_highest(type);
     case HLO_AND: return dtype_is(type, DTYPE_SIGNED) ? (scalar){.i = -1} : scalar_highest(type);
-    default: return is_float ? (scalar){.f = -0.0} : (scalar){.u = 0};
+    default: return is_float ? (scalar){.f = -0.0, .imaginary = -0.0} : (scalar){.u = 0};
   }
 }

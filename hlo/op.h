@@ -41,6 +41,12 @@ static inline bool hlo_op_is(hlo_op op, unsigned traits) { return hlo_ops[op].tr
 /* Whether the op is written as a custom call, with its name as the target. */
 bool hlo_op_is_custom_call(hlo_op op);
 
+/* Whether a collective may number devices globally. With a channel, the others number partitions.
+ */
+static inline bool hlo_op_takes_global_ids(hlo_op op) {
+  return op == HLO_ALL_GATHER || op == HLO_REDUCE_SCATTER || op == HLO_ALL_REDUCE;
+}
+
 /* HLO_NUM_OPS if there is none. */
 hlo_op hlo_op_named(const char *name, bool custom_call);
 
@@ -54,6 +60,21 @@ typedef enum { HLO_NATURAL_ORDER, HLO_TOTAL_ORDER } hlo_order;
 typedef enum { HLO_RNG_DEFAULT, HLO_RNG_THREE_FRY, HLO_RNG_PHILOX } hlo_rng_algorithm;
 typedef enum { HLO_PRECISION_DEFAULT, HLO_PRECISION_HIGH, HLO_PRECISION_HIGHEST } hlo_precision;
 
+enum { HLO_NUM_DOT_ALGORITHMS = 14 };
+typedef enum { HLO_FORWARD, HLO_INVERSE, HLO_REAL_FORWARD, HLO_REAL_INVERSE } hlo_fft_kind;
+typedef enum { HLO_AS_GIVEN, HLO_TRANSPOSED, HLO_ADJOINT } hlo_transposition;
+
+typedef struct {
+  int64_t is_lower, is_on_left, has_unit_diagonal, transposition;
+} hlo_triangle;
+
+/* The dimensions of a general convolution's arrays, listed by their meaning. */
+typedef struct {
+  hlo_ints input;  /* Batch, the spatial ones, features. */
+  hlo_ints kernel; /* The spatial ones, input features, output features. */
+  hlo_ints output; /* As the input's. */
+} hlo_convolution_orders;
+
 typedef struct {
   hlo_ints batch, summed;
 } hlo_dot_side;
@@ -64,6 +85,7 @@ typedef struct {
 
 typedef struct {
   hlo_ints sizes, strides, low, high, base_dilations, dilations;
+  hlo_ints reversals; /* Empty unless a general convolution reverses its kernel. */
 } hlo_window;
 
 typedef struct {
@@ -84,14 +106,16 @@ typedef struct {
 
 /* attrs.def says which op has which. Enums are held as int64_t, so that one reader serves all. */
 typedef struct {
-  hlo_computation *callee; /* What to apply, or a loop's body. */
-  hlo_computation *condition;
+  hlo_computation *callee;    /* What to apply, or a loop's body. */
+  hlo_computation *condition; /* A loop's, or what selects in a select-and-scatter. */
   hlo_branches branches;
   hlo_ints dims;
   union {
     int64_t index;       /* Of a parameter, a tuple element or an iota's dimension. */
     const void *literal; /* A constant's elements. */
     hlo_ints sizes;      /* Of a dynamic slice. */
+    int64_t is_normal;   /* Of an rng, which is otherwise uniform. */
+    hlo_triangle triangle;
     hlo_padding padding;
     hlo_indexing indexing;
     /* The manual digits that split each dimension. Two more lists follow: the other manual digits
@@ -115,18 +139,28 @@ typedef struct {
     struct {
       hlo_dot_side lhs, rhs;
       int64_t precision;
+      int64_t algorithm;   /* XLA's number for it. 0 after `expand`. */
+      hlo_ints group_dims; /* Of a ragged dot's right operand. */
     } dot;
     struct {
       hlo_window window;
       struct {
         int64_t precision;
+        hlo_convolution_orders orders;
+        int64_t feature_groups, batch_groups; /* 0 means 1. */
       } convolution;
     };
     struct {
       bool inverse;
+      int64_t kind; /* This and `lengths` are a general FFT's. */
+      hlo_ints lengths;
     } fft;
     struct {
-      const char *target;
+      double epsilon;
+      int64_t feature_dim;
+    } batch_norm;
+    struct {
+      const char *target, *config; /* The second may be NULL. */
       int64_t has_side_effect;
     } custom;
     struct {

@@ -102,6 +102,14 @@ static void print_callees(printer *p, const hlo_instr *instr) {
   if (branches.count) text_add(p->out, "}");
 }
 
+static void print_custom_attrs(printer *p, const hlo_attrs *attr) {
+  if (attr->callee)
+    text_printf(p->out, ", called_computations={%s}", p->computation_names[attr->callee->id]);
+  if (!attr->custom.config) return;
+  text_add(p->out, ", backend_config=");
+  print_string(p->out, attr->custom.config);
+}
+
 static void print_instr(printer *p, const hlo_instr *instr, bool is_root) {
   text *out = p->out;
   const char *target = hlo_op_is_custom_call(instr->op) ? hlo_ops[instr->op].name : NULL;
@@ -118,11 +126,11 @@ static void print_instr(printer *p, const hlo_instr *instr, bool is_root) {
   /* To XLA, these two say that the numbers in groups are partitions and not replicas. */
   if (hlo_op_is(instr->op, HLO_COLLECTIVE)) {
     text_printf(out, ", channel_id=%d", ++p->channels);
-    if (instr->op != HLO_ALL_TO_ALL && instr->op != HLO_PERMUTE)
-      text_add(out, ", use_global_device_ids=true");
+    if (hlo_op_takes_global_ids(instr->op)) text_add(out, ", use_global_device_ids=true");
   }
   hlo_print_attrs(out, instr, &p->module->mesh);
   print_callees(p, instr);
+  if (instr->op == HLO_CUSTOM_CALL) print_custom_attrs(p, &instr->attr);
   if (instr->shardings) print_shardings(p, instr);
   if (p->flags & HLO_PRINT_ORIGINS) print_origin(out, instr->origin);
   text_add(out, "\n");

@@ -17,12 +17,6 @@ static void print_ints(text *out, const char *open, hlo_ints list, const char *s
   text_add(out, close);
 }
 
-static bool all_are(hlo_ints list, int64_t value) {
-  for (int i = 0; i < list.count; i++)
-    if (list.at[i] != value) return false;
-  return true;
-}
-
 static void print_ranges(text *out, const hlo_attrs *attr) {
   text_add(out, "{");
   for (int d = 0; d < attr->slice.starts.count; d++) {
@@ -34,7 +28,7 @@ static void print_ranges(text *out, const hlo_attrs *attr) {
 }
 
 static void print_padding(text *out, const hlo_padding *padding) {
-  bool has_interior = !all_are(padding->interior, 0);
+  bool has_interior = !hlo_ints_all_are(padding->interior, 0);
   for (int d = 0; d < padding->low.count; d++) {
     int64_t sizes[] = {padding->low.at[d], padding->high.at[d],
                        has_interior ? padding->interior.at[d] : 0};
@@ -45,15 +39,36 @@ static void print_padding(text *out, const hlo_padding *padding) {
 static void print_window(text *out, const hlo_attrs *attr) {
   __auto_type window = &attr->window;
   print_ints(out, "{size=", window->sizes, "x", "");
-  if (!all_are(window->strides, 1)) print_ints(out, " stride=", window->strides, "x", "");
-  if (!all_are(window->low, 0) || !all_are(window->high, 0)) {
+  if (!hlo_ints_all_are(window->strides, 1)) print_ints(out, " stride=", window->strides, "x", "");
+  if (!hlo_ints_all_are(window->low, 0) || !hlo_ints_all_are(window->high, 0)) {
     text_add(out, " pad=");
     print_padding(out, &(hlo_padding){window->low, window->high});
   }
-  if (!all_are(window->base_dilations, 1))
+  if (!hlo_ints_all_are(window->base_dilations, 1))
     print_ints(out, " lhs_dilate=", window->base_dilations, "x", "");
-  if (!all_are(window->dilations, 1)) print_ints(out, " rhs_dilate=", window->dilations, "x", "");
+  if (!hlo_ints_all_are(window->dilations, 1))
+    print_ints(out, " rhs_dilate=", window->dilations, "x", "");
+  if (window->reversals.count) print_ints(out, " rhs_reversal=", window->reversals, "x", "");
   text_add(out, "}");
+}
+
+/* `letters` are for the two dimensions that are not spatial. */
+static void print_labels(text *out, hlo_ints order, const char *letters, int spatial_from) {
+  for (int d = 0; d < order.count; d++) {
+    int place = hlo_ints_find(order, d), spatial = place - spatial_from;
+    if (spatial >= 0 && spatial < order.count - 2)
+      text_printf(out, "%d", spatial);
+    else
+      text_add_bytes(out, &letters[place == order.count - 1], 1);
+  }
+}
+
+static void print_orders(text *out, const hlo_convolution_orders *orders) {
+  print_labels(out, orders->input, "bf", 1);
+  text_add(out, "_");
+  print_labels(out, orders->kernel, "io", 0);
+  text_add(out, "->");
+  print_labels(out, orders->output, "bf", 1);
 }
 
 /* As a reshaped and transposed iota, whose length does not grow with the number of devices. */
@@ -89,6 +104,7 @@ static bool is_printed(const hlo_attr_info *info, const hlo_attrs *attr, const h
     case HLO_SYNTAX_GROUPS: return mesh;
     case HLO_SYNTAX_SOME_INTS:
     case HLO_SYNTAX_WINDOW: return ((const hlo_ints *)field)->count > 0;
+    case HLO_SYNTAX_SOME_INT:
     case HLO_SYNTAX_FLAG:
     case HLO_SYNTAX_ORDER:
     case HLO_SYNTAX_PRECISION: return *(const int64_t *)field != 0;
@@ -102,6 +118,9 @@ static void print_value(text *out, const hlo_attr_info *info, const hlo_attrs *a
   const void *field = hlo_attr_field(attr, info);
   const int64_t *number = field;
   switch (info->syntax) {
+    case HLO_SYNTAX_FLOAT: text_printf(out, "%.9g", *(const double *)field); break;
+    case HLO_SYNTAX_LABELS: print_orders(out, field); break;
+    case HLO_SYNTAX_SOME_INT:
     case HLO_SYNTAX_INT: text_printf(out, "%" PRId64, *number); break;
     case HLO_SYNTAX_TRUE: text_add(out, "true"); break;
     case HLO_SYNTAX_FLAG:
@@ -159,6 +178,12 @@ static void print_element(text *out, dtype type, scalar value) {
   if (dtype_is(type, DTYPE_SIGNED)) text_printf(out, "%" PRId64, value.i);
   if (dtype_is(type, DTYPE_UNSIGNED)) text_printf(out, "%" PRIu64, value.u);
   if (dtype_is(type, DTYPE_FLOAT)) print_float(out, type, value.f);
+  if (!dtype_is(type, DTYPE_COMPLEX)) return;
+  text_add(out, "(");
+  print_float(out, dtype_part(type), value.f);
+  text_add(out, ", ");
+  print_float(out, dtype_part(type), value.imaginary);
+  text_add(out, ")");
 }
 
 static void print_elements(text *out, const hlo_shape *shape, const void *elements, int dim,

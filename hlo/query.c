@@ -11,6 +11,17 @@ hlo_op hlo_folding_op(const hlo_computation *computation) {
   return folds ? root->op : HLO_NUM_OPS;
 }
 
+const hlo_instr *hlo_first_not_elementwise(const hlo_computation *computation) {
+  HLO_FOR_EACH(instr, computation) {
+    bool is_plain = instr->op == HLO_PARAMETER || instr->op == HLO_CONSTANT ||
+                    hlo_op_is(instr->op, HLO_ELEMENTWISE);
+    if (!(is_plain && instr->shape->rank == 0) &&
+        !(instr == computation->root && instr->op == HLO_TUPLE))
+      return instr;
+  }
+  return NULL;
+}
+
 bool hlo_is_splat(const hlo_instr *instr, scalar *value) {
   if (instr->op == HLO_BROADCAST) instr = instr->operands[0];
   if (instr->op != HLO_CONSTANT || instr->shape->count != 1) return false;
@@ -44,6 +55,33 @@ int64_t hlo_flops(const hlo_instr *instr) {
   for (int d = 0; d < window->sizes.count; d++)
     flops = saturating_multiply(flops, window->sizes.at[d]) / window->base_dilations.at[d];
   return flops;
+}
+
+hlo_dot_algorithm hlo_algorithm_of(const hlo_instr *dot) {
+  /* In the order of attrs.def. Those that build on several narrow products are done in f32, which
+   * is at least as exact. */
+  static const hlo_dot_algorithm algorithms[HLO_NUM_DOT_ALGORITHMS] = {
+      {DTYPE_NONE, DTYPE_NONE},
+      {DTYPE_NONE, DTYPE_F32, HLO_PRECISION_HIGHEST},
+      {DTYPE_NONE, DTYPE_F32, HLO_PRECISION_HIGHEST},
+      {DTYPE_F16, DTYPE_F16},
+      {DTYPE_F16, DTYPE_F32},
+      {DTYPE_BF16, DTYPE_BF16},
+      {DTYPE_BF16, DTYPE_F32},
+      {DTYPE_F32, DTYPE_F32, HLO_PRECISION_HIGHEST},
+      {DTYPE_F32, DTYPE_F32, HLO_PRECISION_HIGHEST},
+      {DTYPE_F32, DTYPE_F32, HLO_PRECISION_DEFAULT},
+      {DTYPE_F32, DTYPE_F32, HLO_PRECISION_HIGHEST},
+      {DTYPE_F32, DTYPE_F32, HLO_PRECISION_HIGHEST},
+      {DTYPE_F64, DTYPE_F64},
+      {DTYPE_F32, DTYPE_F32, HLO_PRECISION_HIGHEST},
+  };
+  return algorithms[dot->op == HLO_DOT ? dot->attr.dot.algorithm : 0];
+}
+
+int64_t hlo_convolution_groups(const hlo_instr *convolution) {
+  __auto_type attr = &convolution->attr.convolution;
+  return max64(1, max64(attr->feature_groups, attr->batch_groups));
 }
 
 hlo_slices_map hlo_map_slices(const hlo_instr *gather_or_scatter) {

@@ -7,6 +7,10 @@
  */
 hlo_op hlo_folding_op(const hlo_computation *computation);
 
+/* For a computation on scalars: the first instruction that keeps it from being applied to arrays
+ * element by element, or NULL. */
+const hlo_instr *hlo_first_not_elementwise(const hlo_computation *computation);
+
 /* Whether every element is the same constant, which goes to `*value`. */
 bool hlo_is_splat(const hlo_instr *instr, scalar *value);
 
@@ -23,6 +27,18 @@ int64_t hlo_dot_flops(const hlo_instr *dot);
 /* The same for a dot or a convolution, and 0 for any other op. Padding counts; the gaps that base
  * dilation leaves do not. */
 int64_t hlo_flops(const hlo_instr *instr);
+
+/* The types in which a dot's algorithm has it multiply and accumulate. DTYPE_NONE leaves a type as
+ * it is. */
+typedef struct {
+  dtype operands, sums;
+  hlo_precision precision;
+} hlo_dot_algorithm;
+
+hlo_dot_algorithm hlo_algorithm_of(const hlo_instr *dot);
+
+/* Of a general convolution, by features or by batch. */
+int64_t hlo_convolution_groups(const hlo_instr *convolution);
 
 /* A gather's or scatter's indices. A scatter's updates follow them. */
 static inline hlo_instr *hlo_indices_of(const hlo_instr *gather_or_scatter) {

@@ -54,6 +54,12 @@ bool hlo_ints_equal(hlo_ints a, hlo_ints b) {
   return a.count == b.count && (a.count == 0 || !memcmp(a.at, b.at, a.count * sizeof *a.at));
 }
 
+bool hlo_ints_all_are(hlo_ints list, int64_t value) {
+  for (int i = 0; i < list.count; i++)
+    if (list.at[i] != value) return false;
+  return true;
+}
+
 bool hlo_ints_ascend(hlo_ints list) {
   for (int i = 1; i < list.count; i++)
     if (list.at[i - 1] >= list.at[i]) return false;
@@ -136,6 +142,12 @@ void hlo_shape_leaves(const hlo_shape *shape, const hlo_shape **leaves) {
     hlo_shape_leaves(shape->elements[i], leaves);
     leaves += shape->elements[i]->num_leaves;
   }
+}
+
+dtype hlo_unsigned_like(dtype type) {
+  static const dtype by_log_bits[] = {DTYPE_NONE, DTYPE_U2,  DTYPE_U4,  DTYPE_U8,
+                                      DTYPE_U16,  DTYPE_U32, DTYPE_U64, DTYPE_NONE};
+  return by_log_bits[__builtin_ctz(dtype_bits(type))];
 }
 
 void hlo_print_shape(text *out, const hlo_shape *shape) {

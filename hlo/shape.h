@@ -47,6 +47,7 @@ hlo_dims hlo_dims_pick(hlo_ints values, hlo_ints positions);
 /* The position of `value`, or -1. */
 int hlo_ints_find(hlo_ints list, int64_t value);
 bool hlo_ints_equal(hlo_ints a, hlo_ints b);
+bool hlo_ints_all_are(hlo_ints list, int64_t value);
 bool hlo_ints_ascend(hlo_ints list);
 int64_t hlo_ints_product(hlo_ints list);
 
@@ -88,6 +89,14 @@ hlo_dims hlo_shape_strides(const hlo_shape *shape);
 
 /* Writes the `num_leaves` arrays of `shape`, depth first. */
 void hlo_shape_leaves(const hlo_shape *shape, const hlo_shape **leaves);
+
+/* The complex type whose parts are f32 or f64. */
+static inline dtype hlo_complex_of(dtype part) {
+  return part == DTYPE_F32 ? DTYPE_C64 : DTYPE_C128;
+}
+
+/* The unsigned type of as many bits. */
+dtype hlo_unsigned_like(dtype type);
 
 /* "f32[4,8]" */
 void hlo_print_shape(text *out, const hlo_shape *shape);

@@ -1,20 +1,20 @@
 /* Refuses valid programs that later stages cannot take. */
+#include "hlo/query.h"
 #include "passes/passes.h"
 
-static meshc_error *check_reducer(const hlo_computation *reducer) {
-  HLO_FOR_EACH(instr, reducer) {
-    bool is_plain = instr->op == HLO_PARAMETER || instr->op == HLO_CONSTANT ||
-                    hlo_op_is(instr->op, HLO_ELEMENTWISE);
-    if (!(is_plain && instr->shape->rank == 0) &&
-        !(instr == reducer->root && instr->op == HLO_TUPLE))
-      return hlo_error(MESHC_UNSUPPORTED, instr,
-                       "a reducer may hold only elementwise ops on scalars, not this %s",
-                       hlo_ops[instr->op].name);
+static meshc_error *check_callees(const hlo_instr *instr, bool *checked) {
+  HLO_FOR_EACH_CALLEE(callee, instr) {
+    const hlo_instr *misfit = checked[callee->id] ? NULL : hlo_first_not_elementwise(callee);
+    if (misfit)
+      return hlo_error(MESHC_UNSUPPORTED, misfit,
+                       "what a %s applies may hold only elementwise ops on scalars, not this %s",
+                       hlo_ops[instr->op].name, hlo_ops[misfit->op].name);
+    checked[callee->id] = true;
   }
   return NULL;
 }
 
-meshc_error *passes_check_reducers(hlo_module *module, arena *scratch) {
+meshc_error *passes_check(hlo_module *module, arena *scratch) {
   bool *checked = ARENA_ARRAY(scratch, bool, module->computation_id_limit);
   hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
   VEC_FOR_EACH(sequence, &sequences) {
@@ -24,9 +24,7 @@ meshc_error *passes_check_reducers(hlo_module *module, arena *scratch) {
                  "the custom call \"%s\" is unknown: it is planned as an opaque op that needs no "
                  "memory of its own, and cannot be run",
                  instr->attr.custom.target);
-      const hlo_computation *reducer = instr->op == HLO_WHILE ? NULL : instr->attr.callee;
-      if (reducer && !checked[reducer->id]) TRY(check_reducer(reducer));
-      if (reducer) checked[reducer->id] = true;
+      if (!hlo_op_is(instr->op, HLO_CONTROLS)) TRY(check_callees(instr, checked));
     }
   }
   return NULL;

@@ -159,6 +159,7 @@ static leaves copy_plain(inliner *in, hlo_builder *b, const hlo_instr *instr,
     shape = hlo_tuple_shape(&in->module->shapes, leaf_shapes(in, shape), shape->num_leaves);
   hlo_instr *copy = hlo_add_unchecked(b, instr->op, shape, arrays.at, arrays.count, &instr->attr);
   copy->name = instr->name;
+  if (instr->attr.condition) copy->attr.condition = copy_reducer(in, b, instr->attr.condition);
   if (instr->attr.callee) copy->attr.callee = copy_reducer(in, b, instr->attr.callee);
   return take_apart(in, b, copy);
 }
@@ -167,6 +168,7 @@ static leaves inline_instr(inliner *in, hlo_builder *b, const hlo_instr *instr,
                            const leaves *operands) {
   switch (instr->op) {
     case HLO_COPY:
+    case HLO_ADD_DEPENDENCY:
     case HLO_CONSTRAINT: return operands[0];
     case HLO_CALL: return inline_body(in, b, instr->attr.callee, operands);
     case HLO_TUPLE_ELEMENT:
@@ -178,6 +180,12 @@ static leaves inline_instr(inliner *in, hlo_builder *b, const hlo_instr *instr,
           all[instr->shape->first_leaves[i] + leaf] = operands[i][leaf];
       return all;
     }
+    case HLO_BROADCAST:
+    case HLO_RESHAPE: /* Of a scalar to a scalar, these would keep a reducer from being elementwise.
+                       */
+      if (instr->shape->rank || instr->operands[0]->shape->rank)
+        return copy_plain(in, b, instr, operands);
+      return operands[0];
     case HLO_BARRIER:
     case HLO_WHILE: return copy_stateful(in, b, instr, operands[0]);
     case HLO_CONDITIONAL: return copy_conditional(in, b, instr, operands);

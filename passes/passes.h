@@ -13,8 +13,9 @@
  * - Only its parameters and constraints have shardings. */
 meshc_error *passes_inline(hlo_module *module, arena *scratch);
 
-/* Rewrites the ops that need no sharding rule or kernel of their own. Afterwards the operands of an
- * elementwise op all have its dimensions, and every reduce starts from an identity. */
+/* Rewrites the ops that need no sharding rule or kernel of their own. Afterwards no value is
+ * complex, the operands of an elementwise op all have its dimensions, and every reduce starts from
+ * an identity. */
 meshc_error *passes_expand(hlo_module *module, arena *scratch);
 
 /* Algebra that changes no value, constant folding, merging of equal instructions, removal of dead
@@ -23,7 +24,7 @@ meshc_error *passes_simplify(hlo_module *module, arena *scratch);
 
 /* After simplifying: every reducer must hold only elementwise ops on scalars. Warns of each
  * unknown custom call. */
-meshc_error *passes_check_reducers(hlo_module *module, arena *scratch);
+meshc_error *passes_check(hlo_module *module, arena *scratch);
 
 /* Makes a loop broadcast for itself what it would otherwise carry, unchanged, at full size. */
 meshc_error *passes_sink(hlo_module *module, arena *scratch);

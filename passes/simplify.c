@@ -203,7 +203,9 @@ static hlo_instr *simplify_by_op(hlo_builder *b, hlo_instr *instr) {
     case HLO_SCATTER:
       return is_empty(x[instr->num_operands - 1]) ? hlo_build_results(b, x, instr->num_operands / 2)
                                                   : NULL;
-    case HLO_DOT: return is_empty(x[0]) ? hlo_build_number_like(b, instr, 0) : NULL;
+    case HLO_DOT:
+    case HLO_CONVOLUTION:
+      return is_empty(x[0]) || is_empty(x[1]) ? hlo_build_number_like(b, instr, 0) : NULL;
     case HLO_TUPLE_ELEMENT: return x[0]->op == HLO_TUPLE ? x[0]->operands[instr->attr.index] : NULL;
     case HLO_WHILE: loop_count_trips(instr); return NULL;
     default: return hlo_op_is(instr->op, HLO_ELEMENTWISE) ? simplify_elementwise(b, instr) : NULL;

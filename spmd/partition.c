@@ -307,6 +307,7 @@ meshc_error *spmd_partition(hlo_module *module, arena *scratch) {
   for (int i = 0; i < root->num_operands; i++)
     VEC_PUSH(module->arena, &module->results,
              (hlo_global_value){NULL, root->operands[i]->shape, root->shardings[i]});
+  hlo_restore_complex_signature(module);
   module->entry = partition_sequence(module, scratch, entry, NULL, root->shardings, 1);
   return NULL;
 }

@@ -24,18 +24,49 @@ static hlo_op custom_call_op(const char *target) {
     const char *target;
     hlo_op op;
   } markers[] = {
-      {"xla.sdy.FuncResultSharding", HLO_CONSTRAINT}, {"xla.sdy.ShardingGroup", HLO_SHARD_LIKE},
-      {"xla.sdy.GlobalToLocalShape", HLO_TO_LOCAL},   {"SPMDFullToShardShape", HLO_TO_LOCAL},
-      {"xla.sdy.LocalToGlobalShape", HLO_TO_GLOBAL},  {"SPMDShardToFullShape", HLO_TO_GLOBAL},
+      {"xla.sdy.FuncResultSharding", HLO_CONSTRAINT},
+      {"xla.sdy.ShardingGroup", HLO_SHARD_LIKE},
+      {"xla.sdy.GlobalToLocalShape", HLO_TO_LOCAL},
+      {"SPMDFullToShardShape", HLO_TO_LOCAL},
+      {"xla.sdy.LocalToGlobalShape", HLO_TO_GLOBAL},
+      {"SPMDShardToFullShape", HLO_TO_GLOBAL},
+      {"mhlo.erf", HLO_ERF},
+      {"mhlo.tan", HLO_TAN},
+      {"mhlo.sinh", HLO_SINH},
+      {"mhlo.cosh", HLO_COSH},
+      {"mhlo.asin", HLO_ASIN},
+      {"mhlo.acos", HLO_ACOS},
+      {"mhlo.asinh", HLO_ASINH},
+      {"mhlo.acosh", HLO_ACOSH},
+      {"mhlo.atanh", HLO_ATANH},
+      /* Layouts and memory spaces are ours to choose. */
+      {"LayoutConstraint", HLO_COPY},
+      {"annotate_device_placement", HLO_COPY},
+      {"MoveToHost", HLO_COPY},
+      {"MoveToDevice", HLO_COPY},
   };
   for (int i = 0; i < COUNT_OF(markers); i++)
     if (strcmp(target, markers[i].target) == 0) return markers[i].op;
   return hlo_op_named(target, true);
 }
 
+/* We place starts and waits ourselves, so a start does all the work, and its end is a copy. */
+static hlo_op asynchronous_op(arena *scratch, hlo_instr *instr, const char *opcode) {
+  const char *phase = strrchr(opcode, '-');
+  if (!phase) return HLO_NUM_OPS;
+  hlo_op op = hlo_op_named(arena_strndup(scratch, opcode, phase - opcode), false);
+  if (op == HLO_NUM_OPS || !hlo_op_is(op, HLO_COLLECTIVE)) return HLO_NUM_OPS;
+  if (strcmp(phase, "-done") == 0) return HLO_COPY;
+  if (strcmp(phase, "-start") != 0) return HLO_NUM_OPS;
+  if (op != HLO_ALL_REDUCE && instr->shape->num_elements >= 2)
+    instr->shape = instr->shape->elements[1]; /* The operands come first. */
+  return op;
+}
+
 void hlo_import_op(hlo_importer *importer, hlo_instr *instr, const char *opcode,
                    const char *target) {
   instr->op = hlo_op_named(opcode, false);
+  if (instr->op == HLO_NUM_OPS) instr->op = asynchronous_op(importer->scratch, instr, opcode);
   if (instr->op != HLO_CUSTOM_CALL) return;
   hlo_op known = custom_call_op(target);
   instr->attr = (hlo_attrs){0};
@@ -49,8 +80,17 @@ meshc_error *hlo_import_refuse_op(const hlo_instr *instr, const char *opcode) {
   return hlo_error(MESHC_UNSUPPORTED, instr, "the op \"%s\" is not supported", opcode);
 }
 
+/* Only one call that we know has a use for any. */
+void hlo_import_called(hlo_instr *custom_call, hlo_branches called) {
+  if (called.count == 1 && strcmp(custom_call->attr.custom.target, "ApproxTopK") == 0)
+    custom_call->attr.callee = called.at[0];
+}
+
 void hlo_import_pending(hlo_importer *importer, const hlo_pending *pending) {
   hlo_op op = pending->instr->op;
+  if (op == HLO_CUSTOM_CALL && pending->backend_config && *pending->backend_config)
+    pending->instr->attr.custom.config =
+        arena_strdup(importer->module->arena, pending->backend_config);
   if (pending->leaves.count || pending->attributes.count || pending->layout ||
       op == HLO_PARTITION_ID || op == HLO_REPLICA_ID ||
       (op != HLO_NUM_OPS && hlo_op_is(op, HLO_COLLECTIVE)))
@@ -106,9 +146,20 @@ static meshc_error *list_parameters(arena *a, hlo_computation *computation) {
   return NULL;
 }
 
+/* A predicate takes the first branch if it is true. */
+static void number_branches(hlo_module *module, hlo_computation *computation,
+                            hlo_instr *conditional) {
+  if (!conditional->num_operands || conditional->attr.branches.count != 2) return;
+  hlo_instr **index = &conditional->operands[0];
+  if ((*index)->shape->type != DTYPE_PRED) return;
+  hlo_builder b = {module, computation, conditional, conditional->origin};
+  *index = hlo_build_convert(&b, hlo_build_unary(&b, HLO_NOT, *index), DTYPE_S32);
+}
+
 meshc_error *hlo_import_computation(hlo_importer *importer, hlo_computation *computation) {
   int nesting = 0;
   HLO_FOR_EACH(instr, computation) {
+    if (instr->op == HLO_CONDITIONAL) number_branches(importer->module, computation, instr);
     HLO_FOR_EACH_CALLEE(callee, instr)
       nesting = (int)max64(nesting, importer->nesting.at[callee->id] + 1);
     if (nesting > HLO_MAX_NESTING)

@@ -70,10 +70,14 @@ meshc_error *hlo_read_proto(hlo_importer *importer);
 meshc_error *hlo_import_array_shape(hlo_importer *importer, file_place place, dtype type,
                                     hlo_ints dims, const hlo_shape **out);
 
-/* Sets the op, to HLO_NUM_OPS if it is not supported. `target` matters only for a custom call. */
+/* Given the shape, sets the op, to HLO_NUM_OPS if it is not supported. `target` matters only for a
+ * custom call. */
 void hlo_import_op(hlo_importer *importer, hlo_instr *instr, const char *opcode,
                    const char *target);
 meshc_error *hlo_import_refuse_op(const hlo_instr *instr, const char *opcode);
+
+/* Takes the computations that a custom call names. */
+void hlo_import_called(hlo_instr *custom_call, hlo_branches called);
 
 /* Keeps `pending` for hlo_import_shardings, if it says anything. */
 void hlo_import_pending(hlo_importer *importer, const hlo_pending *pending);

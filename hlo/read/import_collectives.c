@@ -11,9 +11,8 @@ static bool is_collective(const hlo_pending *pending) {
 typedef enum { REPLICAS, PARTITIONS, REPLICAS_AND_THEIR_PARTITIONS, DEVICES } numbering;
 
 static numbering numbering_of(const hlo_pending *pending) {
-  hlo_op op = pending->instr->op;
   if (!pending->has_channel) return REPLICAS;
-  if (op == HLO_ALL_TO_ALL || op == HLO_PERMUTE) return PARTITIONS;
+  if (!hlo_op_takes_global_ids(pending->instr->op)) return PARTITIONS;
   return pending->has_global_ids ? DEVICES : REPLICAS_AND_THEIR_PARTITIONS;
 }
 

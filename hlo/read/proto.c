@@ -12,26 +12,13 @@ typedef struct {
   map computations, instrs; /* By id; `instrs` are the current computation's. */
 } reader;
 
-static const char *unsupported_type_name(int number) {
-  switch (number) {
-    case 15: return "c64";
-    case 18: return "c128";
-    case 17: return "token";
-    case 19: return "f8e5m2";
-    case 20: return "f8e4m3fn";
-    case 21: return "s4";
-    case 22: return "u4";
-    default: return "of this value";
-  }
-}
-
 static meshc_error *read_shape(reader *r, const hlo_instr *instr, const Xla__Shape *proto,
                                int nesting, const hlo_shape **out) {
-  enum { TUPLE = 13 };
+  enum { TUPLE = 13, TOKEN = 17 };
   if (!proto) return hlo_error(MESHC_INVALID_INPUT, instr, "the shape is missing");
   if (nesting > HLO_MAX_NESTING)
     return hlo_error(MESHC_UNSUPPORTED, instr, "tuples nest over %d deep", HLO_MAX_NESTING);
-  if (proto->element_type == TUPLE) {
+  if (proto->element_type == TUPLE || proto->element_type == TOKEN) {
     const hlo_shape **elements = ARENA_ARRAY(r->scratch, const hlo_shape *, proto->n_tuple_shapes);
     for (size_t i = 0; i < proto->n_tuple_shapes; i++)
       TRY(read_shape(r, instr, proto->tuple_shapes[i], nesting + 1, &elements[i]));
@@ -40,8 +27,8 @@ static meshc_error *read_shape(reader *r, const hlo_instr *instr, const Xla__Sha
   }
   dtype type = dtype_from_number(proto->element_type);
   if (!type)
-    return hlo_error(MESHC_UNSUPPORTED, instr, "the type %s is not supported",
-                     unsupported_type_name(proto->element_type));
+    return hlo_error(MESHC_UNSUPPORTED, instr, "the type that XLA numbers %d is not supported",
+                     proto->element_type);
   for (size_t d = 0; d < proto->n_is_dynamic_dimension; d++)
     if (proto->is_dynamic_dimension[d])
       return hlo_error(MESHC_UNSUPPORTED, instr, "dynamic shapes are not supported");
@@ -81,6 +68,7 @@ static meshc_error *read_callees(reader *r, const Xla__Instruction *proto, hlo_i
     if (!callees[i])
       return hlo_error(MESHC_INVALID_INPUT, instr, "what it calls is not defined before it");
   }
+  if (instr->op == HLO_CUSTOM_CALL) hlo_import_called(instr, (hlo_branches){count, callees});
   hlo_attr_infos infos = hlo_attrs_of(instr->op);
   for (const hlo_attr_info *info = infos.at; info < infos.at + infos.count; info++) {
     if (info->syntax == HLO_SYNTAX_BRANCHES) instr->attr.branches = (hlo_branches){count, callees};
@@ -117,11 +105,13 @@ static meshc_error *read_instr(reader *r, const Xla__Instruction *proto,
   hlo_builder b = {r->module, computation, NULL, read_origin(r, proto->metadata)};
   hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, NULL, NULL, 0, NULL);
   instr->name = arena_strdup(r->module->arena, proto->name);
+  TRY(read_shape(r, instr, proto->shape, 0, &instr->shape));
   hlo_import_op(r->importer, instr, proto->opcode, proto->custom_call_target);
   if (instr->op == HLO_NUM_OPS) return hlo_import_refuse_op(instr, proto->opcode);
-  if (instr->op == HLO_RANDOM_BITS) /* That one is written only as text. */
+  if (instr->op == HLO_RANDOM_BITS || instr->op == HLO_FFT ||
+      instr->op == HLO_CONVOLUTION) /* Those are written only as text. */
     return hlo_import_refuse_op(instr, proto->custom_call_target);
-  TRY(read_shape(r, instr, proto->shape, 0, &instr->shape));
+
   TRY(read_operands(r, proto, instr));
   TRY(read_callees(r, proto, instr));
   TRY(hlo_read_proto_attrs(r->importer, proto, instr));

@@ -36,6 +36,19 @@ static byte_span literal_bytes(arena *a, const Xla__Literal *literal, dtype type
     case DTYPE_U64: return REPEATED(u64s);
     case DTYPE_F32: return REPEATED(f32s);
     case DTYPE_F64: return REPEATED(f64s);
+    case DTYPE_C64: return REPEATED(c64s);
+    case DTYPE_C128: return REPEATED(c128s);
+    case DTYPE_F8E5M2: return PACKED(f8e5m2s);
+    case DTYPE_F8E4M3FN: return PACKED(f8e4m3fns);
+    case DTYPE_S4: return PACKED(s4s);
+    case DTYPE_U4: return PACKED(u4s);
+    case DTYPE_F8E4M3B11FNUZ: return PACKED(f8e4m3b11fnuzs);
+    case DTYPE_F8E5M2FNUZ: return PACKED(f8e5m2fnuzs);
+    case DTYPE_F8E4M3FNUZ: return PACKED(f8e4m3fnuzs);
+    case DTYPE_S2: return PACKED(s2s);
+    case DTYPE_U2: return PACKED(u2s);
+    case DTYPE_F8E4M3: return PACKED(f8e4m3s);
+    case DTYPE_F8E3M4: return PACKED(f8e3m4s);
     default: break;
   }
 #undef REPEATED
@@ -73,31 +86,82 @@ static meshc_error *read_literal(hlo_importer *importer, const Xla__Literal *lit
   for (int64_t i = 0; i < shape->count; i++, hlo_next_index(&index, hlo_shape_dims(shape)))
     memcpy(elements + i * width, (const char *)bytes.data + hlo_offset(&index, &strides) * width,
            width);
+  for (int64_t i = 0; dtype_bits(shape->type) < 8 && i < shape->count; i++) /* Extends the sign. */
+    scalar_store(shape->type, elements, i, scalar_load(shape->type, elements, i));
   instr->attr.literal = elements;
   return NULL;
 }
 
 static void read_window(arena *a, const Xla__Window *window, hlo_attrs *attr) {
+  if (!window) return;
   attr->window.sizes = COLUMN(a, window, dimensions, size);
   attr->window.strides = COLUMN(a, window, dimensions, stride);
   attr->window.low = COLUMN(a, window, dimensions, padding_low);
   attr->window.high = COLUMN(a, window, dimensions, padding_high);
   attr->window.base_dilations = COLUMN(a, window, dimensions, base_dilation);
   attr->window.dilations = COLUMN(a, window, dimensions, window_dilation);
+  hlo_ints reversals = COLUMN(a, window, dimensions, reversal);
+  if (!hlo_ints_all_are(reversals, 0)) attr->window.reversals = reversals;
 }
 
-static void read_dot(const Xla__Instruction *proto, hlo_attrs *attr) {
-  const Xla__DotDimensions *dims = proto->dot_dimensions;
+/* There is one for each operand; we keep the highest. */
+static hlo_precision read_precision(const Xla__Precision *proto) {
+  int64_t precision = HLO_PRECISION_DEFAULT;
+  for (size_t i = 0; proto && i < proto->n_operand_precision; i++)
+    precision = max64(precision, proto->operand_precision[i]);
+  return min64(precision, HLO_PRECISION_HIGHEST);
+}
+
+static bool read_dot(const Xla__Instruction *proto, const Xla__DotDimensions *dims,
+                     hlo_attrs *attr) {
   if (dims) {
     attr->dot.lhs = (hlo_dot_side){PROTO_INTS(dims, lhs_batch), PROTO_INTS(dims, lhs_contracting)};
     attr->dot.rhs = (hlo_dot_side){PROTO_INTS(dims, rhs_batch), PROTO_INTS(dims, rhs_contracting)};
   }
-  if (!proto->precision) return;
-  /* The highest precision is at least as exact as any algorithm. */
-  int64_t precision = proto->precision->algorithm ? HLO_PRECISION_HIGHEST : HLO_PRECISION_DEFAULT;
-  for (size_t i = 0; i < proto->precision->n_operand_precision; i++)
-    precision = max64(precision, proto->precision->operand_precision[i]);
-  attr->dot.precision = min64(precision, HLO_PRECISION_HIGHEST);
+  attr->dot.precision = read_precision(proto->precision);
+  attr->dot.algorithm = proto->precision ? proto->precision->algorithm : 0;
+  return attr->dot.algorithm >= 0 && attr->dot.algorithm < HLO_NUM_DOT_ALGORITHMS;
+}
+
+static bool read_ragged_dot(const Xla__Instruction *proto, hlo_attrs *attr) {
+  const Xla__RaggedDotDimensions *dims = proto->ragged_dot_dimensions;
+  if (!dims) return false;
+  attr->dims = PROTO_INTS(dims, lhs_ragged);
+  attr->dot.group_dims = PROTO_INTS(dims, rhs_group);
+  return read_dot(proto, dims->dot, attr);
+}
+
+static hlo_ints joined(arena *a, hlo_ints first, hlo_ints second, int64_t last) {
+  VEC(int64_t) all = {0};
+  for (int i = 0; i < first.count; i++) VEC_PUSH(a, &all, first.at[i]);
+  for (int i = 0; i < second.count; i++) VEC_PUSH(a, &all, second.at[i]);
+  VEC_PUSH(a, &all, last);
+  return (hlo_ints){all.count, all.at};
+}
+
+static bool read_convolution(arena *a, const Xla__Instruction *proto, hlo_attrs *attr) {
+  const Xla__ConvolutionDimensions *dims = proto->convolution_dimensions;
+  if (!dims) return false;
+  read_window(a, proto->window, attr);
+  attr->convolution.orders = (hlo_convolution_orders){
+      joined(a, HLO_INTS(dims->input_batch), PROTO_INTS(dims, input_spatial), dims->input_feature),
+      joined(a, PROTO_INTS(dims, kernel_spatial), HLO_INTS(dims->kernel_input_feature),
+             dims->kernel_output_feature),
+      joined(a, HLO_INTS(dims->output_batch), PROTO_INTS(dims, output_spatial),
+             dims->output_feature)};
+  attr->convolution.precision = read_precision(proto->precision);
+  /* Text leaves out a count of 1. */
+  if (proto->feature_group_count != 1)
+    attr->convolution.feature_groups = proto->feature_group_count;
+  if (proto->batch_group_count != 1) attr->convolution.batch_groups = proto->batch_group_count;
+  return true;
+}
+
+static bool read_triangle(const Xla__TriangularSolve *proto, hlo_triangle *triangle) {
+  if (!proto || proto->transpose_a < 1 || proto->transpose_a > HLO_ADJOINT + 1) return false;
+  *triangle = (hlo_triangle){proto->lower != 0, proto->left_side != 0, proto->unit_diagonal != 0,
+                             proto->transpose_a - 1};
+  return true;
 }
 
 static hlo_indexing gather_indexing(const Xla__Instruction *proto) {
@@ -147,6 +211,8 @@ static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_a
     case HLO_REDUCE_SCATTER:
     case HLO_ALL_TO_ALL:
     case HLO_SORT:
+    case HLO_MAP:
+    case HLO_DIMENSION_SIZE:
     case HLO_REDUCE: attr->dims = PROTO_INTS(proto, dimensions); return true;
     case HLO_SLICE:
       attr->slice.starts = COLUMN(a, proto, slice_dimensions, start);
@@ -166,10 +232,28 @@ static bool read_attrs(arena *a, const Xla__Instruction *proto, hlo_op op, hlo_a
     case HLO_SCATTER:
       if (proto->scatter_dimensions) attr->indexing = scatter_indexing(proto->scatter_dimensions);
       return proto->scatter_dimensions;
-    case HLO_DOT: read_dot(proto, attr); return true;
-    case HLO_REDUCE_WINDOW:
-      if (proto->window) read_window(a, proto->window, attr);
+    case HLO_DOT: return read_dot(proto, proto->dot_dimensions, attr);
+    case HLO_RAGGED_DOT: return read_ragged_dot(proto, attr);
+    case HLO_GENERAL_CONVOLUTION: return read_convolution(a, proto, attr);
+    case HLO_GENERAL_FFT:
+      attr->fft.kind = proto->fft_type;
+      attr->fft.lengths = PROTO_INTS(proto, fft_length);
+      return proto->fft_type >= HLO_FORWARD && proto->fft_type <= HLO_REAL_INVERSE;
+    case HLO_CHOLESKY:
+      attr->triangle.is_lower = proto->cholesky && proto->cholesky->lower;
       return true;
+    case HLO_TRIANGULAR_SOLVE: return read_triangle(proto->triangular_solve, &attr->triangle);
+    case HLO_BATCH_NORM_INFERENCE:
+    case HLO_BATCH_NORM_TRAINING:
+    case HLO_BATCH_NORM_GRAD:
+      attr->batch_norm.epsilon = proto->epsilon;
+      attr->batch_norm.feature_dim = proto->feature_index;
+      return true;
+    case HLO_RNG:
+      attr->is_normal = proto->distribution == 2;
+      return proto->distribution == 1 || attr->is_normal;
+    case HLO_SELECT_AND_SCATTER:
+    case HLO_REDUCE_WINDOW: read_window(a, proto->window, attr); return true;
     case HLO_TOPK:
       attr->topk.k = proto->k;
       attr->topk.largest = proto->largest != 0;

@@ -180,11 +180,21 @@ hlo_ints scan_ints(scanner *s, const char *open, const char *close) {
   return (hlo_ints){list.count, list.at};
 }
 
+static scalar scan_complex(scanner *s) {
+  scan_expect(s, "(");
+  scalar value = scan_element(s, DTYPE_F64);
+  scan_expect(s, ",");
+  value.imaginary = scan_element(s, DTYPE_F64).f;
+  scan_expect(s, ")");
+  return value;
+}
+
 scalar scan_element(scanner *s, dtype type) {
+  if (dtype_is(type, DTYPE_COMPLEX)) return scan_complex(s);
   if (type == DTYPE_PRED && scan_accept(s, "true")) return (scalar){.u = 1};
   if (type == DTYPE_PRED && scan_accept(s, "false")) return (scalar){.u = 0};
   bool negative = scan_peek(s) == '-';
-  scalar value;
+  scalar value = {.u = 0};
   char *end;
   errno = 0;
   if (dtype_is(type, DTYPE_FLOAT)) {

@@ -11,6 +11,7 @@ typedef struct {
   hlo_importer *importer;
   hlo_module *module;
   map computations, instrs; /* By name; `instrs` are the current computation's. */
+  bool saw_dynamic_shape;   /* In this instruction. It is refused once its source line is known. */
 } reader;
 
 /* Reads "name=" and returns the name. */
@@ -29,11 +30,12 @@ static const hlo_shape *read_array_shape(reader *r) {
   dtype type = dtype_from_name(name);
   VEC(int64_t) dims = {0};
   scan_expect(s, "[");
+  if (is(name, "token") && scan_accept(s, "]")) return hlo_tuple_shape(&r->module->shapes, NULL, 0);
   if (!type) scan_fail_at(s, place, MESHC_UNSUPPORTED, "the type %s is not supported", name);
   while (scan_item(s, "]")) {
-    if (scan_accept(s, "<=") || scan_accept(s, "?"))
-      scan_fail_at(s, place, MESHC_UNSUPPORTED, "dynamic shapes are not supported");
-    VEC_PUSH(s->arena, &dims, scan_int(s));
+    bool is_unbounded = scan_accept(s, "?");
+    r->saw_dynamic_shape |= is_unbounded || scan_accept(s, "<=");
+    VEC_PUSH(s->arena, &dims, is_unbounded ? 1 : scan_int(s));
   }
   if (scan_accept_adjacent(s, '{'))
     while (scan_item(s, "}")) scan_value(s);
@@ -125,6 +127,8 @@ static bool is_ignored(const char *key) {
                                         "is_stable",
                                         "operand_layout_constraints",
                                         "origin",
+                                        "output_to_operand_aliasing",
+
                                         "parameter_replication",
                                         "result_accuracy",
                                         "statistics",
@@ -138,6 +142,7 @@ typedef struct {
   hlo_pending pending;
   hlo_origin *origin;
   const char *opcode;
+  hlo_computation *if_else[2];
   uint32_t attrs_seen; /* By position among the op's attributes. */
 } instr_reading;
 
@@ -171,9 +176,13 @@ static void read_attribute(reader *r, instr_reading *reading) {
   } else if (is(key, "custom_call_target") && instr->op == HLO_CUSTOM_CALL &&
              !reading->attrs_seen) {
     hlo_import_op(r->importer, instr, reading->opcode, scan_string(s));
-  } else if (is(key, "algorithm") && instr->op == HLO_DOT) {
-    scan_value(s);
-    instr->attr.dot.precision = HLO_PRECISION_HIGHEST; /* At least as exact as any algorithm. */
+  } else if (is(key, "called_computations") && instr->op == HLO_CUSTOM_CALL) {
+    hlo_import_called(instr, hlo_scan_branches(s, &r->computations));
+  } else if (instr->op == HLO_CONDITIONAL &&
+             (is(key, "true_computation") || is(key, "false_computation"))) {
+    reading->if_else[*key == 'f'] = hlo_scan_callee(s, &r->computations);
+    if (reading->if_else[0] && reading->if_else[1])
+      instr->attr.branches = (hlo_branches){2, reading->if_else};
   } else if (is_ignored(key) || instr->op == HLO_CUSTOM_CALL) {
     scan_value(s);
   } else {
@@ -182,9 +191,11 @@ static void read_attribute(reader *r, instr_reading *reading) {
   }
 }
 
-static meshc_error *check_complete(const instr_reading *reading) {
+static meshc_error *check_complete(const reader *r, const instr_reading *reading) {
   const hlo_instr *instr = reading->pending.instr;
   if (instr->op == HLO_NUM_OPS) return hlo_import_refuse_op(instr, reading->opcode);
+  if (r->saw_dynamic_shape)
+    return hlo_error(MESHC_UNSUPPORTED, instr, "dynamic shapes are not supported");
   hlo_attr_infos infos = hlo_attrs_of(instr->op);
   for (int i = 0; i < infos.count; i++)
     if (infos.at[i].syntax < HLO_SYNTAX_FIRST_OPTIONAL && !(reading->attrs_seen >> i & 1))
@@ -200,6 +211,7 @@ static void read_instr(reader *r, hlo_computation *computation) {
   origin->place = scan_place(s);
   bool is_root = scan_accept(s, "ROOT");
   const char *name = scan_key(s);
+  r->saw_dynamic_shape = false;
   hlo_builder b = {r->module, computation, NULL, origin};
   hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, read_shape(r, 0), NULL, 0, NULL);
   instr_reading reading = {{instr, computation}, origin, scan_name(s)};
@@ -207,7 +219,7 @@ static void read_instr(reader *r, hlo_computation *computation) {
   hlo_import_op(r->importer, instr, reading.opcode, "");
   read_operands(r, instr);
   while (scan_accept(s, ",")) read_attribute(r, &reading);
-  if (!s->error) scan_adopt(s, check_complete(&reading));
+  if (!s->error) scan_adopt(s, check_complete(r, &reading));
   hlo_copy_attr_lists(a, instr->op, &instr->attr);
   hlo_import_pending(r->importer, &reading.pending);
 

@@ -24,7 +24,7 @@ static int64_t scan_precision(scanner *s, const hlo_attr_info *info) {
   return highest;
 }
 
-static hlo_computation *scan_callee(scanner *s, const map *computations) {
+hlo_computation *hlo_scan_callee(scanner *s, const map *computations) {
   file_place place = scan_place(s);
   const char *name = scan_name(s);
   hlo_computation *callee = map_get(computations, name, strlen(name));
@@ -33,10 +33,10 @@ static hlo_computation *scan_callee(scanner *s, const map *computations) {
   return callee;
 }
 
-static hlo_branches scan_branches(scanner *s, const map *computations) {
+hlo_branches hlo_scan_branches(scanner *s, const map *computations) {
   hlo_computation_vec branches = {0};
   scan_expect(s, "{");
-  while (scan_item(s, "}")) VEC_PUSH(s->arena, &branches, scan_callee(s, computations));
+  while (scan_item(s, "}")) VEC_PUSH(s->arena, &branches, hlo_scan_callee(s, computations));
   return (hlo_branches){branches.count, branches.at};
 }
 
@@ -94,11 +94,14 @@ static void scan_window(scanner *s, hlo_attrs *attr) {
       window->base_dilations = scan_extents(s);
     else if (scan_accept(s, "rhs_dilate="))
       window->dilations = scan_extents(s);
+    else if (scan_accept(s, "rhs_reversal="))
+      window->reversals = scan_extents(s);
     else if (scan_accept(s, "pad="))
       padding = scan_padding(s);
     else
-      scan_fail_expecting(s, "size, stride, pad, lhs_dilate or rhs_dilate");
+      scan_fail_expecting(s, "size, stride, pad, lhs_dilate, rhs_dilate or rhs_reversal");
   }
+  if (hlo_ints_all_are(window->reversals, 0)) window->reversals.count = 0;
   window->low = padding.low;
   window->high = padding.high;
   int rank = window->sizes.count;
@@ -107,6 +110,30 @@ static void scan_window(scanner *s, hlo_attrs *attr) {
   default_to(s, &window->high, rank, 0);
   default_to(s, &window->base_dilations, rank, 1);
   default_to(s, &window->dilations, rank, 1);
+}
+
+/* b01f. `letters` are for the two dimensions that are not spatial. A missing label gives -1. */
+static hlo_ints scan_labels(scanner *s, const char *letters, int spatial_from) {
+  scan_peek(s);
+  const char *labels = s->at;
+  int rank = (int)strspn(labels, "0123456789bfio");
+  s->at += rank;
+  int64_vec order = {0};
+  for (int place = 0; place < rank; place++) {
+    int spatial = place - spatial_from;
+    int label = spatial >= 0 && spatial < rank - 2 ? '0' + spatial : letters[place == rank - 1];
+    const char *found = memchr(labels, label, min64(rank, HLO_MAX_RANK));
+    VEC_PUSH(s->arena, &order, found ? found - labels : -1);
+  }
+  return ints_of(order);
+}
+
+static void scan_orders(scanner *s, hlo_convolution_orders *orders) {
+  orders->input = scan_labels(s, "bf", 1);
+  scan_expect(s, "_");
+  orders->kernel = scan_labels(s, "io", 0);
+  scan_expect(s, "->");
+  orders->output = scan_labels(s, "bf", 1);
 }
 
 /* {{0,1},{2,3}} as one list. `*width` is the length of each inner list, and is set if it is 0. */
@@ -171,16 +198,19 @@ void hlo_scan_attr(scanner *s, const hlo_attr_info *info, const map *computation
   void *field = hlo_attr_field(attr, info);
   int64_t *number = field;
   switch (info->syntax) {
+    case HLO_SYNTAX_FLOAT: *(double *)field = (float)scan_element(s, DTYPE_F32).f; break;
+    case HLO_SYNTAX_LABELS: scan_orders(s, field); break;
+    case HLO_SYNTAX_SOME_INT:
     case HLO_SYNTAX_INT: *number = scan_int(s); break;
     case HLO_SYNTAX_TRUE: scan_element(s, DTYPE_PRED); break;
     case HLO_SYNTAX_FLAG:
     case HLO_SYNTAX_ENUM: *number = scan_enum(s, info); break;
     case HLO_SYNTAX_ORDER: *number = strcmp(scan_name(s), "TOTALORDER") == 0; break;
     case HLO_SYNTAX_PRECISION: *number = scan_precision(s, info); break;
-    case HLO_SYNTAX_CALLEE: *(hlo_computation **)field = scan_callee(s, computations); break;
+    case HLO_SYNTAX_CALLEE: *(hlo_computation **)field = hlo_scan_callee(s, computations); break;
     case HLO_SYNTAX_INTS:
     case HLO_SYNTAX_SOME_INTS: *(hlo_ints *)field = scan_ints(s, "{", "}"); break;
-    case HLO_SYNTAX_BRANCHES: attr->branches = scan_branches(s, computations); break;
+    case HLO_SYNTAX_BRANCHES: attr->branches = hlo_scan_branches(s, computations); break;
     case HLO_SYNTAX_TRANSFORM: scan_transform(s, attr); break;
     case HLO_SYNTAX_RANGES: scan_ranges(s, attr); break;
     case HLO_SYNTAX_PADDING: attr->padding = scan_padding(s); break;

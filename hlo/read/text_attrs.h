@@ -11,3 +11,7 @@ void hlo_scan_attr(scanner *s, const hlo_attr_info *info, const map *computation
 
 /* The elements of a constant, in `a`. */
 const void *hlo_scan_literal(scanner *s, const hlo_shape *shape, arena *a);
+
+/* A computation's name, and a list of them in braces. */
+hlo_computation *hlo_scan_callee(scanner *s, const map *computations);
+hlo_branches hlo_scan_branches(scanner *s, const map *computations);

@@ -28,7 +28,8 @@ static hlo_instr *random_bits(generator *g, hlo_instr *x) {
 
 static bool takes_and_gives(hlo_op op, dtype type) {
   bool is_special = op == HLO_CONVERT || op == HLO_BITCAST || op == HLO_REDUCE_PRECISION ||
-                    op == HLO_COMPARE || op == HLO_SELECT || op == HLO_IS_FINITE;
+                    op == HLO_COMPARE || op == HLO_SELECT || op == HLO_IS_FINITE ||
+                    op == HLO_COMPLEX || op == HLO_STOCHASTIC_CONVERT;
   return hlo_op_is(op, HLO_ELEMENTWISE) && !is_special &&
          dtype_is(type, hlo_ops[op].operand_classes);
 }

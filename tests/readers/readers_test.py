@@ -71,7 +71,7 @@ MALFORMED = [
 ]
 UNSUPPORTED = [
     (entry(X, "y = f32[4,6] frobnicate(x), how=well"), '3:3: the op "frobnicate" is not supported'),
-    (entry("x = f32[<=4] parameter(0)"), "2:7: dynamic shapes are not supported"),
+    (entry("x = f32[<=4] parameter(0)"), "2:3: dynamic shapes are not supported"),
     (entry("x = f99[4] parameter(0)"), "2:7: the type f99 is not supported"),
     (entry("x = " + "(" * 200), "tuples nest over 100 deep"),
 ]

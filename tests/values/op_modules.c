@@ -40,6 +40,8 @@ static void add_op(writer *w, hlo_op op, dtype type) {
   switch (op) {
     case HLO_COMPARE: add_comparisons(w, type); break;
     case HLO_IS_FINITE: add(w, DTYPE_PRED, op, "any_x", ""); break;
+    case HLO_COMPLEX: /* Their operands and results differ in type, so they have modules. */
+    case HLO_STOCHASTIC_CONVERT: break;
     case HLO_SELECT: add(w, type, op, "choice, any_x, any_y", ""); break;
     case HLO_REDUCE_PRECISION:
       add(w, type, op, "any_x", ", exponent_bits=4, mantissa_bits=3");

@@ -104,7 +104,7 @@ meshc_error *target_find(arena *a, const char *name, target *out) {
 int64_t target_alignment(const target *t) { return t->platform == TARGET_CUDA ? 256 : 64; }
 
 bool target_has_matmul(dtype operands, dtype result) {
-  if (!dtype_is(operands, DTYPE_FLOAT)) return false;
+  if (!dtype_is(operands, DTYPE_FLOAT) || dtype_bytes(operands) == 1) return false;
   return result == operands || (result == DTYPE_F32 && operands != DTYPE_F64);
 }
 

@@ -109,7 +109,11 @@ hlo_instr *draw_indices(generator *g, hlo_ints dims, int64_t size) {
 
 hlo_instr *generate_small(generator *g, hlo_instr *x, dtype type) {
   hlo_instr *low = hlo_build_with_number(&g->b, HLO_AND, x, 7);
-  return hlo_build_convert(&g->b, hlo_build_with_number(&g->b, HLO_XOR, low, 5), type);
+  x = hlo_build_convert(&g->b, hlo_build_with_number(&g->b, HLO_XOR, low, 5), type);
+  if (!dtype_is(type, DTYPE_FLOAT) || g->depth || draw(g, 2)) return x;
+  /* The padding of a float argument is NaN, which multiplying by zero does not hide. */
+  hlo_instr *reals = hlo_build_parameter(&g->b, x->shape);
+  return hlo_build_binary(&g->b, HLO_ADD, x, hlo_build_unary(&g->b, HLO_FLOOR, reals));
 }
 
 void generate_ops(generator *g, int count) {

@@ -41,7 +41,7 @@ hlo_instr *draw_value_with(generator *g, hlo_ints dims);
 /* Mostly from 0 to `size` - 1, and sometimes just outside. Some are known when compiling. */
 hlo_instr *draw_indices(generator *g, hlo_ints dims, int64_t size);
 
-/* From 0 to 7, so that an f32 sum of their products is exact. */
+/* Whole numbers below 10, so that an f32 sum of their products is exact. */
 hlo_instr *generate_small(generator *g, hlo_instr *x, dtype type);
 
 /* Lets later ops use the value. */

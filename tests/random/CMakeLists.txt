@@ -1,5 +1,5 @@
 add_library(random_programs STATIC generator.c draw_control.c draw_elementwise.c draw_lookup.c
-            draw_movement.c draw_ordering.c draw_reduction.c draw_window.c shrink.c)
+            draw_movement.c draw_ordering.c draw_reduction.c draw_triangle.c draw_window.c shrink.c)
 target_link_libraries(random_programs PUBLIC test_support)
 foreach(name random reshard)
   add_executable(${name}_test ${name}_test.c)

@@ -57,7 +57,29 @@ static hlo_instr *any_op(generator *g, hlo_instr *x) {
   return hlo_build_binary(b, HLO_ADD, x, hlo_build_convert(b, y, DTYPE_S32));
 }
 
+/* The operands stay off the axes, where the poles and branch cuts are. */
+static hlo_instr *complex_op(generator *g, hlo_instr *x) {
+  hlo_op op;
+  do op = (hlo_op)draw(g, HLO_NUM_OPS);
+  while (!takes_and_gives(op, DTYPE_C128));
+  hlo_instr *operands[3];
+  for (int i = 0; i < hlo_ops[op].num_operands; i++) {
+    operands[i] = generate_small(g, i ? draw_value_with(g, dims_of(x)) : x, DTYPE_C128);
+    operands[i] =
+        HLO_FORMULA(&g->b, "z: complex(real(z) / 4 - 0.8125, imag(z) / 4 - 0.875)", operands[i]);
+  }
+  return generate_rounded(g, hlo_build(&g->b, op, NULL, operands, hlo_ops[op].num_operands, NULL));
+}
+
+static hlo_instr *map_scalars(generator *g, hlo_instr *x) {
+  hlo_instr *p[2], *operands[] = {x, draw_value_with(g, dims_of(x))};
+  hlo_builder inner = generate_on_scalars(g, DTYPE_S32, 2, p);
+  inner.computation->root = hlo_build_formula(&inner, "x y: x < y ? 3 * x : x - y", p);
+  return hlo_build(&g->b, HLO_MAP, NULL, operands, 2, &(hlo_attrs){inner.computation});
+}
+
 hlo_instr *draw_elementwise(generator *g, hlo_instr *x) {
-  static draw_op_fn *const ops[] = {binary, binary, choose, random_bits, any_op, any_op};
+  static draw_op_fn *const ops[] = {binary, binary, choose,     random_bits,
+                                    any_op, any_op, complex_op, map_scalars};
   return DRAW_FROM(g, ops)(g, x);
 }

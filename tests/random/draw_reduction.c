@@ -18,6 +18,13 @@ hlo_computation *generate_sum_and_maximum(generator *g) {
   return inner.computation;
 }
 
+hlo_computation *generate_comparison(generator *g, hlo_direction direction, int count) {
+  hlo_instr *p[4];
+  hlo_builder inner = generate_on_scalars(g, DTYPE_S32, count, p);
+  inner.computation->root = hlo_build_compare(&inner, direction, p[0], p[1]);
+  return inner.computation;
+}
+
 hlo_computation *generate_replacement(generator *g) {
   hlo_instr *p[2];
   hlo_builder inner = generate_on_scalars(g, DTYPE_S32, 2, p);
@@ -46,12 +53,12 @@ static hlo_instr *normalize(generator *g, hlo_instr *x) {
 
 /* Integers wrap at any width, and no float rounds in a maximum. */
 static hlo_instr *reduce_narrow(generator *g, hlo_instr *x) {
-  static const dtype types[] = {DTYPE_PRED, DTYPE_S4,   DTYPE_U4,       DTYPE_S8,
-                                DTYPE_U16,  DTYPE_S64,  DTYPE_F8E4M3FN, DTYPE_F8E5M2,
-                                DTYPE_F16,  DTYPE_BF16, DTYPE_F32,      DTYPE_F64};
+  static const dtype types[] = {DTYPE_PRED, DTYPE_S4,       DTYPE_U4,     DTYPE_S8,  DTYPE_U16,
+                                DTYPE_S64,  DTYPE_F8E4M3FN, DTYPE_F8E5M2, DTYPE_F16, DTYPE_BF16,
+                                DTYPE_F32,  DTYPE_F64,      DTYPE_C64};
   dtype type = DRAW_FROM(g, types);
   hlo_op op = dtype_is(type, DTYPE_FLOAT) ? HLO_MAXIMUM : draw_fold(g);
-  if (type == DTYPE_F32 || type == DTYPE_F64) op = HLO_ADD;
+  if (dtype_part(type) == DTYPE_F32 || type == DTYPE_F64) op = HLO_ADD;
   hlo_instr *total =
       hlo_build_fold(&g->b, op, generate_small(g, x, type), HLO_INTS(draw_dim(g, x)));
   return hlo_build_convert(&g->b, total, DTYPE_S32);
@@ -75,15 +82,15 @@ static hlo_instr *dot(generator *g, hlo_instr *x) {
     dims.at[rhs.at[i]] = i < shared ? x->shape->dims[lhs.at[i]] : draw_size(g);
   if (hlo_ints_product(hlo_ints_of(&dims)) > MAX_ELEMENTS || dims.count > MAX_GENERATED_RANK)
     return NULL;
-  static const dtype types[] = {DTYPE_F32,      DTYPE_F32, DTYPE_BF16,
-                                DTYPE_F8E4M3FN, DTYPE_S8,  DTYPE_S32};
+  static const dtype types[] = {DTYPE_F32, DTYPE_F32, DTYPE_BF16, DTYPE_F8E4M3FN,
+                                DTYPE_S8,  DTYPE_S32, DTYPE_C64};
   dtype type = DRAW_FROM(g, types);
   hlo_instr *operands[] = {generate_small(g, x, type), NULL};
   operands[1] = generate_small(g, draw_value_with(g, hlo_ints_of(&dims)), type);
   hlo_attrs attrs = {.dot = {{{batch, lhs.at}, {shared - batch, lhs.at + batch}},
                              {{batch, rhs.at}, {shared - batch, rhs.at + batch}}}};
-  const hlo_shape *sum =
-      hlo_builder_shape(&g->b, dtype_is(type, DTYPE_FLOAT) ? DTYPE_F32 : DTYPE_S32, (hlo_ints){0});
+  const hlo_shape *sum = hlo_builder_shape(
+      &g->b, dtype_is(type, DTYPE_INTEGER) ? DTYPE_S32 : dtype_widened(type), (hlo_ints){0});
   hlo_instr *product = hlo_build(&g->b, HLO_DOT, sum, operands, 2, &attrs);
   if (product->shape->rank <= MAX_GENERATED_RANK && draw(g, 2)) {
     hlo_dims order = draw_permutation(g, product->shape->rank);

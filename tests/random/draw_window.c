@@ -1,4 +1,4 @@
-/* Reduce-windows, prefix sums and convolutions. */
+/* Reduce-windows and their gradients, prefix sums and convolutions. */
 #include "base/integers.h"
 #include "tests/random/generator.h"
 
@@ -72,34 +72,66 @@ static hlo_instr *prefix_sum(generator *g, hlo_instr *x) {
   return reduce_windows(g, x, &w);
 }
 
+/* Keys that tie show which of them a window selects. */
+static hlo_instr *pool_gradient(generator *g, hlo_instr *x) {
+  hlo_builder *b = &g->b;
+  window w = unit_window(x->shape->rank);
+  hlo_dims positions = hlo_dims_copy(dims_of(x));
+  for (int64_t count = 1 + draw(g, 2); count; count--) {
+    int d = draw_dim(g, x);
+    w.strides.at[d] = 1 + draw(g, 3);
+    int64_t length = x->shape->dims[d];
+    length += w.low.at[d] = draw(g, 3);
+    length += w.high.at[d] = draw(g, 3);
+    w.sizes.at[d] = 1 + draw(g, min64(length, draw(g, 3) ? 3 : 12));
+    positions.at[d] = (length - w.sizes.at[d]) / w.strides.at[d] + 1;
+  }
+  hlo_attrs attrs = attrs_of(&w);
+  attrs.condition = generate_comparison(g, HLO_LT + draw(g, 4), 2);
+  attrs.callee = hlo_binary_computation(b, draw_fold(g), DTYPE_S32);
+  hlo_instr *operands[] = {generate_small(g, x, DTYPE_S32), NULL, NULL};
+  operands[1] = draw_value_with(g, hlo_ints_of(&positions));
+  operands[2] = hlo_build_number(b, DTYPE_S32, draw(g, 2));
+  return hlo_build(b, HLO_SELECT_AND_SCATTER, NULL, operands, 3, &attrs);
+}
+
 static hlo_instr *convolution(generator *g, hlo_instr *x) {
   hlo_builder *b = &g->b;
-  int rank = x->shape->rank, has_batch = rank > 3 || (rank > 1 && draw(g, 2));
-  int has_features = rank > 1 + has_batch, spatial = rank - has_batch - has_features;
-  int64_t features = has_features ? x->shape->dims[rank - 1] : 1;
-  int64_t groups = draw(g, 2) ? 1 : gcd64(features, draw(g, 2) ? features : draw_size(g));
-  int64_t outputs = draw(g, 3) ? draw_size(g) : 1;
+  while (x->shape->rank < 3 || (x->shape->rank < MAX_GENERATED_RANK && !draw(g, 3)))
+    x = hlo_build_split_dim(b, x, draw_dim(g, x), 1);
+  int rank = x->shape->rank, spatial = rank - 2;
+  hlo_dims input = draw_permutation(g, rank), filter = draw_permutation(g, rank);
+  hlo_dims output = draw_permutation(g, rank),
+           sizes = hlo_dims_pick(dims_of(x), hlo_ints_of(&input));
+  bool groups_batch = !draw(g, 4);
+  int64_t grouped = sizes.at[groups_batch ? 0 : rank - 1];
+  int64_t groups = draw(g, 2) ? 1 : gcd64(grouped, draw(g, 2) ? grouped : draw_size(g));
   window w = unit_window(spatial);
-  hlo_dims lhs = hlo_dims_filled(!has_batch, 1);
-  hlo_dims_append(&lhs, (hlo_ints){rank - has_features, x->shape->dims});
-  hlo_dims_append(&lhs, HLO_INTS(groups, features / groups));
-  for (int d = 0; d < spatial; d++) draw_extent(g, &w, d, lhs.at[1 + d]);
-  hlo_dims drawn = w.sizes, rhs = w.sizes;
-  hlo_dims_append(&drawn, HLO_INTS(features, outputs));
-  hlo_dims_append(&rhs, HLO_INTS(groups, features / groups, outputs));
-  if (hlo_ints_product(hlo_ints_of(&rhs)) > MAX_ELEMENTS / 4) return NULL;
+  hlo_dims filter_dims = hlo_dims_filled(rank, 0), reversals = {0};
+  for (int d = 0; d < spatial; d++) {
+    draw_extent(g, &w, d, sizes.at[1 + d]);
+    filter_dims.at[filter.at[d]] = w.sizes.at[d];
+    hlo_dims_add(&reversals, !draw(g, 4));
+  }
+  filter_dims.at[filter.at[spatial]] = sizes.at[rank - 1] / (groups_batch ? 1 : groups);
+  filter_dims.at[filter.at[rank - 1]] = groups * (draw(g, 3) ? draw_size(g) : 1);
+  if (hlo_ints_product(hlo_ints_of(&filter_dims)) > MAX_ELEMENTS / 4) return NULL;
 
-  dtype type = draw(g, 4) ? DTYPE_F32 : DTYPE_S32;
-  hlo_instr *operands[] = {hlo_build_reshape(b, generate_small(g, x, type), hlo_ints_of(&lhs)),
-                           NULL};
-  operands[1] = generate_small(g, draw_value_with(g, hlo_ints_of(&drawn)), type);
-  operands[1] = hlo_build_reshape(b, operands[1], hlo_ints_of(&rhs));
+  static const dtype types[] = {DTYPE_F32, DTYPE_F32, DTYPE_F32, DTYPE_S32, DTYPE_C64};
+  dtype type = DRAW_FROM(g, types);
+  hlo_instr *operands[] = {generate_small(g, x, type), NULL};
+  operands[1] = generate_small(g, draw_value_with(g, hlo_ints_of(&filter_dims)), type);
   hlo_attrs attrs = attrs_of(&w);
-  hlo_instr *y = hlo_build(b, HLO_CONVOLUTION, operands[0]->shape, operands, 2, &attrs);
-  return hlo_build_convert(b, hlo_build_merge_dims(b, y, spatial + 1), DTYPE_S32);
+  attrs.window.reversals = hlo_ints_of(&reversals);
+  attrs.convolution.orders =
+      (hlo_convolution_orders){hlo_ints_of(&input), hlo_ints_of(&filter), hlo_ints_of(&output)};
+  *(groups_batch ? &attrs.convolution.batch_groups : &attrs.convolution.feature_groups) = groups;
+  hlo_instr *y = hlo_build(b, HLO_GENERAL_CONVOLUTION, operands[0]->shape, operands, 2, &attrs);
+  return hlo_build_convert(b, y, DTYPE_S32);
 }
 
 hlo_instr *draw_window(generator *g, hlo_instr *x) {
-  static draw_op_fn *const ops[] = {pool, pool, prefix_sum, convolution, convolution};
+  static draw_op_fn *const ops[] = {pool,       pool,        pool_gradient,
+                                    prefix_sum, convolution, convolution};
   return DRAW_FROM(g, ops)(g, x);
 }

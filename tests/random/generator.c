@@ -108,12 +108,23 @@ hlo_instr *draw_indices(generator *g, hlo_ints dims, int64_t size) {
 }
 
 hlo_instr *generate_small(generator *g, hlo_instr *x, dtype type) {
+  if (dtype_is(type, DTYPE_COMPLEX)) {
+    hlo_instr *parts[] = {generate_small(g, x, dtype_part(type)), NULL};
+    parts[1] = generate_small(g, draw_value_with(g, dims_of(x)), dtype_part(type));
+    return hlo_build(&g->b, HLO_COMPLEX, NULL, parts, 2, NULL);
+  }
   hlo_instr *low = hlo_build_with_number(&g->b, HLO_AND, x, 7);
   x = hlo_build_convert(&g->b, hlo_build_with_number(&g->b, HLO_XOR, low, 5), type);
   if (!dtype_is(type, DTYPE_FLOAT) || g->depth || draw(g, 2)) return x;
   /* The padding of a float argument is NaN, which multiplying by zero does not hide. */
   hlo_instr *reals = hlo_build_parameter(&g->b, x->shape);
   return hlo_build_binary(&g->b, HLO_ADD, x, hlo_build_unary(&g->b, HLO_FLOOR, reals));
+}
+
+/* No simple fraction lies at the point where it rounds. */
+hlo_instr *generate_rounded(generator *g, hlo_instr *x) {
+  x = HLO_FORMULA(&g->b, "x: floor(16 * real(x) + 48 * imag(x) + 0.3712345678)", x);
+  return hlo_build_convert(&g->b, x, DTYPE_S32);
 }
 
 void generate_ops(generator *g, int count) {
@@ -124,7 +135,7 @@ void generate_ops(generator *g, int count) {
   } families[] = {{draw_elementwise, 5}, {draw_regrouping, 5}, {draw_control, 2},
                   {draw_shift, 9},       {draw_lookup, 3},     {draw_reduction, 5},
                   {draw_window, 5},      {draw_ordering, 2},   {draw_shard_map, 1},
-                  {constrained, 7}};
+                  {draw_triangle, 1},    {constrained, 7}};
   for (int i = 0; i < count; i++) {
     hlo_instr *x = draw_value(g);
     int64_t family;

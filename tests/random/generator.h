@@ -6,6 +6,7 @@
 #pragma once
 
 #include "hlo/builder.h"
+#include "hlo/formula.h"
 
 /* HLO text, in `a`. */
 const char *generate_program(arena *a, uint64_t seed);
@@ -44,6 +45,9 @@ hlo_instr *draw_indices(generator *g, hlo_ints dims, int64_t size);
 /* Whole numbers below 10, so that an f32 sum of their products is exact. */
 hlo_instr *generate_small(generator *g, hlo_instr *x, dtype type);
 
+/* An s32 from an f64 or c128 whose last places may differ. */
+hlo_instr *generate_rounded(generator *g, hlo_instr *x);
+
 /* Lets later ops use the value. */
 hlo_instr *generate_keep(generator *g, hlo_instr *value);
 
@@ -55,6 +59,9 @@ void generate_ops(generator *g, int count);
 hlo_builder generate_on_scalars(generator *g, dtype type, int count, hlo_instr **parameters);
 hlo_computation *generate_sum_and_maximum(generator *g);
 
+/* Compares the first two of `count` s32 parameters. */
+hlo_computation *generate_comparison(generator *g, hlo_direction direction, int count);
+
 /* Gives the second of two values, so that the order of a scatter's updates shows. */
 hlo_computation *generate_replacement(generator *g);
 
@@ -65,4 +72,4 @@ hlo_dims dims_with(const hlo_instr *x, int dim, int64_t size);
  * after the first need a dimension. */
 typedef hlo_instr *draw_op_fn(generator *g, hlo_instr *x);
 draw_op_fn draw_elementwise, draw_regrouping, draw_control, draw_shift, draw_lookup, draw_reduction,
-    draw_window, draw_ordering, draw_shard_map;
+    draw_window, draw_ordering, draw_triangle, draw_shard_map;

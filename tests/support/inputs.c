@@ -51,8 +51,9 @@ static hlo_value make_value(arena *a, const hlo_shape *shape, bool spans_type, u
     return (hlo_value){shape, .elements = elements};
   }
   void *data = arena_alloc(a, shape->count, dtype_bytes(shape->type));
-  for (int64_t i = 0; i < shape->count; i++)
-    scalar_store(shape->type, data, i, (spans_type ? anything : ordinary)(shape->type, seed));
+  dtype part = dtype_part(shape->type);
+  for (int64_t i = 0; i < hlo_shape_bytes(shape) / dtype_bytes(part); i++)
+    scalar_store(part, data, i, (spans_type ? anything : ordinary)(part, seed));
   return (hlo_value){shape, data};
 }
 

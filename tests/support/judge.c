@@ -29,7 +29,7 @@ static standard standard_for(arena *a, const hlo_module *module, bool is_exact) 
   hlo_computation_vec computations = hlo_module_computations(module, a);
   VEC_FOR_EACH(computation, &computations) {
     HLO_FOR_EACH(instr, *computation) {
-      const precision *p = &precisions[instr->shape->type];
+      const precision *p = &precisions[dtype_part(instr->shape->type)];
       s.coarsest = fmax(s.coarsest, p->last_place * p->roundings);
       s.is_elementwise |=
           instr->op == HLO_PARAMETER && p->least > 0 && inputs_span_whole_type(instr);
@@ -38,13 +38,13 @@ static standard standard_for(arena *a, const hlo_module *module, bool is_exact) 
   return s;
 }
 
-static double typical_size(const hlo_value *value) {
+static double typical_size(dtype type, const void *elements, int64_t count) {
   double squares = 0;
-  for (int64_t i = 0; i < value->shape->count; i++) {
-    double x = scalar_load(value->shape->type, value->data, i).f;
+  for (int64_t i = 0; i < count; i++) {
+    double x = scalar_load(type, elements, i).f;
     if (isfinite(x)) squares += x * x;
   }
-  return sqrt(squares / (double)value->shape->count);
+  return sqrt(squares / (double)count);
 }
 
 static bool reals_agree(const standard *s, dtype type, double typical, double got, double wanted) {
@@ -64,14 +64,16 @@ static const char *element_text(arena *a, dtype type, scalar x) {
 
 static meshc_error *judge_result(arena *a, const standard *s, const hlo_value *actual,
                                  const hlo_value *expected) {
-  dtype type = expected->shape->type;
+  dtype type = dtype_part(expected->shape->type);
+  int parts = dtype_bytes(expected->shape->type) / dtype_bytes(type);
+  int64_t count = expected->shape->count * parts;
   bool is_float = dtype_is(type, DTYPE_FLOAT);
-  double typical = is_float ? typical_size(expected) : 0;
-  for (int64_t i = 0; i < expected->shape->count; i++) {
+  double typical = is_float ? typical_size(type, expected->data, count) : 0;
+  for (int64_t i = 0; i < count; i++) {
     scalar got = scalar_load(type, actual->data, i), wanted = scalar_load(type, expected->data, i);
     if (is_float ? reals_agree(s, type, typical, got.f, wanted.f) : got.u == wanted.u) continue;
-    return error_new(MESHC_INTERNAL, "element %" PRId64 " of a %s is %s, but should be %s", i,
-                     hlo_shape_string(a, expected->shape), element_text(a, type, got),
+    return error_new(MESHC_INTERNAL, "element %" PRId64 " of a %s is %s, but should be %s",
+                     i / parts, hlo_shape_string(a, expected->shape), element_text(a, type, got),
                      element_text(a, type, wanted));
   }
   return NULL;

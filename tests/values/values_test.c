@@ -87,9 +87,9 @@ static meshc_error *add_files(suite *s) {
 
 static void add_ops(suite *s, dtype type) {
   arena *a = &s->arena;
-  if (dtype_is(type, DTYPE_COMPLEX)) return;
+
   add_case(s, arena_printf(a, "exact_ops.%s", dtype_name(type)), op_module(a, type, true), true);
-  if (dtype_is(type, DTYPE_FLOAT))
+  if (dtype_is(type, DTYPE_FLOAT | DTYPE_COMPLEX))
     add_case(s, arena_printf(a, "math_ops.%s", dtype_name(type)), op_module(a, type, false), false);
 }
 

@@ -63,6 +63,7 @@ static hlo_instr *expand(hlo_builder *b, hlo_instr *instr, void *context) {
 
 meshc_error *passes_expand(hlo_module *module, arena *scratch) {
   expand_rngs(module, scratch);
+  expand_sliced_select_and_scatters(module, scratch);
   expand_complex_signature(module);
   /* Expansions make loops and reducers, which need expanding in turn. */
   for (int done = 0, limit; done < (limit = module->computation_id_limit); done = limit) {

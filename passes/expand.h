@@ -12,6 +12,10 @@ hlo_instr *expand_convolution(hlo_builder *b, const hlo_instr *convolution);
 hlo_instr *expand_fft(hlo_builder *b, const hlo_instr *fft);
 
 hlo_instr *expand_select_and_scatter(hlo_builder *b, const hlo_instr *instr);
+
+/* JAX pads the operand and slices the result. Making only that slice keeps the shards in line. */
+void expand_sliced_select_and_scatters(hlo_module *module, arena *scratch);
+
 hlo_instr *expand_batch_norm(hlo_builder *b, const hlo_instr *instr);
 
 hlo_instr *expand_cholesky(hlo_builder *b, const hlo_instr *cholesky);

@@ -4,20 +4,28 @@
 #include "base/integers.h"
 #include "hlo/formula.h"
 #include "hlo/query.h"
+#include "hlo/rewrite.h"
 #include "passes/expand.h"
 
 /* With more windows over each element than this, a scatter is less work. */
 enum { MAX_OVERLAP = 32, NO_ELEMENT = -1 };
 
-/* Each element's number, in row-major order. */
-static hlo_instr *build_numbers(hlo_builder *b, const hlo_shape *shape) {
+/* The part of the result that is wanted. */
+typedef struct {
+  hlo_ints starts, dims;
+} region;
+
+/* Each element's number in the row-major order of `shape`. */
+static hlo_instr *build_numbers(hlo_builder *b, const hlo_shape *shape, region part) {
   dtype type = shape->count > INT32_MAX ? DTYPE_S64 : DTYPE_S32;
   hlo_dims strides = hlo_shape_strides(shape);
-  hlo_instr *numbers = hlo_build_splat(b, type, hlo_shape_dims(shape), (scalar){.i = 0});
+  hlo_dims starts = hlo_dims_copy(part.starts);
+  hlo_instr *numbers =
+      hlo_build_splat(b, type, part.dims, (scalar){.i = hlo_offset(&starts, &strides)});
   for (int d = 0; d < shape->rank; d++)
     numbers = hlo_build_binary(
         b, HLO_ADD, numbers,
-        hlo_build_with_number(b, HLO_MULTIPLY, hlo_build_iota(b, type, hlo_shape_dims(shape), d),
+        hlo_build_with_number(b, HLO_MULTIPLY, hlo_build_iota(b, type, part.dims, d),
                               strides.at[d]));
   return numbers;
 }
@@ -58,12 +66,13 @@ static hlo_instr *repeat_elements(hlo_builder *b, hlo_instr *x, int dim, int64_t
 
 /* For each element of the result, what `x` holds for the window that lies `back` before the last
  * one to start at or before that element. */
-static hlo_instr *spread(hlo_builder *b, const hlo_instr *instr, hlo_instr *x,
+static hlo_instr *spread(hlo_builder *b, const hlo_instr *instr, region part, hlo_instr *x,
                          const hlo_dims *back) {
   const hlo_window *window = &instr->attr.window;
   hlo_instr *filler = hlo_build_number(b, x->shape->type, NO_ELEMENT);
   for (int d = 0; d < x->shape->rank; d++) {
-    int64_t stride = window->strides.at[d], low = window->low.at[d], size = instr->shape->dims[d];
+    int64_t stride = window->strides.at[d], low = window->low.at[d] + part.starts.at[d],
+            size = part.dims.at[d];
     int64_t skipped = (low % stride + stride) % stride;
     int64_t before = back->at[d] - (low - skipped) / stride,
             count = ceil_div(skipped + size, stride);
@@ -83,26 +92,60 @@ static hlo_instr *scatter_by_number(hlo_builder *b, const hlo_instr *instr, hlo_
   return hlo_build_reshape(b, flat, hlo_shape_dims(instr->shape));
 }
 
-hlo_instr *expand_select_and_scatter(hlo_builder *b, const hlo_instr *instr) {
+static int64_t count_overlaps(const hlo_window *window, hlo_dims *overlaps) {
+  int64_t overlap = 1;
+  for (int d = 0; d < window->sizes.count; d++) {
+    hlo_dims_add(overlaps, ceil_div(window->sizes.at[d], window->strides.at[d]));
+    overlap = saturating_multiply(overlap, overlaps->at[d]);
+  }
+  return overlap;
+}
+
+/* The whole result, or only what `slice` keeps of it. */
+static hlo_instr *build_region(hlo_builder *b, const hlo_instr *instr, const hlo_instr *slice) {
   HLO_FOR_EACH_CALLEE(callee, instr)
     if (hlo_first_not_elementwise(callee)) return NULL;
-  const hlo_window *window = &instr->attr.window;
-  hlo_instr *result = hlo_build_fill(b, instr->operands[2], hlo_shape_dims(instr->shape));
-  if (!instr->operands[1]->shape->count || !instr->shape->count) return result;
-  hlo_instr *numbers = build_numbers(b, instr->shape), *chosen = find_chosen(b, instr, numbers);
-  hlo_dims overlaps = {0}, step = hlo_dims_filled(instr->shape->rank, 0), back = step;
-  int64_t overlap = 1;
-  for (int d = 0; d < instr->shape->rank; d++) {
-    hlo_dims_add(&overlaps, ceil_div(window->sizes.at[d], window->strides.at[d]));
-    overlap = saturating_multiply(overlap, overlaps.at[d]);
-  }
+  hlo_dims overlaps = {0}, zeros = hlo_dims_filled(instr->shape->rank, 0), step = zeros,
+           back = zeros;
+  region whole = {hlo_ints_of(&zeros), hlo_shape_dims(instr->shape)};
+  region part = slice ? (region){slice->attr.slice.starts, hlo_shape_dims(slice->shape)} : whole;
+  int64_t overlap = count_overlaps(&instr->attr.window, &overlaps);
+  if (slice && overlap > MAX_OVERLAP) return NULL;
+  hlo_instr *result = hlo_build_fill(b, instr->operands[2], part.dims);
+  if (!instr->operands[1]->shape->count || !result->shape->count) return result;
+  hlo_instr *chosen = find_chosen(b, instr, build_numbers(b, instr->shape, whole));
   if (overlap > MAX_OVERLAP) return scatter_by_number(b, instr, chosen);
+  hlo_instr *numbers = build_numbers(b, instr->shape, part);
   for (int64_t i = 0; i < overlap; i++, hlo_next_index(&step, hlo_ints_of(&overlaps))) {
     for (int d = 0; d < step.count; d++) back.at[d] = overlaps.at[d] - 1 - step.at[d];
-    hlo_instr *is_chosen = hlo_build_compare(b, HLO_EQ, spread(b, instr, chosen, &back), numbers);
-    hlo_instr *pair[] = {result, spread(b, instr, instr->operands[1], &back)};
+    hlo_instr *is_chosen =
+        hlo_build_compare(b, HLO_EQ, spread(b, instr, part, chosen, &back), numbers);
+    hlo_instr *pair[] = {result, spread(b, instr, part, instr->operands[1], &back)};
     result =
         hlo_build_select(b, is_chosen, hlo_build_apply(b, instr->attr.callee, pair, NULL), result);
   }
   return result;
+}
+
+static hlo_instr *expand_slice(hlo_builder *b, hlo_instr *instr, void *context) {
+  (void)context;
+  bool is_wanted = instr->op == HLO_SLICE && instr->operands[0]->op == HLO_SELECT_AND_SCATTER &&
+                   hlo_ints_all_are(instr->attr.slice.strides, 1);
+  return is_wanted ? build_region(b, instr->operands[0], instr) : NULL;
+}
+
+static bool holds_one(const hlo_computation *computation) {
+  HLO_FOR_EACH(instr, computation)
+    if (instr->op == HLO_SELECT_AND_SCATTER) return true;
+  return false;
+}
+
+void expand_sliced_select_and_scatters(hlo_module *module, arena *scratch) {
+  hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
+  VEC_FOR_EACH(each, &sequences)
+    if (holds_one(*each)) hlo_rewrite(module, *each, scratch, expand_slice, NULL);
+}
+
+hlo_instr *expand_select_and_scatter(hlo_builder *b, const hlo_instr *instr) {
+  return build_region(b, instr, NULL);
 }

@@ -47,18 +47,23 @@ static bool is_made_to_order(const partitioner *p, const hlo_instr *instr) {
   return p->generated[instr->id] || instr->op == HLO_BROADCAST;
 }
 
-static hlo_instr *reshard_cheapest(partitioner *p, holdings *h, const hlo_shape *shape,
+/* Such a value is sent in its narrower type, and converted again where it arrives. */
+static bool is_widened_in_place(const hlo_instr *instr) {
+  return instr->op == HLO_CONVERT &&
+         hlo_sharding_of(instr) == hlo_sharding_of(instr->operands[0]) &&
+         dtype_bytes(instr->operands[0]->shape->type) < dtype_bytes(instr->shape->type);
+}
+
+static hlo_instr *reshard_cheapest(partitioner *p, const holdings *h, const hlo_shape *shape,
                                    const hlo_sharding *wanted) {
   int best = 0;
   double best_cost = 0;
   for (int i = 0; i < h->shards.count; i++) {
-    if (hlo_sharding_equal(h->shardings.at[i], wanted)) return h->shards.at[i];
     double cost = spmd_reshard_cost(p->mesh, shape, (spmd_layout){h->shardings.at[i]}, wanted);
     if (i == 0 || cost < best_cost) best = i, best_cost = cost;
   }
-  return hold(
-      p, h, wanted,
-      spmd_reshard(&p->b, h->shards.at[best], shape, (spmd_layout){h->shardings.at[best]}, wanted));
+  return spmd_reshard(&p->b, h->shards.at[best], shape, (spmd_layout){h->shardings.at[best]},
+                      wanted);
 }
 
 static hlo_instr **shard_operands(partitioner *p, const spmd_rule *rule, const spmd_split *split) {
@@ -85,10 +90,12 @@ static hlo_instr *make_to_order(partitioner *p, const hlo_instr *value,
 
 static hlo_instr *shard_of(partitioner *p, const hlo_instr *value, const hlo_sharding *wanted) {
   holdings *h = holdings_of(p, value);
-  if (!is_made_to_order(p, value)) return reshard_cheapest(p, h, value->shape, wanted);
   for (int i = 0; i < h->shards.count; i++)
     if (hlo_sharding_equal(h->shardings.at[i], wanted)) return h->shards.at[i];
-  return hold(p, h, wanted, make_to_order(p, value, wanted));
+  return hold(p, h, wanted,
+              is_made_to_order(p, value) || is_widened_in_place(value)
+                  ? make_to_order(p, value, wanted)
+                  : reshard_cheapest(p, h, value->shape, wanted));
 }
 
 static void define(partitioner *p, const hlo_instr *instr, int leaf, hlo_instr *shard,

@@ -65,6 +65,29 @@ static hlo_instr *slice_a_pad(hlo_builder *b, const hlo_instr *slice) {
   return hlo_build(b, HLO_PAD, NULL, pad->operands, 2, &attrs);
 }
 
+/* A window can do its own padding, and then needs one exchange where there were two. */
+static hlo_instr *slide_over_a_pad(hlo_builder *b, const hlo_instr *instr) {
+  const hlo_instr *pad = instr->operands[0];
+  hlo_attrs attrs = instr->attr;
+  hlo_op op = hlo_folding_op(attrs.callee);
+  if (pad->op != HLO_PAD || instr->num_operands != 2 || pad->operands[1] != instr->operands[1] ||
+      op == HLO_NUM_OPS || !hlo_is_identity_of(pad->operands[1], op) ||
+      !hlo_ints_all_are(pad->attr.padding.interior, 0) ||
+      !hlo_ints_all_are(attrs.window.base_dilations, 1))
+    return NULL;
+  hlo_dims low = hlo_dims_copy(attrs.window.low), high = hlo_dims_copy(attrs.window.high);
+  for (int d = 0; d < pad->shape->rank; d++) {
+    int64_t before = pad->attr.padding.low.at[d], after = pad->attr.padding.high.at[d];
+    if (before < 0 || after < 0) return NULL;
+    low.at[d] += before;
+    high.at[d] += after;
+  }
+  attrs.window.low = hlo_ints_of(&low);
+  attrs.window.high = hlo_ints_of(&high);
+  return hlo_build(b, instr->op, instr->shape,
+                   (hlo_instr *[]){pad->operands[0], instr->operands[1]}, 2, &attrs);
+}
+
 /* Element `i` of constant indices, with those too large for an int64_t as its largest. */
 static bool is_known_index(const hlo_instr *indices, int64_t i, int64_t *index) {
   scalar value;
@@ -216,6 +239,7 @@ static hlo_instr *prepare(hlo_builder *b, hlo_instr *instr, void *context) {
         case HLO_PAD: return slice_a_pad(b, instr);
         default: return NULL;
       }
+    case HLO_REDUCE_WINDOW: return slide_over_a_pad(b, instr);
     case HLO_DYNAMIC_SLICE: return slice_at_known_starts(b, instr);
     case HLO_GATHER: return find_batch_dim(b, instr);
     case HLO_SCATTER:

@@ -159,13 +159,26 @@ static bool has_the_goals_shards(const journey *j) {
   return true;
 }
 
+/* Unreduced digits that the goal has before those that a dimension has now. Scattering them after
+ * those, and permuting later, sends about half of what an all-reduce would. */
+static bool find_scatter_out_of_order(const journey *j, spmd_move *out) {
+  for (int d = 0; d < j->goal->rank; d++) {
+    hlo_digit_set wanted = hlo_digits_set(&j->goal->dims[d]), scattered = wanted & j->unreduced;
+    *out = (spmd_move){HLO_REDUCE_SCATTER, hlo_digits_of_set(scattered), SPMD_NO_DIM, d};
+    if (scattered && wanted == (scattered | hlo_digits_set(&j->now.sharding.dims[d])) &&
+        j->now.dims.at[d] % hlo_digits_size(j->mesh, &j->goal->dims[d]) == 0)
+      return true;
+  }
+  return false;
+}
+
 /* Slices and reduces for as long as that leads straight to the goal, and until nothing is partial.
  */
 static void shrink(journey *j) {
   for (spmd_move m;;) {
     hlo_digit_set unused = ~(hlo_sharding_digits(&j->now.sharding) | j->unreduced);
     if (find_split(j, HLO_DYNAMIC_SLICE, unused, &m) ||
-        find_split(j, HLO_REDUCE_SCATTER, j->unreduced, &m))
+        find_split(j, HLO_REDUCE_SCATTER, j->unreduced, &m) || find_scatter_out_of_order(j, &m))
       take(j, m);
     else if (j->unreduced)
       take(j,

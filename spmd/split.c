@@ -200,28 +200,39 @@ static double result_cost(const search *s, int array, spmd_layout made,
              (double)hlo_ints_product(hlo_ints_of(&shard)) * dtype_bytes(shape->type);
 }
 
-static void consider(search *s, const spmd_split *candidate) {
+static spmd_cost cost_of(const search *s, const spmd_split *split) {
   const spmd_rule *rule = s->rule;
-  const spmd_split whole = with_whole_operands(s, *candidate), *split = &whole;
-  double cost = s->propagates ? 0 : spmd_shift_cost(s->mesh, rule, split), ways = 1;
+  spmd_cost cost = {s->propagates ? 0 : spmd_shift_cost(s->mesh, rule, split)};
   for (int array = 0; array < rule->num_arrays; array++) {
     if (!s->arrays[array].sharding || repeats_an_operand(rule, array)) continue;
     hlo_sharding needed = spmd_sharding_under(s->mesh, rule, split, array),
                  held = *s->arrays[array].sharding;
     spmd_extend_sharding(&held, &needed, 0);
     spmd_layout made = {&needed, spmd_unreduced_digits(rule, split)};
-    cost += array < rule->num_operands ? operand_cost(s, array, &held, &needed)
-                                       : result_cost(s, array, made, &held);
+    cost.traffic += array < rule->num_operands ? operand_cost(s, array, &held, &needed)
+                                               : result_cost(s, array, made, &held);
     hlo_dims shard = hlo_shard_dims(s->mesh, &needed, rule->shapes[array]);
-    cost += (double)hlo_ints_product(hlo_ints_of(&shard)) * dtype_bytes(rule->shapes[array]->type) /
-            bytes_touched_per_byte_sent;
+    cost.work += (double)hlo_ints_product(hlo_ints_of(&shard)) *
+                 dtype_bytes(rule->shapes[array]->type) / bytes_touched_per_byte_sent;
   }
+  double ways = 1;
   for (int f = 0; f < rule->factors.count; f++)
     ways *= (double)hlo_digits_size(s->mesh, &split->of_factor[f]);
-  if (rule->instr) cost += (double)hlo_flops(rule->instr) / ways / flops_per_byte_sent;
-  if (cost >= s->best_cost) return;
-  s->best_cost = cost;
-  s->best = *split;
+  if (rule->instr) cost.work += (double)hlo_flops(rule->instr) / ways / flops_per_byte_sent;
+  return cost;
+}
+
+spmd_cost spmd_split_cost(const hlo_mesh *mesh, const spmd_rule *rule, const spmd_array *arrays,
+                          const spmd_split *split) {
+  return cost_of(&(search){mesh, rule, arrays}, split);
+}
+
+static void consider(search *s, const spmd_split *candidate) {
+  spmd_split split = with_whole_operands(s, *candidate);
+  spmd_cost cost = cost_of(s, &split);
+  if (cost.traffic + cost.work >= s->best_cost) return;
+  s->best_cost = cost.traffic + cost.work;
+  s->best = split;
 }
 
 /* Adds what it can of `first`, and then of each wish. */

@@ -1,0 +1,6 @@
+/* A second look at what propagation chose, with whole stretches of the program in view. */
+#pragma once
+
+#include "spmd/graph.h"
+
+void spmd_trade_digits(spmd_graph *graph);

@@ -16,7 +16,7 @@ ask_llvm(llvm_archives --link-static --libfiles nativecodegen nvptxcodegen passe
 find_library(ZLIB_LIBRARY z REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 
-meshc_library(codegen meshc_hlo meshc_target meshc_proto ${llvm_archives} ${ZLIB_LIBRARY}
+meshc_library(codegen meshc_passes meshc_proto ${llvm_archives} ${ZLIB_LIBRARY}
               ${ZSTD_LIBRARY} stdc++ m Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(meshc_codegen SYSTEM PUBLIC ${llvm_includes})
 target_link_options(meshc_codegen INTERFACE -Wl,--gc-sections)

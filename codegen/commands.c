@@ -209,7 +209,7 @@ static meshc_error *write_branch(writer *w, const plan_step *step, Mexe__Command
 static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *command) {
   switch (step->kind) {
     case PLAN_KERNEL:
-      if (step->kernel->kind != KERNEL_MATMUL || w->kernels.target->platform != TARGET_CUDA)
+      if (!kernel_is_library_call(step->kernel, w->kernels.target))
         return write_launch(w, step, command);
       write_matmul(w, step, command);
       break;

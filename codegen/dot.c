@@ -3,10 +3,8 @@
 
 #include "base/integers.h"
 #include "codegen/convert.h"
-#include "codegen/elementwise.h"
-#include "hlo/query.h"
 
-enum { MIN_TILED_SIDE = 4 };
+#include "hlo/query.h"
 
 static dot_operand operand_layout(const hlo_instr *dot, int operand, const hlo_dot_side *side) {
   const hlo_shape *shape = dot->operands[operand]->shape;
@@ -65,19 +63,14 @@ affine dot_offset(builder *b, const dot_operand *operand, affine base, affine fr
   return affine_add(b, line, view_offset(b, &operand->summed, summed));
 }
 
+ssa dot_widen(builder *b, ssa x, dtype type) { return convert(b, x, type, kernel_sum_type(type)); }
+
 bool dot_suits_tiles(const dot_layout *layout) {
-  return dtype_is(layout->lhs.type, DTYPE_FLOAT) &&
-         min64(layout->lhs.size, layout->rhs.size) >= MIN_TILED_SIDE;
+  return min64(layout->lhs.size, layout->rhs.size) >= KERNEL_MIN_TILED_SIDE;
 }
 
 static int64_t minor_size(const view *v) {
   return v->sizes.count ? v->sizes.at[v->sizes.count - 1] : 1;
-}
-
-static ssa multiply_add(builder *b, dtype type, ssa x, ssa y, ssa sum) {
-  if (is_real(x)) return op_fma(b, x, y, sum);
-  ssa product = elementwise_arithmetic(b, HLO_MULTIPLY, type, (ssa[]){x, y});
-  return elementwise_arithmetic(b, HLO_ADD, type, (ssa[]){product, sum});
 }
 
 ssa dot_element(emitter *e, const hlo_instr *convolution, affine position) {
@@ -90,7 +83,7 @@ ssa dot_element(emitter *e, const hlo_instr *convolution, affine position) {
   for (int i = 0; i < 2; i++)
     lines[i] = dot_offset(b, sides[i], view_offset(b, &sides[i]->batch, group.quotient), lines[i],
                           affine_constant(0));
-  dtype wide = dtype_widened(layout.lhs.type);
+  dtype wide = kernel_sum_type(layout.lhs.type);
   ssa sum = variable_of(
       b, LLVMConstNull(type_of_width(convert_lane_type(b, wide), affine_width(position))));
 
@@ -101,9 +94,9 @@ ssa dot_element(emitter *e, const hlo_instr *convolution, affine position) {
   for (int i = 0; i < 2; i++) {
     affine place =
         dot_offset(b, sides[i], lines[i], affine_constant(0), affine_mad(b, outer, run, inner));
-    factors[i] = convert_widen(b, element(e, convolution->operands[i], place), sides[i]->type);
+    factors[i] = dot_widen(b, element(e, convolution->operands[i], place), sides[i]->type);
   }
-  variable_set(b, sum, multiply_add(b, wide, factors[0], factors[1], variable_get(b, sum)));
+  variable_set(b, sum, op_fma(b, factors[0], factors[1], variable_get(b, sum)));
   loop_close(b, &steps);
   loop_close(b, &runs);
   return convert(b, variable_get(b, sum), wide, layout.result_type);

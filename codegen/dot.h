@@ -23,6 +23,9 @@ dot_layout dot_layout_of(const hlo_instr *product);
 /* `base` is where the matrix starts. */
 affine dot_offset(builder *b, const dot_operand *operand, affine base, affine free, affine summed);
 
+/* An operand's elements, in the type that their products are summed in. */
+ssa dot_widen(builder *b, ssa x, dtype type);
+
 /* Whether a convolution reuses enough to be worked out in tiles. Otherwise it is a loop over
  * dot_element, which sums each result by itself. */
 bool dot_suits_tiles(const dot_layout *layout);

@@ -134,7 +134,7 @@ ssa op_call(builder *b, const char *name, ssa *operands, int count) {
 }
 
 ssa op_fma(builder *b, ssa x, ssa y, ssa z) {
-  return b->has_fma ? OP_CALL(b, "llvm.fma", x, y, z) : op_add(b, op_mul(b, x, y), z);
+  return b->has_fma && is_real(x) ? OP_CALL(b, "llvm.fma", x, y, z) : op_add(b, op_mul(b, x, y), z);
 }
 
 /* Each round exchanges one bit of the vector's number with the same bit of the lane's. */

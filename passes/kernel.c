@@ -45,7 +45,10 @@ static const hlo_shape *updates_of(const hlo_instr *scatter) {
 hlo_dims kernel_colliding_dims(const hlo_instr *scatter) {
   hlo_slices_map along = hlo_map_slices(scatter);
   hlo_dims colliding = {0};
-  for (int d = 0; d < along.rank; d++) {
+  bool has_several_windows = false;
+  for (int d = 0; d < along.rank; d++)
+    has_several_windows |= along.operand_dim[d] < 0 && updates_of(scatter)->dims[d] > 1;
+  for (int d = 0; has_several_windows && d < along.rank; d++) {
     int own = along.operand_dim[d];
     bool can_slide = own >= 0 && hlo_ints_find(scatter->attr.indexing.start_dims, own) >= 0 &&
                      updates_of(scatter)->dims[d] < scatter->operands[0]->shape->dims[own];
@@ -72,7 +75,7 @@ static int64_t scatter_workspace_bytes(const hlo_instr *scatter, int64_t alignme
 }
 
 int64_t kernel_workspace_bytes(const kernel *k, const target *t) {
-  if (k->kind == KERNEL_MATMUL) return t->matmul_workspace_bytes;
+  if (kernel_is_library_call(k, t)) return t->matmul_workspace_bytes;
   if (k->kind == KERNEL_SCATTER && t->platform == TARGET_CUDA)
     return scatter_workspace_bytes(k->hero, target_alignment(t));
   if (k->kind != KERNEL_SORT) return 0;

@@ -35,10 +35,12 @@ typedef enum {
   KERNEL_SCATTER,
   /* The hero is a dot, and the inputs are its two operands, which may be one value twice. Each has
    * its batch dimensions (at most one on CUDA), one free and one summed dimension. They come in any
-   * order, except that the last is not a batch dimension. target_has_matmul holds for the types. */
+   * order, except that the last is not a batch dimension. Either target_has_matmul holds for the
+   * types, or they are integers of a byte or more, the result is no wider than kernel_sum_type, and
+   * no side is below KERNEL_MIN_TILED_SIDE. */
   KERNEL_MATMUL,
   /* The hero is a convolution without padding or base dilation, and the inputs are as for a matmul.
-   * Its types are those of a matmul, or all one integer type. */
+   * So are its types. */
   KERNEL_CONVOLUTION,
   /* The hero is a reduce-window that gives every prefix along one dimension, in order. The outputs
    * are all its results. */
@@ -65,6 +67,21 @@ const char *kernel_kind_name(kernel_kind kind);
 /* Whether all that it reads is its hero's two operands, from memory. */
 static inline bool kernel_is_product(const kernel *k) {
   return k->kind == KERNEL_MATMUL || k->kind == KERNEL_CONVOLUTION;
+}
+
+/* Whether cuBLASLt does it, which multiplies only floats. */
+static inline bool kernel_is_library_call(const kernel *k, const target *t) {
+  return k->kind == KERNEL_MATMUL && t->platform == TARGET_CUDA &&
+         dtype_is(k->hero->shape->type, DTYPE_FLOAT);
+}
+
+/* A matrix with fewer rows or columns reuses too little to be multiplied in tiles. */
+enum { KERNEL_MIN_TILED_SIDE = 4 };
+
+/* The type in which products of this type are summed. */
+static inline dtype kernel_sum_type(dtype factor) {
+  return dtype_is(factor, DTYPE_FLOAT) || dtype_bytes(factor) >= 4 ? dtype_widened(factor)
+                                                                   : DTYPE_S32;
 }
 
 /* How many operands, from the first, the instruction's results replace in memory. */

@@ -65,14 +65,9 @@ static void reduce_in_parts(staging *s, hlo_ints reduced, int64_t parts) {
     reduce_in_two(s, reduced, (hlo_ints){reduced.count - 1, reduced.at + 1});
     return;
   }
-  int64_t divisor = parts;
-  while (size % divisor) divisor--;
-  if (2 * divisor > parts) parts = divisor;
-  for (int i = 0; i < s->count; i++) {
-    hlo_instr *padded = hlo_build_pad_dim(s->b, s->operands[i], s->operands[s->count + i], dim, 0,
-                                          round_up(size, parts) - size);
-    s->operands[i] = hlo_build_split_dim(s->b, padded, dim, parts);
-  }
+  for (int i = 0; i < s->count; i++)
+    s->operands[i] =
+        lower_split_padded(s->b, s->operands[i], s->operands[s->count + i], dim, parts);
   hlo_dims all = hlo_dims_filled(1, dim);
   for (int i = 0; i < reduced.count; i++) hlo_dims_add(&all, reduced.at[i] + 1);
   reduce_in_two(s, hlo_ints_of(&all), (hlo_ints){reduced.count, all.at + 1});

@@ -139,6 +139,8 @@ static hlo_instr *take(hlo_builder *b, hlo_instr *x, hlo_instr *picks) {
   return hlo_build(b, HLO_GATHER, NULL, (hlo_instr *[]){x, picks}, 2, &attrs);
 }
 
+static void top_of_rows(hlo_builder *b, int64_t k, hlo_instr **top);
+
 /* The top k lie in the k blocks with the best maxima. Those stay in their order, for ties' sake. */
 static void top_of_best_blocks(hlo_builder *b, int64_t k, int64_t block, hlo_instr **top) {
   int64_t length = top[0]->shape->dims[1], count = ceil_div(length, block);
@@ -146,10 +148,10 @@ static void top_of_best_blocks(hlo_builder *b, int64_t k, int64_t block, hlo_ins
   hlo_instr *blocks = hlo_build_pad_dim(b, top[0], lowest, 1, 0, count * block - length);
   blocks = hlo_build_split_dim(b, blocks, 1, count);
   top[0] = hlo_build_fold(b, HLO_MAXIMUM, blocks, HLO_INTS(2));
-  top_of_all(b, k, top);
+  top_of_rows(b, k, top);
   hlo_instr *best = sorted_rows(b, HLO_LT, &top[1], 1);
   top[0] = hlo_build_merge_dims(b, take(b, blocks, best), 1);
-  top_of_all(b, k, top);
+  top_of_rows(b, k, top);
   hlo_instr *own = take(b, best, hlo_build_with_number(b, HLO_DIVIDE, top[1], block));
   top[1] = hlo_build_binary(b, HLO_ADD, hlo_build_with_number(b, HLO_MULTIPLY, own, block),
                             hlo_build_with_number(b, HLO_REMAINDER, top[1], block));
@@ -164,6 +166,14 @@ static int64_t choose_block(int64_t length, int64_t k) {
   return block;
 }
 
+static void top_of_rows(hlo_builder *b, int64_t k, hlo_instr **top) {
+  int64_t length = top[0]->shape->dims[1];
+  if (k > 1 && length >= MIN_NARROWED_LENGTH && length / k >= MIN_NARROWED_RATIO)
+    top_of_best_blocks(b, k, choose_block(length, k), top);
+  else
+    top_of_all(b, k, top);
+}
+
 hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk) {
   const hlo_shape *shape = topk->operands[0]->shape;
   int64_t k = topk->attr.topk.k, length = shape->dims[shape->rank - 1];
@@ -172,10 +182,7 @@ hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk) {
   hlo_instr *x = hlo_build_convert(b, topk->operands[0], is_unordered ? DTYPE_BF16 : shape->type);
   x = hlo_build_reshape(b, x, HLO_INTS(shape->count / length, length));
   hlo_instr *top[] = {to_keys(b, x, topk->attr.topk.largest), NULL};
-  if (k > 1 && length >= MIN_NARROWED_LENGTH && length / k >= MIN_NARROWED_RATIO)
-    top_of_best_blocks(b, k, choose_block(length, k), top);
-  else
-    top_of_all(b, k, top);
+  top_of_rows(b, k, top);
   top[0] = hlo_build_convert(b, from_keys(b, top[0], x->shape->type, topk->attr.topk.largest),
                              shape->type);
   for (int i = 0; i < 2; i++)

@@ -192,6 +192,27 @@ void workers_share(workers *pool, int device, workers_task_fn *run, const void *
   workers_wait(pool, device, job_is_finished, j);
 }
 
+#if defined(__x86_64__)
+enum { FLUSH_SUBNORMALS = 0x8040 };
+static uint64_t get_float_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+enum { FLUSH_SUBNORMALS = 1 << 24 };
+static uint64_t get_float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#endif
+
+/* Returns the thread's mode as it was. */
+static uint64_t flush_subnormals(const workers *pool) {
+  uint64_t mode = get_float_mode();
+  if (pool->num_cores) set_float_mode(mode | FLUSH_SUBNORMALS);
+  return mode;
+}
+
 static void drive_device(workers *pool, int device) {
   meshc_error *error = pool->drive(pool->context, device), *none = NULL;
   if (error && !atomic_compare_exchange_strong(&pool->error, &none, error)) meshc_error_free(error);
@@ -207,6 +228,7 @@ static void *serve(void *argument) {
   worker *self = argument;
   workers *pool = self->pool;
   int number = (int)(self - pool->at);
+  flush_subnormals(pool);
   for (;;) {
     workers_wait(pool, number, is_called, self);
     self->is_called = false;
@@ -225,9 +247,11 @@ meshc_error *workers_drive(workers *pool, int num_devices, workers_drive_fn *dri
   pool->context = context;
   pool->num_devices = num_devices;
   pool->num_driving = num_devices;
+  uint64_t callers_mode = flush_subnormals(pool);
   call_workers(pool, num_devices);
   drive_device(pool, 0);
   workers_wait(pool, 0, all_have_finished, pool);
+  set_float_mode(callers_mode);
   return atomic_exchange(&pool->error, NULL);
 }
 

@@ -99,14 +99,17 @@ void cpu_scatter(cpu_frame *f) {
   int64_t batches_per_task = ceil_div(TASK_ELEMENTS, serial * window);
   int64_t owners = min64(serial * window / TASK_ELEMENTS, window / WINDOW_ELEMENTS_PER_OWNER);
   owners = clamp64(min64(owners, serial), 1, MAX_OWNERS);
-  affine task[3];
-  cpu_split_tasks(
-      f, HLO_INTS(ceil_div(batches, batches_per_task), owners, ceil_div(run, TASK_ELEMENTS)), task);
+  int64_t runs = window / run, runs_per_task = ceil_div(TASK_ELEMENTS, run);
+  affine task[4];
+  cpu_split_tasks(f,
+                  HLO_INTS(ceil_div(batches, batches_per_task), owners,
+                           ceil_div(runs, runs_per_task), ceil_div(run, TASK_ELEMENTS)),
+                  task);
 
   SWEEP(b, batch, batches, 1, batches_per_task, task[0]) {
     scatter_walk walk = scatter_walk_open(e, &layout, batch.at, task[1], owners);
-    SWEEP(b, outer, window / run, 1)
-      SWEEP(b, inner, run, cpu_vector_width(e), TASK_ELEMENTS, task[2])
+    SWEEP(b, outer, runs, 1, runs_per_task, task[2])
+      SWEEP(b, inner, run, cpu_vector_width(e), TASK_ELEMENTS, task[3])
         scatter_apply(e, &layout, &walk.update, affine_mad(b, outer.at, run, inner.at));
     scatter_walk_close(e, &walk);
   }

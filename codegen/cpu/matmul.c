@@ -23,7 +23,8 @@ enum {
   /* Unpacked, each row of the right operand is a stream for the prefetcher to follow. */
   STREAMED_DEPTH = 16,
   STREAMED_ROW_BYTES = 4096,
-  MAX_PREFETCHES = 32, /* More at once would only stall. */
+  CACHED_BYTES = 128 * 1024, /* An operand this small is likely to be in the cache already. */
+  MAX_PREFETCHES = 32,       /* More at once would only stall. */
   TASK_MULTIPLY_ADDS = 1 << 18,
 };
 
@@ -48,7 +49,7 @@ typedef struct {
   builder *b;
   side lhs, rhs;
   int64_t depth, block_depth;
-  bool is_convolution, uses_inner_products;
+  bool is_convolution, uses_inner_products, is_rhs_cached;
   dtype sum_type, result_type;
   int lanes;
   const array *result;
@@ -76,8 +77,9 @@ static void choose_tiles(matmul *m) {
   }
   m->rhs.tile = m->lanes * microkernel_vectors(m->b, m->lhs.tile);
   bool is_streamed = has_few_rows && rhs->free_stride == 1;
-  m->block_depth = balanced_block(m->depth, is_streamed ? STREAMED_DEPTH : BLOCK_DEPTH,
-                                  max64(m->lanes, PACKED_LINES));
+  m->block_depth =
+      balanced_block(m->depth, is_streamed && !m->is_rhs_cached ? STREAMED_DEPTH : BLOCK_DEPTH,
+                     max64(m->lanes, PACKED_LINES));
   if (!is_streamed) m->rhs.placement = PACKED_PANELS;
   if (lhs->summed_stride != 1 && !m->is_convolution)
     m->lhs.placement = PACKED_PANELS;
@@ -118,7 +120,7 @@ static ssa read_source(const matmul *m, const side *s, affine free, affine k, in
   int per_line = CACHE_LINE_BYTES / dtype_bytes(s->layout.type);
   for (int i = 0; ahead && i < affine_width(place); i += per_line)
     cpu_prefetch(b, s->source, affine_offset(affine_uniform(b, place), ahead + i));
-  return convert_widen(b, array_load(b, s->source, place), s->layout.type);
+  return dot_widen(b, array_load(b, s->source, place), s->layout.type);
 }
 
 static void pack_rows(const matmul *m, const side *s) {
@@ -230,8 +232,9 @@ static void prefetch_ahead(const matmul *m, const sweep *rows, const sweep *colu
   int64_t across = rhs->block / rhs->tile, tiles = lhs->block / lhs->tile * across;
   affine tile = affine_mad(b, rows->number, across, columns->number);
   if (rhs->placement == IN_PLACE) {
-    prefetch_share(b, rhs, block_of(m, rhs, rhs->chunk, affine_offset(m->depth_chunk, 1)), tile,
-                   tiles);
+    if (!m->is_rhs_cached)
+      prefetch_share(b, rhs, block_of(m, rhs, rhs->chunk, affine_offset(m->depth_chunk, 1)), tile,
+                     tiles);
   } else if (lhs->placement == PACKED_PANELS) {
     prefetch_share(b, lhs, block_of(m, lhs, affine_offset(lhs->chunk, 1), m->depth_chunk), tile,
                    tiles);
@@ -249,10 +252,9 @@ static void multiply_tile(const matmul *m, const sweep *rows, const sweep *colum
                       columns->width};
   if (m->uses_inner_products) {
     kind.inner_product_depth = m->depth;
-
   } else {
     prefetch_ahead(m, rows, columns);
-    kind.is_deep = m->rhs.placement != IN_PLACE;
+    kind.is_deep = m->block_depth > STREAMED_DEPTH;
   }
   microkernel_arguments arguments = {.lhs = tile_address(m, &m->lhs, rows), .depth = depth};
   arguments.rhs = tile_address(m, &m->rhs, columns);
@@ -276,7 +278,7 @@ static void round_sums(const matmul *m) {
     SWEEP(b, column, m->rhs.layout.size, 2 * m->lanes, m->rhs.block, m->rhs.chunk) {
       affine place = affine_mad(b, row.number, m->rhs.block, sweep_local(b, &column));
       array_store(b, m->result, result_index(m, row.at, column.at),
-                  convert_narrow(b, array_load(b, &m->sums, place), m->result_type));
+                  convert(b, array_load(b, &m->sums, place), m->sum_type, m->result_type));
     }
   }
 }
@@ -327,7 +329,7 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
               .lhs = {dot->lhs, &e->inputs[0]},
               .rhs = {dot->rhs, &e->inputs[1]},
               .depth = dot->depth,
-              .sum_type = dtype_widened(dot->lhs.type),
+              .sum_type = kernel_sum_type(dot->lhs.type),
               .result_type = dot->result_type,
               .result = &e->outputs[0],
               .result_row_stride = dot->result_row_stride,
@@ -339,6 +341,8 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
     m.rhs = other;
     m.result_row_stride = other.layout.size;
   }
+  m.is_rhs_cached =
+      dot->batch * m.depth * m.rhs.layout.size * dtype_bytes(dot->rhs.type) <= CACHED_BYTES;
   m.lanes = cpu_register_lanes(m.b, convert_lane_type(m.b, m.sum_type));
   choose_tiles(&m);
   choose_blocks(&m, dot->batch);

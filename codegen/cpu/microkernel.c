@@ -7,8 +7,9 @@
 #include "codegen/convert.h"
 #include "codegen/cpu/frame.h"
 #include "codegen/cpu/sweep.h"
+#include "codegen/dot.h"
 
-enum { MAX_VECTORS = 4, PREFETCHED_COLUMNS = 16, UNROLLED_STEPS = 4 };
+enum { MAX_VECTORS = 4, PREFETCHED_COLUMNS = 16, UNROLLED_STEPS = 4, MIN_UNROLLED_SUMS = 8 };
 
 typedef struct {
   builder *b;
@@ -29,7 +30,7 @@ static array operand_array(builder *b, ssa base, dtype type) {
 }
 
 static ssa load_wide(builder *b, const array *a, dtype type, affine index) {
-  return convert_widen(b, array_load(b, a, index), type);
+  return dot_widen(b, array_load(b, a, index), type);
 }
 
 static array sums_row(const tile *t, int row) {
@@ -94,7 +95,7 @@ static void outer_products(const tile *t) {
     }
   }
   ssa done = int_of(b->i64, 0);
-  if (t->m->is_deep && t->m->rows == MICROKERNEL_MAX_ROWS) {
+  if (t->m->is_deep && t->m->rows * t->vectors >= MIN_UNROLLED_SUMS) {
     ssa most = op_mask(b, t->arguments.depth, -UNROLLED_STEPS);
     outer_product_loop(t, sums, done, most, UNROLLED_STEPS);
     done = most;
@@ -160,7 +161,7 @@ static ssa define(builder b, const microkernel *m, const char *name) {
             {p[0], p[1], p[2], p[3], p[4], p[5]},
             operand_array(&b, p[0], m->lhs.type),
             operand_array(&b, p[1], m->rhs.type),
-            convert_lane_type(&b, dtype_widened(m->lhs.type))};
+            convert_lane_type(&b, kernel_sum_type(m->lhs.type))};
   t.lanes = cpu_register_lanes(&b, t.sum_type);
   t.vectors = (int)ceil_div(m->columns, t.lanes);
   if (m->inner_product_depth)

@@ -19,7 +19,7 @@ typedef struct {
   bool is_deep; /* Sums are long enough to repay unrolling, and prefetching the results. */
 } microkernel;
 
-/* The sums have the operands' dtype_widened. */
+/* The sums have the operands' kernel_sum_type. */
 typedef struct {
   ssa lhs, rhs, sums; /* Addresses. */
   ssa sums_row_stride, depth;

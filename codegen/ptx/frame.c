@@ -1,8 +1,6 @@
 /* The entry of a GPU kernel, and NVPTX's intrinsics. */
 #include "codegen/ptx/frame.h"
 
-#include <assert.h>
-
 #include "base/integers.h"
 
 enum { ACCESS_BYTES = 16, MAX_LANES = 8, SHARED_ADDRESS_SPACE = 3 };
@@ -82,17 +80,13 @@ ssa ptx_exchange(builder *b, ssa x, int distance) {
 
 void ptx_build_kernel(builder *b, kernel_function *f) {
   static void (*const build[])(ptx_frame *) = {
-      [KERNEL_LOOP] = ptx_loop,
-      [KERNEL_TRANSPOSE] = ptx_transpose,
-      [KERNEL_ROW] = ptx_row,
-      [KERNEL_COLUMN] = ptx_column,
-      [KERNEL_UPDATE] = ptx_loop,
-      [KERNEL_SCATTER] = ptx_scatter,
-      [KERNEL_CONVOLUTION] = ptx_convolution,
-      [KERNEL_SCAN] = ptx_scan,
-      [KERNEL_SORT] = ptx_sort,
+      [KERNEL_LOOP] = ptx_loop,      [KERNEL_TRANSPOSE] = ptx_transpose,
+      [KERNEL_ROW] = ptx_row,        [KERNEL_COLUMN] = ptx_column,
+      [KERNEL_UPDATE] = ptx_loop,    [KERNEL_SCATTER] = ptx_scatter,
+      [KERNEL_MATMUL] = ptx_product, [KERNEL_CONVOLUTION] = ptx_product,
+      [KERNEL_SCAN] = ptx_scan,      [KERNEL_SORT] = ptx_sort,
   };
-  assert(f->kernel->kind != KERNEL_MATMUL);
+
   int count = kernel_function_buffers(f);
   LLVMTypeRef *types = ARENA_ARRAY(b->arena, LLVMTypeRef, count + 1);
   for (int i = 0; i <= count; i++) types[i] = i < count ? b->pointer : b->i32;

@@ -45,5 +45,5 @@ void ptx_row(ptx_frame *f);
 void ptx_column(ptx_frame *f);
 void ptx_scan(ptx_frame *f);
 
-/* convolution.c */
-void ptx_convolution(ptx_frame *f);
+/* product.c */
+void ptx_product(ptx_frame *f);

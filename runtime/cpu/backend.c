@@ -114,22 +114,6 @@ static void unload(meshc_executable *exe) {
   free(loaded->arrivals);
 }
 
-/* Kernels treat subnormal numbers as zero, as XLA's do: they are a hundred times slower on some
- * CPUs. The mode belongs to the thread, which may be the caller's, so it is put back. */
-#if defined(__x86_64__)
-enum { FLUSH_SUBNORMALS = 0x8040 };
-static uint64_t get_float_mode(void) { return __builtin_ia32_stmxcsr(); }
-static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
-#elif defined(__aarch64__)
-enum { FLUSH_SUBNORMALS = 1 << 24 };
-static uint64_t get_float_mode(void) {
-  uint64_t mode;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#endif
-
 typedef struct {
   kernel_fn *kernel;
   void *const *buffers;
@@ -140,10 +124,8 @@ typedef struct {
 static void run_task(const void *context, uint32_t task, int worker) {
   const kernel_launch *l = context;
   char *scratch = l->cpu.scratch ? l->cpu.scratch + worker * l->cpu.scratch_per_worker : NULL;
-  uint64_t mode = get_float_mode();
-  set_float_mode(mode | FLUSH_SUBNORMALS);
+
   l->kernel(l->buffers, task, scratch, l->round);
-  set_float_mode(mode);
 }
 
 static meshc_error *launch(const device_run *run, uint32_t kernel, size_t num_buffers,

@@ -1,5 +1,6 @@
-/* GPU convolutions, as matmuls whose left operand is gathered on its way to shared memory. A block
- * computes one tile of one group's results, and each thread a small square of that in registers. */
+/* GPU convolutions and integer matmuls. A convolution's windows are gathered on their way to shared
+ * memory. A block computes one tile of one group's results, and each thread a small square of that
+ * in registers. */
 #include "base/integers.h"
 #include "codegen/convert.h"
 #include "codegen/dot.h"
@@ -25,9 +26,11 @@ static affine at_most(builder *b, affine x, int64_t most) {
 }
 
 /* Neighbouring threads read neighbouring elements. Past the end of the sum a panel holds zeros. */
-static void fill_panel(ptx_frame *f, const panel *p, affine first_k, bool is_along_sum) {
+static void fill_panel(ptx_frame *f, const panel *p, affine first_k) {
   builder *b = f->e->b;
-  int64_t depth = view_count(&p->layout->summed);
+  const view *summed = &p->layout->summed;
+  int64_t depth = view_count(summed);
+  bool is_along_sum = summed->strides.count && summed->strides.at[summed->strides.count - 1] == 1;
   for (int64_t done = 0; done < p->tile * DEPTH; done += BLOCK_THREADS) {
     affine_division at =
         affine_divide(b, affine_offset(f->thread, done), is_along_sum ? DEPTH : p->tile);
@@ -36,9 +39,10 @@ static void fill_panel(ptx_frame *f, const panel *p, affine first_k, bool is_alo
     affine k = affine_add(b, first_k, step),
            free = at_most(b, affine_add(b, p->first, line), p->layout->size - 1);
     affine place = dot_offset(b, p->layout, p->base, free, at_most(b, k, depth - 1));
-    ssa x = convert_widen(b, array_load(b, p->source, place), p->layout->type);
+    ssa x = dot_widen(b, array_load(b, p->source, place), p->layout->type);
     if (depth % DEPTH)
-      x = op_select(b, op_int_is(b, affine_value(b, k), LLVMIntULT, depth), x, real_like(x, 0));
+      x = op_select(b, op_int_is(b, affine_value(b, k), LLVMIntULT, depth), x,
+                    LLVMConstNull(LLVMTypeOf(x)));
     array_store(b, &p->shared, affine_mad(b, step, pitch_of(p), line), x);
   }
 }
@@ -61,7 +65,7 @@ static void write_row(emitter *e, const dot_layout *dot, affine group, affine ro
                       affine first_column, ssa sums) {
   builder *b = e->b;
   int width = (int)gcd64(dot->rhs.size, SQUARE);
-  sums = convert(b, sums, dtype_widened(dot->lhs.type), dot->result_type);
+  sums = convert(b, sums, kernel_sum_type(dot->lhs.type), dot->result_type);
   region in_rows = ptx_if_below(b, &row, dot->lhs.size);
   affine start =
       affine_mad(b, row, dot->result_row_stride, affine_scale(b, group, dot->result_batch_stride));
@@ -92,13 +96,13 @@ static affine place_panels(ptx_frame *f, const dot_layout *dot, panel *lhs, pane
     p->base = view_offset(b, &p->layout->batch, group);
     p->first = affine_scale(b, block.remainder, p->tile);
     p->own = affine_scale(b, thread.remainder, SQUARE);
-    p->shared = ptx_shared_array(f, convert_lane_type(b, dtype_widened(p->layout->type)),
+    p->shared = ptx_shared_array(f, convert_lane_type(b, kernel_sum_type(p->layout->type)),
                                  DEPTH * pitch_of(p));
   }
   return group;
 }
 
-void ptx_convolution(ptx_frame *f) {
+void ptx_product(ptx_frame *f) {
   emitter *e = f->e;
   builder *b = e->b;
   dot_layout dot = dot_layout_of(e->kernel->hero);
@@ -113,8 +117,8 @@ void ptx_convolution(ptx_frame *f) {
     sums[i] = variable_of(b, LLVMConstNull(type_of_width(lhs.shared.lane, SQUARE)));
 
   loop stretches = affine_loop_open(b, ceil_div(dot.depth, DEPTH), &stretch);
-  fill_panel(f, &lhs, affine_scale(b, stretch, DEPTH), true);
-  fill_panel(f, &rhs, affine_scale(b, stretch, DEPTH), false);
+  fill_panel(f, &lhs, affine_scale(b, stretch, DEPTH));
+  fill_panel(f, &rhs, affine_scale(b, stretch, DEPTH));
   ptx_barrier(b);
   add_products(b, &lhs, &rhs, sums);
   ptx_barrier(b);

@@ -200,6 +200,7 @@ static kernel_kind own_kind(const hlo_instr *instr) {
     case HLO_CONVOLUTION: return KERNEL_CONVOLUTION;
     case HLO_REDUCE_WINDOW: return KERNEL_SCAN;
     case HLO_SORT: return KERNEL_SORT;
+    case HLO_FFT: return KERNEL_FFT;
     case HLO_DYNAMIC_UPDATE: return KERNEL_UPDATE;
     case HLO_SCATTER: return KERNEL_SCATTER;
     case HLO_REDUCE: return is_row_reduce(instr) ? KERNEL_ROW : KERNEL_COLUMN;

@@ -14,13 +14,14 @@ const char *kernel_kind_name(kernel_kind kind) {
       [KERNEL_ROW] = "row",       [KERNEL_COLUMN] = "column",
       [KERNEL_UPDATE] = "update", [KERNEL_SCATTER] = "scatter",
       [KERNEL_MATMUL] = "matmul", [KERNEL_CONVOLUTION] = "convolution",
-      [KERNEL_SCAN] = "scan",     [KERNEL_SORT] = "sort"};
+      [KERNEL_SCAN] = "scan",     [KERNEL_SORT] = "sort",
+      [KERNEL_FFT] = "fft"};
   return names[kind];
 }
 
 static bool writes_all_results(const hlo_instr *instr) {
-  return hlo_is_tuple(instr->shape) &&
-         (instr->op == HLO_SORT || instr->op == HLO_SCATTER || instr->op == HLO_REDUCE_WINDOW);
+  return hlo_is_tuple(instr->shape) && (instr->op == HLO_SORT || instr->op == HLO_FFT ||
+                                        instr->op == HLO_SCATTER || instr->op == HLO_REDUCE_WINDOW);
 }
 
 void kernel_name_all_results(hlo_module *module, hlo_computation *sequence, arena *scratch) {
@@ -78,6 +79,10 @@ int64_t kernel_workspace_bytes(const kernel *k, const target *t) {
   if (kernel_is_library_call(k, t)) return t->matmul_workspace_bytes;
   if (k->kind == KERNEL_SCATTER && t->platform == TARGET_CUDA)
     return scatter_workspace_bytes(k->hero, target_alignment(t));
+  if (k->kind == KERNEL_FFT) { /* The roots of unity. */
+    const hlo_shape *part = k->hero->operands[0]->shape;
+    return 2 * part->dims[k->hero->attr.dims.at[0]] * dtype_bytes(part->type);
+  }
   if (k->kind != KERNEL_SORT) return 0;
   int64_t bytes = 0;
   VEC_FOR_EACH(output, &k->outputs)

@@ -47,7 +47,14 @@ typedef enum {
   KERNEL_SCAN,
   /* The hero sorts along its last dimension, and the outputs are all its results. */
   KERNEL_SORT,
+  /* The hero is an FFT within the limits below, and the outputs are both its results. */
+  KERNEL_FFT,
 } kernel_kind;
+
+enum {
+  KERNEL_MAX_FFT_FACTOR = 31,           /* Of its length. */
+  KERNEL_MAX_FFT_ROW_BYTES = 32 * 1024, /* Of a line's two parts. */
+};
 
 typedef struct {
   kernel_kind kind;

@@ -46,3 +46,6 @@ void cpu_scan(cpu_frame *f);
 
 /* matmul.c */
 void cpu_matmul(cpu_frame *f);
+
+/* fft.c */
+void cpu_fft(cpu_frame *f);

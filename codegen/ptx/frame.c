@@ -85,6 +85,7 @@ void ptx_build_kernel(builder *b, kernel_function *f) {
       [KERNEL_UPDATE] = ptx_loop,    [KERNEL_SCATTER] = ptx_scatter,
       [KERNEL_MATMUL] = ptx_product, [KERNEL_CONVOLUTION] = ptx_product,
       [KERNEL_SCAN] = ptx_scan,      [KERNEL_SORT] = ptx_sort,
+      [KERNEL_FFT] = ptx_fft,
   };
 
   int count = kernel_function_buffers(f);

@@ -47,3 +47,6 @@ void ptx_scan(ptx_frame *f);
 
 /* product.c */
 void ptx_product(ptx_frame *f);
+
+/* fft.c */
+void ptx_fft(ptx_frame *f);

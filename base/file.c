@@ -41,10 +41,9 @@ meshc_error *file_read(const char *path, char **data, size_t *size) {
 }
 
 static FILE *open_temporary(file_writer *writer) {
-  if (asprintf(&writer->temporary_path, "%s.%d.partial", writer->path, gettid()) < 0) {
-    writer->temporary_path = NULL;
-    return NULL;
-  }
+  char *path;
+  if (asprintf(&path, "%s.%d.partial", writer->path, gettid()) < 0) return NULL;
+  writer->temporary_path = path;
   return fopen(writer->temporary_path, "wbe");
 }
 

@@ -296,7 +296,7 @@ static hlo_value evaluate_conditional(arena *a, const hlo_instr *instr, const hl
   hlo_branches branches = instr->attr.branches;
   int64_t taken = load(&operands[0], 0).i;
   if (taken < 0 || taken >= branches.count) taken = branches.count - 1;
-  return hlo_evaluate(a, branches.at[taken], &operands[1 + taken % (instr->num_operands - 1)]);
+  return hlo_evaluate(a, branches.at[taken], &operands[instr->num_operands > 2 ? 1 + taken : 1]);
 }
 
 hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *operands) {

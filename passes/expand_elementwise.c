@@ -4,6 +4,7 @@
 
 /* Beyond 20, exp(-a) no longer shows in a sum with exp(a); beyond 1e9, 1 does not beside a * a. */
 static const char *const formulas[HLO_NUM_OPS] = {
+    // NOLINTBEGIN(bugprone-suspicious-missing-comma)
     [HLO_LOGISTIC] = "x: 1 / (1 + exponential(-x))",
     [HLO_SINH] =
         "x: let a = abs(x), e = exponential-minus-one(a), root = exponential(a / 2);"
@@ -20,6 +21,7 @@ static const char *const formulas[HLO_NUM_OPS] = {
         "x: let t = x - 1, near = log-plus-one(t + sqrt(t * (t + 2)));"
         "x < 1 ? nan : x > 1e9 ? log(x) + 0.6931471805599453 : near",
     [HLO_ATANH] = "x: let a = abs(x); copysign(log-plus-one(2 * (a / (1 - a))) / 2, x)",
+    // NOLINTEND(bugprone-suspicious-missing-comma)
 };
 
 static hlo_instr *expand_formula(hlo_builder *b, const hlo_instr *instr) {

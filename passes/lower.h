@@ -4,11 +4,11 @@
 
 #include "hlo/builder.h"
 
-hlo_instr *lower_convolution(hlo_builder *b, const hlo_instr *convolution);
+hlo_instr *lower_convolution(hlo_builder *b, const hlo_instr *instr);
 hlo_instr *lower_dot(hlo_builder *b, const hlo_instr *dot);
 hlo_instr *lower_fft(hlo_builder *b, const hlo_instr *fft);
 hlo_instr *lower_reduce(hlo_builder *b, const hlo_instr *reduce);
-hlo_instr *lower_reduce_window(hlo_builder *b, const hlo_instr *window);
+hlo_instr *lower_reduce_window(hlo_builder *b, const hlo_instr *instr);
 hlo_instr *lower_scatter(hlo_builder *b, const hlo_instr *scatter);
 hlo_instr *lower_topk(hlo_builder *b, const hlo_instr *topk);
 

@@ -8,7 +8,7 @@
 
 enum { BLOB_ALIGNMENT = 256 };
 
-static const char magic[8] = "\x89MEXE\r\n\x1a";
+static const char magic[8] = {'\x89', 'M', 'E', 'X', 'E', '\r', '\n', '\x1a'};
 
 typedef struct {
   char magic[8];

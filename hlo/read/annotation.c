@@ -118,7 +118,7 @@ bool hlo_resolve_grid(arena *a, hlo_annotation *annotation, const int64_t *names
   if (grid->devices.count) {
     int64_t *devices = hlo_grid_devices(a, grid), count = annotation->num_devices;
     for (int64_t i = 0; names && i < count; i++) devices[i] = names[devices[i]];
-    is_regular = listed_sub_axes(a, devices, count, count / count_devices(dims), &axes);
+    is_regular = listed_sub_axes(a, devices, count, count / max64(count_devices(dims), 1), &axes);
   } else {
     axes = iota_sub_axes(a, grid);
   }

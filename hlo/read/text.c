@@ -162,7 +162,7 @@ static void read_attribute(reader *r, instr_reading *reading) {
   if (is(key, "metadata")) {
     read_metadata(r, reading->origin);
   } else if (instr->op == HLO_NUM_OPS) {
-    scan_value(s); /* Only its source line matters, for the message that refuses it. */
+    (void)scan_value(s); /* Only its source line matters, for the message that refuses it. */
   } else if (is(key, "sharding")) {
     pending->leaves = hlo_scan_sharding(s);
   } else if (is(key, "frontend_attributes")) {

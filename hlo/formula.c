@@ -58,6 +58,8 @@ static const infix infixes[] = {
 static term parse_expression(parser *p);
 
 static hlo_instr *typed(parser *p, term x, term other) {
+  if (x.instr && other.instr && dtype_part(other.instr->shape->type) == x.instr->shape->type)
+    return hlo_build_convert(p->b, x.instr, other.instr->shape->type);
   if (x.instr) return x.instr;
   dtype type = other.instr ? other.instr->shape->type : p->number_type;
   return hlo_build_splat(p->b, type, (hlo_ints){0},

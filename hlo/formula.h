@@ -5,8 +5,8 @@
  * A formula names its inputs, may name some values, and ends in its result. It has C's operators
  * for arithmetic, comparison, logic and choice. Its functions are the ops, as HLO spells them, and
  * `signbit`, `copysign`, `conjugate` and `hypot`. Since names may hold a minus, a subtraction needs
- * spaces. A number takes the type of what it meets, and a scalar is broadcast. A malformed formula
- * is a bug.
+ * spaces. A number takes the type of what it meets, a real value that meets a complex one turns
+ * complex, and a scalar is broadcast. A malformed formula is a bug.
  */
 #pragma once
 

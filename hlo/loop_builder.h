@@ -14,3 +14,6 @@ typedef struct {
  * sees them, and after hlo_end_loop as the loop leaves them. */
 hlo_loop hlo_begin_loop(hlo_builder *b, const char *name, hlo_instr **state, int count);
 void hlo_end_loop(hlo_builder *b, hlo_loop *loop, int64_t trips);
+
+/* The same, for a loop that stops early once the first of its state, a scalar, is false. */
+void hlo_end_loop_while(hlo_builder *b, hlo_loop *loop, int64_t most_trips);

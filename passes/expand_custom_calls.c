@@ -7,10 +7,8 @@
 #include "hlo/infer.h"
 #include "hlo/read/scanner.h"
 #include "passes/expand.h"
-#include "passes/matrix.h"
 
-/* From a configuration such as {k = 4 : i64, largest = true}. */
-static int64_t setting(hlo_builder *b, const hlo_instr *call, const char *key, int64_t otherwise) {
+int64_t expand_setting(hlo_builder *b, const hlo_instr *call, const char *key, int64_t otherwise) {
   if (!call->attr.custom.config) return otherwise;
   scanner s = scanner_for_string(b->module->arena, call->origin->place, call->attr.custom.config);
   int64_t value = otherwise;
@@ -27,9 +25,8 @@ static int64_t setting(hlo_builder *b, const hlo_instr *call, const char *key, i
   return value;
 }
 
-/* NULL if the operands do not suit the op. */
-static hlo_instr *try_build(hlo_builder *b, hlo_op op, hlo_instr *const *operands, int count,
-                            const hlo_attrs *attrs) {
+hlo_instr *expand_try(hlo_builder *b, hlo_op op, hlo_instr *const *operands, int count,
+                      const hlo_attrs *attrs) {
   hlo_instr trial = {op, .shape = operands[0]->shape, .num_operands = count,
                      .operands = (hlo_instr **)operands, .attr = *attrs};
   const char *problem;
@@ -45,21 +42,21 @@ static const hlo_shape *first_result(const hlo_instr *call) {
 static hlo_instr *top_k(hlo_builder *b, const hlo_instr *call) {
   const hlo_shape *top = first_result(call);
   if (!top->rank) return NULL;
-  return try_build(
+  return expand_try(
       b, HLO_TOPK, call->operands, 1,
-      &(hlo_attrs){.topk = {top->dims[top->rank - 1], setting(b, call, "largest", 1) != 0}});
+      &(hlo_attrs){.topk = {top->dims[top->rank - 1], expand_setting(b, call, "largest", 1) != 0}});
 }
 
 /* The exact answer meets any target of recall. The operands are arrays, then initial values. */
 static hlo_instr *approximate_top_k(hlo_builder *b, const hlo_instr *call) {
   int count = call->num_operands / 2;
-  int64_t dim = setting(b, call, "reduction_dim", -1);
+  int64_t dim = expand_setting(b, call, "reduction_dim", -1);
   const hlo_shape *top = first_result(call), *all = call->operands[0]->shape;
   if (!call->attr.callee || dim < 0 || dim >= min64(top->rank, all->rank) ||
       top->dims[dim] > all->dims[dim])
     return NULL;
-  hlo_instr *sorted = try_build(b, HLO_SORT, call->operands, count,
-                                &(hlo_attrs){call->attr.callee, .dims = HLO_INTS(dim)});
+  hlo_instr *sorted = expand_try(b, HLO_SORT, call->operands, count,
+                                 &(hlo_attrs){call->attr.callee, .dims = HLO_INTS(dim)});
   if (!sorted) return NULL;
   hlo_instr *results[2];
   for (int i = 0; i < count; i++)
@@ -92,68 +89,35 @@ static hlo_instr *threefry(hlo_builder *b, const hlo_instr *call) {
   return hlo_build_tuple(b, x, 2);
 }
 
-/* LAPACK's report: the number, from 1, of the first true element of `has_failed`, or else 0. */
-static hlo_instr *first_failure(hlo_builder *b, hlo_instr *has_failed) {
-  int last = has_failed->shape->rank - 1;
-  hlo_instr *none = hlo_build_identity(b, HLO_MINIMUM, DTYPE_S32);
-  hlo_instr *numbers = HLO_FORMULA(
-      b, "i has_failed none: has_failed ? i + 1 : none",
-      hlo_build_iota(b, DTYPE_S32, hlo_shape_dims(has_failed->shape), last), has_failed, none);
-  return HLO_FORMULA(b, "first none: first == none ? 0 : first",
-                     hlo_build_fold(b, HLO_MINIMUM, numbers, HLO_INTS(last)), none);
+static hlo_instr *allocate(hlo_builder *b, const hlo_instr *call) {
+  return hlo_is_tuple(call->shape) ? NULL : hlo_build_number_like(b, call, 0);
 }
 
-/* LAPACK takes a letter, and cuSOLVER a flag. */
-static bool is_lower(hlo_builder *b, const hlo_instr *call) {
-  return setting(b, call, "lower", setting(b, call, "uplo", 'L') == 'L');
-}
-
-/* The other triangle keeps what it held. */
-static hlo_instr *potrf(hlo_builder *b, const hlo_instr *call) {
-  bool lower = is_lower(b, call);
-  hlo_instr *factor =
-      try_build(b, HLO_CHOLESKY, call->operands, 1, &(hlo_attrs){.triangle.is_lower = lower});
-  if (!factor) return NULL;
-  hlo_instr *results[2];
-  results[0] = HLO_FORMULA(
-      b, lower ? "a factor i j: j <= i ? factor : a" : "a factor i j: j >= i ? factor : a",
-      call->operands[0], factor, matrix_row_numbers(b, factor), matrix_column_numbers(b, factor));
-  results[1] =
-      first_failure(b, HLO_FORMULA(b, "root: not(real(root) > 0)", matrix_diagonal(b, factor)));
-  return hlo_build_tuple(b, results, 2);
-}
-
-static hlo_instr *trsm(hlo_builder *b, const hlo_instr *call) {
-  int64_t letter = setting(b, call, "trans_x", 'N');
-  hlo_triangle triangle = {is_lower(b, call), setting(b, call, "side", 'L') == 'L',
-                           setting(b, call, "diag", 'N') == 'U',
-                           letter == 'N'   ? HLO_AS_GIVEN
-                           : letter == 'T' ? HLO_TRANSPOSED
-                                           : HLO_ADJOINT};
-  return try_build(b, HLO_TRIANGULAR_SOLVE, call->operands, 2, &(hlo_attrs){.triangle = triangle});
-}
-
-static const struct {
-  const char *pattern;
-  int num_operands;
-  hlo_instr *(*expand)(hlo_builder *, const hlo_instr *);
-} known_calls[] = {
+static const expand_known_call general_calls[] = {
     {"TopK", 1, top_k},
     {"mhlo.topk", 1, top_k},
     {"ApproxTopK", 4, approximate_top_k},
     {"cu_threefry2x32*", 4, threefry},
-    {"lapack_?potrf_ffi", 1, potrf},
-    {"cusolver_potrf_ffi", 1, potrf},
-    {"lapack_?trsm_ffi", 2, trsm},
+    {"AllocateBuffer", 0, allocate},
+    {0},
 };
 
-hlo_instr *expand_custom_call(hlo_builder *b, const hlo_instr *call) {
-  for (int i = 0; i < COUNT_OF(known_calls); i++) {
-    if (call->num_operands != known_calls[i].num_operands || !call->shape->num_leaves ||
-        fnmatch(known_calls[i].pattern, call->attr.custom.target, 0) != 0)
+static hlo_instr *expand_one_of(hlo_builder *b, const hlo_instr *call,
+                                const expand_known_call *known) {
+  for (; known->pattern; known++) {
+    if (call->num_operands != known->num_operands ||
+        fnmatch(known->pattern, call->attr.custom.target, FNM_EXTMATCH) != 0)
       continue;
-    hlo_instr *replacement = known_calls[i].expand(b, call);
+    hlo_instr *replacement = known->expand(b, call);
     if (replacement && replacement->shape == call->shape) return replacement;
   }
   return NULL;
+}
+
+hlo_instr *expand_custom_call(hlo_builder *b, const hlo_instr *call) {
+  if (!call->shape->num_leaves) return NULL;
+  for (int i = 0; i < call->num_operands; i++)
+    if (hlo_is_tuple(call->operands[i]->shape)) return NULL;
+  hlo_instr *replacement = expand_one_of(b, call, general_calls);
+  return replacement ? replacement : expand_one_of(b, call, expand_linear_algebra_calls);
 }

@@ -15,11 +15,10 @@ static hlo_instr *substitute(hlo_builder *outer, hlo_instr *lower, hlo_instr *ri
   hlo_instr *x = state[0], *column = matrix_column_at(b, state[1], loop.step),
             *row = matrix_row_at(b, x, loop.step);
   if (!has_unit_diagonal)
-    row = hlo_build_binary(b, HLO_DIVIDE, row,
-                           matrix_spread(b, matrix_row_at(b, column, loop.step), row));
-  state[0] = HLO_FORMULA(
-      b, "x step i row column: i < step ? x : i == step ? row : x - column * row", x, loop.step,
-      matrix_row_numbers(b, x), matrix_spread(b, row, x), matrix_spread(b, column, x));
+    row = MATRIX_FORMULA(b, "row pivot: row / pivot", row, matrix_row_at(b, column, loop.step));
+  state[0] =
+      MATRIX_FORMULA(b, "x step i row column: i < step ? x : i == step ? row : x - column * row", x,
+                     loop.step, matrix_row_numbers(b, x), row, column);
   hlo_end_loop(outer, &loop, matrix_height(lower));
   return state[0];
 }
@@ -89,13 +88,11 @@ static hlo_instr *factor_block(hlo_builder *outer, hlo_instr *a) {
   hlo_loop loop = hlo_begin_loop(outer, "cholesky", &a, 1);
   hlo_builder *b = &loop.body;
   hlo_instr *column = matrix_column_at(b, a, loop.step);
-  hlo_instr *root = hlo_build_convert(
-      b, HLO_FORMULA(b, "x: sqrt(real(x))", matrix_row_at(b, column, loop.step)), a->shape->type);
-  column = HLO_FORMULA(b, "x root step i: i < step ? 0 : i == step ? root : x / root", column,
-                       matrix_spread(b, root, column), loop.step, matrix_row_numbers(b, column));
-  a = HLO_FORMULA(b, "a step j column row: j < step ? a : j == step ? column : a - column * row", a,
-                  loop.step, matrix_column_numbers(b, a), matrix_spread(b, column, a),
-                  matrix_spread(b, matrix_adjoint(b, column), a));
+  hlo_instr *root = HLO_FORMULA(b, "x: sqrt(real(x))", matrix_row_at(b, column, loop.step));
+  column = MATRIX_FORMULA(b, "x root step i: i < step ? 0 : i == step ? root : x / root", column,
+                          root, loop.step, matrix_row_numbers(b, column));
+  a = MATRIX_FORMULA(b, "a step j column row: j < step ? a : j == step ? column : a - column * row",
+                     a, loop.step, matrix_column_numbers(b, a), column, matrix_adjoint(b, column));
   hlo_end_loop(outer, &loop, matrix_width(a));
   return a;
 }

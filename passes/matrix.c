@@ -43,9 +43,60 @@ hlo_instr *matrix_column_at(hlo_builder *b, hlo_instr *m, hlo_instr *index) {
   return hlo_build_dynamic_slice_dim(b, m, column_dim(m), index, 1);
 }
 
-hlo_instr *matrix_spread(hlo_builder *b, hlo_instr *m, const hlo_instr *model) {
-  hlo_dims places = hlo_dims_range(0, m->shape->rank);
-  return hlo_build_broadcast(b, m, hlo_shape_dims(model->shape), hlo_ints_of(&places));
+hlo_instr *matrix_take_rows(hlo_builder *b, hlo_instr *m, hlo_instr *indices) {
+  hlo_dims batch = hlo_dims_range(0, row_dim(m)), sizes = hlo_dims_filled(m->shape->rank, 1);
+  sizes.at[column_dim(m)] = matrix_width(m);
+  hlo_attrs attrs = {.indexing = {HLO_INTS(column_dim(m)), HLO_INTS(row_dim(m)),
+                                  HLO_INTS(row_dim(m)), hlo_ints_of(&batch), hlo_ints_of(&batch),
+                                  column_dim(m), hlo_ints_of(&sizes)}};
+  return hlo_build(b, HLO_GATHER, NULL, (hlo_instr *[]){m, indices}, 2, &attrs);
+}
+
+hlo_instr *matrix_set_row(hlo_builder *b, hlo_instr *m, hlo_instr *index, hlo_instr *row) {
+  return hlo_build_dynamic_update_dim(b, m, row, row_dim(m), index);
+}
+
+hlo_instr *matrix_formula(hlo_builder *b, const char *formula, hlo_instr **inputs) {
+  int64_t height = 1, width = 1;
+  for (hlo_instr **m = inputs; *m; m++)
+    if ((*m)->shape->rank)
+      height = max64(height, matrix_height(*m)), width = max64(width, matrix_width(*m));
+  for (hlo_instr **m = inputs; *m; m++) {
+    if (!(*m)->shape->rank) continue;
+    hlo_dims dims = matrix_dims(*m, height, width), places = hlo_dims_range(0, dims.count);
+    *m = hlo_build_broadcast(b, *m, hlo_ints_of(&dims), hlo_ints_of(&places));
+  }
+  return hlo_build_formula(b, formula, inputs);
+}
+
+hlo_instr *matrix_zeros(hlo_builder *b, const hlo_instr *model, dtype type, int64_t height,
+                        int64_t width) {
+  hlo_dims dims = matrix_dims(model, height, width);
+  return hlo_build_fill(b, hlo_build_number(b, type, 0), hlo_ints_of(&dims));
+}
+
+hlo_instr *matrix_from_vector(hlo_builder *b, hlo_instr *vector) {
+  hlo_dims dims = hlo_dims_copy(hlo_shape_dims(vector->shape));
+  hlo_dims_add(&dims, 1);
+  return hlo_build_reshape(b, vector, hlo_ints_of(&dims));
+}
+
+hlo_instr *matrix_to_vector(hlo_builder *b, hlo_instr *m) {
+  return hlo_build_merge_dims(b, m, row_dim(m));
+}
+
+hlo_instr *matrix_fold_columns(hlo_builder *b, hlo_op op, hlo_instr *m) {
+  hlo_dims dims = matrix_dims(m, 1, matrix_width(m));
+  return hlo_build_reshape(b, hlo_build_fold(b, op, m, HLO_INTS(row_dim(m))), hlo_ints_of(&dims));
+}
+
+hlo_instr *matrix_column_norms(hlo_builder *b, hlo_instr *m) {
+  hlo_instr *sizes = hlo_build_unary(b, HLO_ABS, m),
+            *largest = matrix_fold_columns(b, HLO_MAXIMUM, sizes);
+  hlo_instr *squares =
+      MATRIX_FORMULA(b, "x largest: let y = x / largest; x == 0 ? 0 : y * y", sizes, largest);
+  return HLO_FORMULA(b, "largest sum: largest * sqrt(sum)", largest,
+                     matrix_fold_columns(b, HLO_ADD, squares));
 }
 
 hlo_instr *matrix_row_numbers(hlo_builder *b, const hlo_instr *model) {
@@ -66,7 +117,7 @@ hlo_instr *matrix_diagonal(hlo_builder *b, hlo_instr *m) {
   m = matrix_diagonal_block(b, m, 0, min64(matrix_height(m), matrix_width(m)));
   m = HLO_FORMULA(b, "m i j: i == j ? m : 0", m, matrix_row_numbers(b, m),
                   matrix_column_numbers(b, m));
-  return hlo_build_fold(b, HLO_ADD, m, HLO_INTS(column_dim(m)));
+  return matrix_fold_columns(b, HLO_ADD, m);
 }
 
 hlo_instr *matrix_transpose(hlo_builder *b, hlo_instr *m) {

@@ -1,0 +1,7 @@
+# These need JAX, which `make lint` or `make examples` installs in .venv.
+set(python ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+if(EXISTS ${python})
+  set(command ${python} -B ${CMAKE_CURRENT_SOURCE_DIR}/jax_test.py ${PROJECT_BINARY_DIR}/meshc)
+  add_test(NAME jax_programs COMMAND ${command})
+  add_test(NAME jax_library_calls COMMAND ${command} --rounds 3 lu qr eigh svd banded*)
+endif()

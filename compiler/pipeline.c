@@ -72,7 +72,8 @@ static meshc_error *run_layout(pipeline *p) {
 }
 
 static meshc_error *run_plan(pipeline *p) {
-  p->plan = plan_create(p->module, &p->target, p->scratch);
+  p->plan = plan_draft(p->module, &p->target, p->module->arena, p->scratch);
+  plan_pack(p->plan, target_alignment(&p->target), p->scratch);
   return plan_verify(p->plan, target_alignment(&p->target), p->scratch);
 }
 

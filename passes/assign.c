@@ -3,7 +3,7 @@
  *
  *   1. An update, a loop or a conditional works in the memory of the value that it overwrites.
  *   2. A result is made straight in its destination: an output, a donated argument or a loop's
- * state.
+ *      state.
  *   3. A kernel writes an output over an input that it streams and that dies there.
  *
  * Where one of the first two is unsafe, a copy takes its place. */
@@ -47,9 +47,9 @@ static storage *storage_of(const sequence_assigner *s, const flow_value *value) 
 
 plan_buffer *assign_new_buffer(assigner *a, plan_space space, const hlo_instr *value,
                                int64_t bytes) {
-  plan_buffer *buffer = ARENA_NEW(a->module->arena, plan_buffer);
-  *buffer = (plan_buffer){space, .bytes = bytes, .first_step = INT_MAX, .value = value};
-  VEC_PUSH(a->module->arena, &a->plan->buffers, buffer);
+  plan_buffer *buffer = ARENA_NEW(a->home, plan_buffer);
+  *buffer = (plan_buffer){space, .bytes = bytes, .value = value};
+  VEC_PUSH(a->home, &a->plan->buffers, buffer);
   return buffer;
 }
 
@@ -148,12 +148,12 @@ static void reuse_dying_inputs(sequence_assigner *s, int time) {
 }
 
 static plan_step *add_step(sequence_assigner *s, plan_step_kind kind, const hlo_instr *instr) {
-  VEC_PUSH(s->assigner->module->arena, s->steps, (plan_step){kind, .instr = instr});
+  VEC_PUSH(s->assigner->home, s->steps, (plan_step){kind, .instr = instr});
   return &VEC_LAST(s->steps);
 }
 
 static void add_buffer(sequence_assigner *s, plan_buffer_vec *list, plan_buffer *buffer) {
-  VEC_PUSH(s->assigner->module->arena, list, buffer);
+  VEC_PUSH(s->assigner->home, list, buffer);
 }
 
 static void add_copy(sequence_assigner *s, const hlo_instr *instr, plan_buffer *from,
@@ -212,7 +212,7 @@ static void add_conditional(sequence_assigner *s, const flow_task *task) {
   }
   HLO_FOR_EACH_CALLEE(branch, task->instr) {
     assign_bindings bindings = {step->inputs.at, is_writable, replaced, step->outputs.at};
-    VEC_PUSH(s->assigner->module->arena, &step->branches, (plan_sequence){0});
+    VEC_PUSH(s->assigner->home, &step->branches, (plan_sequence){0});
     assign_sequence(s->assigner, branch, &bindings, &VEC_LAST(&step->branches));
   }
 }
@@ -234,8 +234,9 @@ static void add_steps(sequence_assigner *s, const flow_task *task) {
   } else if (task->instr->op == HLO_CUSTOM_CALL) {
     add_task_step(s, PLAN_OPAQUE, task, task->reads.count);
   } else if (task->instr->op != HLO_BARRIER) {
-    add_task_step(s, PLAN_START, task, 1);
-    add_task_step(s, PLAN_WAIT, task, 1);
+    plan_transfer *transfer = ARENA_NEW(s->assigner->home, plan_transfer);
+    add_task_step(s, PLAN_START, task, 1)->transfer = transfer;
+    add_task_step(s, PLAN_WAIT, task, 1)->transfer = transfer;
   }
 }
 
@@ -277,7 +278,7 @@ static storage **place_results(sequence_assigner *s, const assign_bindings *bind
 void assign_sequence(assigner *a, hlo_computation *sequence, const assign_bindings *bindings,
                      plan_sequence *steps) {
   arena *scratch = a->scratch;
-  dataflow flow = flow_build(a->module, sequence, bindings->replaced, scratch);
+  dataflow flow = flow_build(a->module, sequence, bindings->replaced, a->home, scratch);
   flow_schedule(&flow, scratch);
   int values = flow.values.count;
   sequence_assigner s = {a,

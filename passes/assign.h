@@ -7,7 +7,7 @@
 typedef struct {
   hlo_module *module;
   const target *target;
-  arena *scratch;
+  arena *home, *scratch; /* The plan goes in `home`. */
   plan *plan;
   plan_buffer *partition_id;
 } assigner;

@@ -38,8 +38,9 @@ typedef struct {
   flow_value_vec results;
 } dataflow;
 
-/* Fuses `sequence`. `replaced[i]` is the parameter whose memory result i takes, or -1. */
-dataflow flow_build(hlo_module *module, hlo_computation *sequence, const int *replaced,
+/* Fuses `sequence` into kernels, which go in `home`. `replaced[i]` is the parameter whose memory
+ * result i takes, or -1. */
+dataflow flow_build(hlo_module *module, hlo_computation *sequence, const int *replaced, arena *home,
                     arena *scratch);
 
 /* Reorders the tasks to keep little memory alive. */

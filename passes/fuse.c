@@ -391,11 +391,11 @@ static void unshare_fills(hlo_module *module, hlo_computation *sequence, arena *
   }
 }
 
-kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *scratch) {
+kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *home, arena *scratch) {
   unshare_fills(module, sequence, scratch);
   kernel_name_all_results(module, sequence, scratch);
   int count = sequence->id_limit;
-  fuser f = {module->arena, scratch, ARENA_ARRAY(scratch, facts, count),
+  fuser f = {home, scratch, ARENA_ARRAY(scratch, facts, count),
              ARENA_ARRAY(scratch, kernel *, count), ARENA_ARRAY(scratch, int, count)};
   gather_facts(&f, sequence);
   place_all(&f, sequence);

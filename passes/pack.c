@@ -122,16 +122,16 @@ static double priority_of(const item *it, order by) {
   return by == BY_SIZE ? bytes - 1 / steps : by == BY_LIFETIME ? steps - 1 / bytes : bytes * steps;
 }
 
-int64_t plan_pack(const plan_buffer_vec *buffers, int num_steps, int64_t alignment,
-                  arena *scratch) {
+void plan_pack(plan *p, int64_t alignment, arena *scratch) {
   VEC(item) items = {0};
-  VEC_FOR_EACH(buffer, buffers)
+  VEC_FOR_EACH(buffer, &p->buffers)
     if ((*buffer)->space == PLAN_TEMP && (*buffer)->bytes)
       VEC_PUSH(scratch, &items,
                (item){*buffer, items.count, round_up((*buffer)->bytes, alignment)});
-  if (!items.count) return 0;
+  p->arena_bytes = 0;
+  if (!items.count) return;
   timeline t = {scratch, .leaves = 1};
-  while (t.leaves < num_steps) t.leaves *= 2;
+  while (t.leaves < p->num_steps) t.leaves *= 2;
   t.nodes = ARENA_ARRAY(scratch, node, 2 * (size_t)t.leaves);
   int64_t best = INT64_MAX;
   for (order by = 0; by < NUM_ORDERS; by++) {
@@ -141,5 +141,5 @@ int64_t plan_pack(const plan_buffer_vec *buffers, int num_steps, int64_t alignme
     best = size;
     VEC_FOR_EACH(it, &items) it->buffer->offset = it->offset;
   }
-  return best;
+  p->arena_bytes = best;
 }

@@ -33,14 +33,28 @@ typedef enum {
   PLAN_OPAQUE, /* A custom call, which cannot be compiled. */
 } plan_step_kind;
 
+/* What a collective's start and wait share while they are timed and moved. */
+typedef struct {
+  double done_at, exposed;
+  int direction_tried;
+} plan_transfer;
+
+/* Modelled. */
+typedef struct {
+  double seconds;
+  double exposed; /* The part of them spent waiting for collectives. */
+} plan_duration;
+
 typedef struct plan_step plan_step;
 typedef VEC(plan_step) plan_sequence;
 
 /* No step has an empty output. */
 struct plan_step {
   plan_step_kind kind;
-  int number;
-  const hlo_instr *instr; /* What it computes or copies; for a kernel, the hero or last output. */
+  int number, last_number; /* They differ if it has steps of its own. */
+  double seconds;          /* Modelled. A collective's are its start's. */
+  plan_transfer *transfer; /* NULL unless it is a start or a wait. */
+  const hlo_instr *instr;  /* What it computes or copies; for a kernel, the hero or last output. */
   const kernel *kernel;
   plan_buffer_vec inputs, outputs; /* A kernel's are in the order of its own. */
   plan_buffer *workspace;          /* NULL unless kernel_workspace_bytes asks for one. */
@@ -57,4 +71,5 @@ typedef struct {
   plan_buffer_vec buffers;
   plan_buffer_vec results; /* A donated argument's buffer, or the result's own. */
   int64_t arena_bytes, constant_bytes;
+  plan_duration duration;
 } plan;

@@ -1,9 +1,12 @@
 /* Binds the entry to its arguments and results, has its steps made, and finds each buffer's
- * lifetime and place. */
+ * lifetime. */
 #include "passes/planner.h"
+
+#include <limits.h>
 
 #include "base/integers.h"
 #include "passes/assign.h"
+#include "passes/timing.h"
 
 /* The next step's argument is this step's result, so the two must look alike to the caller. */
 static bool are_alike(const hlo_global_value *a, const hlo_global_value *b) {
@@ -58,7 +61,7 @@ static void assign_entry(assigner *a) {
   const int *replaced = match_donations(a->module, a->scratch);
   for (int i = 0; i < entry->root->num_operands; i++) {
     if (replaced[i] >= 0) is_donated[replaced[i]] = true;
-    VEC_PUSH(a->module->arena, &p->results,
+    VEC_PUSH(a->home, &p->results,
              replaced[i] >= 0 ? arguments[replaced[i]]
                               : caller_buffer(a, PLAN_OUTPUT, i, entry->root->operands[i]));
   }
@@ -86,26 +89,54 @@ static void number_steps(plan *p, plan_sequence *steps) {
     VEC_FOR_EACH(branch, &step->branches) number_steps(p, branch);
     keep_all_alive(&step->inputs, p->num_steps - 1);
     number_steps(p, &step->body);
-    keep_all_alive(&step->outputs, p->num_steps - 1);
+    step->last_number = p->num_steps - 1;
+    keep_all_alive(&step->outputs, step->last_number);
   }
 }
 
-plan *plan_create(hlo_module *module, const target *t, arena *scratch) {
-  plan *p = ARENA_NEW(module->arena, plan);
-  p->module = module;
-  assign_entry(&(assigner){module, t, scratch, p});
-  number_steps(p, &p->steps);
-  int64_t alignment = target_alignment(t);
-  VEC_FOR_EACH(each, &p->buffers) {
-    plan_buffer *buffer = *each;
-    if (buffer->space != PLAN_TEMP || buffer->bytes == 0) {
-      buffer->first_step = 0;
-      buffer->last_step = (int)max64(p->num_steps - 1, 0);
-    }
-    if (buffer->space != PLAN_CONSTANT) continue;
-    buffer->offset = p->constant_bytes;
-    p->constant_bytes += round_up(buffer->bytes, alignment);
+void plan_number_steps(plan *p) {
+  VEC_FOR_EACH(buffer, &p->buffers) {
+    (*buffer)->first_step = INT_MAX;
+    (*buffer)->last_step = 0;
   }
-  p->arena_bytes = plan_pack(&p->buffers, p->num_steps, alignment, scratch);
+  p->num_steps = 0;
+  number_steps(p, &p->steps);
+  VEC_FOR_EACH(buffer, &p->buffers) {
+    if ((*buffer)->space == PLAN_TEMP && (*buffer)->bytes) continue;
+    (*buffer)->first_step = 0;
+    (*buffer)->last_step = (int)max64(p->num_steps - 1, 0);
+  }
+}
+
+plan *plan_draft(hlo_module *module, const target *t, arena *home, arena *scratch) {
+  plan *p = ARENA_NEW(home, plan);
+  p->module = module;
+  assign_entry(&(assigner){module, t, home, scratch, p});
+  plan_number_steps(p);
+  plan_time(p, t);
+  VEC_FOR_EACH(buffer, &p->buffers) {
+    if ((*buffer)->space != PLAN_CONSTANT) continue;
+    (*buffer)->offset = p->constant_bytes;
+    p->constant_bytes += round_up((*buffer)->bytes, target_alignment(t));
+  }
   return p;
+}
+
+int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
+  int64_t *live = ARENA_ARRAY(scratch, int64_t, p->num_steps + 2);
+  VEC_FOR_EACH(buffer, &p->buffers) {
+    if ((*buffer)->space != PLAN_TEMP) continue;
+    live[(*buffer)->first_step] += round_up((*buffer)->bytes, alignment);
+    live[(*buffer)->last_step + 1] -= round_up((*buffer)->bytes, alignment);
+  }
+  for (int step = 1; step <= p->num_steps; step++) live[step] += live[step - 1];
+  return live;
+}
+
+int64_t plan_resident_bytes(const plan *p) {
+  int64_t bytes = p->constant_bytes;
+  VEC_FOR_EACH(buffer, &p->buffers)
+    if ((*buffer)->space == PLAN_ARGUMENT || (*buffer)->space == PLAN_OUTPUT)
+      bytes += (*buffer)->bytes;
+  return bytes;
 }

@@ -4,11 +4,26 @@
 #include "passes/plan.h"
 #include "target/target.h"
 
-/* Plans a module that has been partitioned, lowered and laid out. The plan goes in its arena. */
-plan *plan_create(hlo_module *module, const target *t, arena *scratch);
+/* Fuses, schedules and assigns a module that has been partitioned, lowered and laid out. The plan
+ * goes in `home`. Its temporaries have lifetimes but no offsets yet, and each collective's wait
+ * follows its start at once. */
+plan *plan_draft(hlo_module *module, const target *t, arena *home, arena *scratch);
 
-/* Gives each temporary an offset, and returns the arena's size (pack.c). */
-int64_t plan_pack(const plan_buffer_vec *buffers, int num_steps, int64_t alignment, arena *scratch);
+/* Numbers the steps in their order, and finds each buffer's lifetime. */
+void plan_number_steps(plan *p);
+
+/* By step number, the bytes of the temporaries that are alive. */
+int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch);
+
+/* What a device holds beside the arena: arguments, results and constants. */
+int64_t plan_resident_bytes(const plan *p);
+
+/* Gives each temporary an offset, and the arena its size (pack.c). */
+void plan_pack(plan *p, int64_t alignment, arena *scratch);
+
+/* Moves the starts and waits of a packed draft apart, and packs it again. The arena grows to
+ * `arena_limit` at most (overlap.c). */
+void plan_overlap(plan *p, const target *t, int64_t arena_limit, arena *home, arena *scratch);
 
 /* Checks, sharing no code with the planner, that each step's buffers are alive at that step and
  * that no two live buffers overlap (plan_verify.c). */

@@ -1,1 +1,1 @@
-meshc_library(target meshc_base ${CMAKE_DL_LIBS})
+meshc_library(target meshc_base m ${CMAKE_DL_LIBS})

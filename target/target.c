@@ -2,6 +2,7 @@
 #include "target/target.h"
 
 #include <jansson.h>
+#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -17,18 +18,30 @@ static const struct {
   const char *name;
   int64_t memory_mib;
   int compute_capability, multiprocessors;
+  target_speeds speeds;
 } built_in_gpus[] = {
-    {"a100", 81050, 80, 108},
-    {"h100", 80994, 90, 132},
-    {"h200", 143156, 90, 132},
-    {"b200", 182631, 100, 148},
+    {"a100", 81050, 80, 108, {250e12, 18e12, 1.7e12, 230e9, 22e9, 3e-6, 4e-6, 8}},
+    {"h100", 80994, 90, 132, {700e12, 50e12, 2.9e12, 360e9, 45e9, 3e-6, 4e-6, 8}},
+    {"h200", 143156, 90, 132, {700e12, 50e12, 4.1e12, 360e9, 45e9, 3e-6, 4e-6, 8}},
+    {"b200", 182631, 100, 148, {1500e12, 60e12, 6.8e12, 700e9, 45e9, 3e-6, 4e-6, 8}},
 };
+
+/* Those of the first built-in GPU of the latest generation that is no newer. */
+static target_speeds speeds_like(int capability) {
+  int best = 0;
+  for (int i = 1; i < COUNT_OF(built_in_gpus); i++)
+    if (built_in_gpus[i].compute_capability <= capability &&
+        built_in_gpus[i].compute_capability > built_in_gpus[best].compute_capability)
+      best = i;
+  return built_in_gpus[best].speeds;
+}
 
 static target gpu_target(const char *name, int64_t memory, int capability, int multiprocessors) {
   return (target){
       .name = name,
       .platform = TARGET_CUDA,
       .memory_bytes = memory,
+      .speeds = speeds_like(capability),
       .compute_capability = capability,
       .multiprocessors = multiprocessors,
       .matmul_workspace_bytes = (capability >= 90 ? 32 : 4) * MIB, /* As cuBLAS advises. */
@@ -38,16 +51,33 @@ static target gpu_target(const char *name, int64_t memory, int capability, int m
   };
 }
 
+static meshc_error *speeds_from_json(const char *path, json_t *json, target_speeds *s) {
+  json_error_t problem;
+  if (json_unpack_ex(json, &problem, JSON_STRICT, "{s?F, s?F, s?F, s?F, s?F, s?F, s?F, s?i}",
+                     "f16_flops", &s->f16_flops, "f32_flops", &s->f32_flops, "memory", &s->memory,
+                     "link", &s->link, "network", &s->network, "launch_seconds", &s->launch_seconds,
+                     "hop_seconds", &s->hop_seconds, "devices_per_host", &s->devices_per_host))
+    return error_at(MESHC_INVALID_INPUT, (file_place){path}, "in speeds: %s", problem.text);
+  double slowest =
+      fmin(fmin(s->f16_flops, s->f32_flops), fmin(s->memory, fmin(s->link, s->network)));
+  if (slowest >= 1 && fmin(s->launch_seconds, s->hop_seconds) > 0 && s->devices_per_host > 0)
+    return NULL;
+  return error_at(MESHC_INVALID_INPUT, (file_place){path},
+                  "in speeds: every figure must be positive");
+}
+
 static meshc_error *gpu_from_json(arena *a, const char *path, json_t *json, target *out) {
   const char *name = "";
   json_int_t memory = 0, workspace = 0, context = 0, per_communicator = 0, per_peer = 0;
   int capability = 0, multiprocessors = 0;
+  json_t *speeds = NULL;
   json_error_t problem;
-  if (json_unpack_ex(json, &problem, JSON_STRICT, "{s:s, s:I, s:i, s:i, s?I, s?{s:I, s:I, s:I}}",
-                     "name", &name, "memory_bytes", &memory, "compute_capability", &capability,
-                     "multiprocessors", &multiprocessors, "matmul_workspace_bytes", &workspace,
-                     "reserve_bytes", "context", &context, "per_communicator", &per_communicator,
-                     "per_peer", &per_peer))
+  if (json_unpack_ex(json, &problem, JSON_STRICT,
+                     "{s:s, s:I, s:i, s:i, s?I, s?{s:I, s:I, s:I}, s?o}", "name", &name,
+                     "memory_bytes", &memory, "compute_capability", &capability, "multiprocessors",
+                     &multiprocessors, "matmul_workspace_bytes", &workspace, "reserve_bytes",
+                     "context", &context, "per_communicator", &per_communicator, "per_peer",
+                     &per_peer, "speeds", &speeds))
     return error_at(MESHC_INVALID_INPUT, (file_place){path}, "%s", problem.text);
   json_int_t sizes = memory | workspace | context | per_communicator | per_peer;
   if (sizes < 0 || sizes >> 50 || memory == 0 || multiprocessors <= 0)
@@ -59,7 +89,7 @@ static meshc_error *gpu_from_json(arena *a, const char *path, json_t *json, targ
   if (json_object_get(json, "matmul_workspace_bytes")) out->matmul_workspace_bytes = workspace;
   if (json_object_get(json, "reserve_bytes"))
     out->reserve_bytes = (__typeof__(out->reserve_bytes)){context, per_communicator, per_peer};
-  return NULL;
+  return speeds ? speeds_from_json(path, speeds, &out->speeds) : NULL;
 }
 
 static meshc_error *read_target_file(arena *a, const char *path, target *out) {
@@ -84,6 +114,7 @@ meshc_error *target_find(arena *a, const char *name, target *out) {
     if (strcasecmp(name, gpu->name) != 0) continue;
     *out =
         gpu_target(gpu->name, gpu->memory_mib * MIB, gpu->compute_capability, gpu->multiprocessors);
+    out->speeds = gpu->speeds;
     return NULL;
   }
   if (strcasecmp(name, "native") == 0) {

@@ -6,10 +6,20 @@
 
 typedef enum { TARGET_CPU, TARGET_CUDA } target_platform;
 
+/* What real programs sustain, which is less than the figures on the box. Rates are per second. */
+typedef struct {
+  double f16_flops, f32_flops; /* Of matmuls. */
+  double memory;               /* Bytes read or written. */
+  double link, network;        /* Bytes that a device sends within its host, and to other hosts. */
+  double launch_seconds, hop_seconds;
+  int devices_per_host;
+} target_speeds;
+
 typedef struct {
   const char *name;
   target_platform platform;
   int64_t memory_bytes; /* 0 if there is no ceiling. */
+  target_speeds speeds;
 
   /* CUDA */
   int compute_capability; /* 90 is sm_90. */

@@ -51,7 +51,7 @@ static void random_lifetimes_pack_without_overlap(void **state) {
       int64_t last = min64(STEPS - 1, first + random_between(&random, 0, i % 10 ? 8 : STEPS));
       add_buffer(a, &p, random_between(&random, 1, 10000), (int)first, (int)last);
     }
-    p.arena_bytes = plan_pack(&p.buffers, p.num_steps, ALIGNMENT, a);
+    plan_pack(&p, ALIGNMENT, a);
     assert_null(plan_verify(&p, ALIGNMENT, a));
     assert_in_range(p.arena_bytes, most_alive(&p), most_alive(&p) * 5 / 4);
   }
@@ -65,7 +65,8 @@ static void nested_lifetimes_waste_nothing(void **state) {
     add_buffer(a, &p, 1024 + 64 * (layer % 3), layer, STEPS - 1 - layer);
     add_buffer(a, &p, 4096, layer, layer);
   }
-  assert_int_equal(plan_pack(&p.buffers, p.num_steps, ALIGNMENT, a), most_alive(&p));
+  plan_pack(&p, ALIGNMENT, a);
+  assert_int_equal(p.arena_bytes, most_alive(&p));
 }
 
 static void the_verifier_finds_overlaps(void **state) {

@@ -1,0 +1,191 @@
+/* Hides collectives behind kernels, with the memory that is left. One routine, run in both
+ * directions, moves waits later and then starts earlier. A wait or a start takes along the small
+ * steps that it is tied to, and claims the time of the kernels that it passes, so that no two
+ * collectives count on the same time. All devices run the one order that results. */
+#include <math.h>
+
+#include "base/integers.h"
+#include "passes/planner.h"
+#include "passes/timing.h"
+
+enum {
+  MAX_DISTANCE = 96, /* In steps: about a layer. */
+  MAX_ESCORTS = 12,
+  MAX_ATTEMPTS = 5,
+};
+
+typedef struct {
+  plan_step step;
+  int64_t live;  /* Bytes, as estimated after the moves so far. */
+  double unused; /* Of its seconds: those in which the link is idle. */
+  bool has_moved;
+} slot;
+
+typedef struct {
+  arena *arena, *scratch;
+  int64_t room, alignment;
+  const int64_t *live; /* By step number. */
+} overlapper;
+
+/* A start or a wait, and the steps that must stay beyond it. */
+typedef struct {
+  int direction, count;
+  int at[MAX_ESCORTS + 1];
+} convoy;
+
+static bool have_common(const plan_buffer_vec *some, const plan_buffer_vec *others) {
+  VEC_FOR_EACH(one, some)
+    VEC_FOR_EACH(other, others)
+      if (*one == *other) return true;
+  return false;
+}
+
+static bool is_tied(const slot *slots, const convoy *c, const plan_step *step) {
+  for (int i = 0; i < c->count; i++) {
+    const plan_step *member = &slots[c->at[i]].step;
+    if (have_common(&member->outputs, &step->inputs) ||
+        have_common(&member->outputs, &step->outputs) ||
+        have_common(&member->inputs, &step->outputs))
+      return true;
+  }
+  return false;
+}
+
+/* Whether the buffer would have to stay alive at `passed` only because the convoy is beyond it. */
+static bool is_held_for(const slot *slots, const convoy *c, const plan_buffer *buffer, int passed) {
+  bool later = c->direction > 0;
+  if (buffer->space != PLAN_TEMP ||
+      (later ? buffer->last_step >= passed : buffer->first_step <= passed))
+    return false;
+  for (int i = 0; i < c->count; i++)
+    if (slots[c->at[i]].step.number == (later ? buffer->first_step : buffer->last_step))
+      return false;
+  return true;
+}
+
+static int64_t bytes_held(const overlapper *o, const slot *slots, const convoy *c, int passed) {
+  int64_t bytes = 0;
+  for (int i = 0; i < c->count; i++) {
+    const plan_step *member = &slots[c->at[i]].step;
+    for (int b = 0; b < member->inputs.count + member->outputs.count; b++) {
+      const plan_buffer *buffer = b < member->inputs.count
+                                      ? member->inputs.at[b]
+                                      : member->outputs.at[b - member->inputs.count];
+      /* Each buffer counts at the one step where its life ends. */
+      bool ends_here =
+          member->number == (c->direction > 0 ? buffer->last_step : buffer->first_step);
+      if (ends_here && is_held_for(slots, c, buffer, passed))
+        bytes += round_up(buffer->bytes, o->alignment);
+    }
+  }
+  return bytes;
+}
+
+static bool can_escort(const plan_step *step) {
+  return step->kernel ? !kernel_is_product(step->kernel)
+                      : step->kind == PLAN_COPY || step->transfer;
+}
+
+/* Moves those of the convoy that lie before `end` to just beyond it. */
+static void move_convoy(slot *slots, const convoy *c, int end) {
+  slot moved[MAX_ESCORTS + 1];
+  int count = 0, to = c->at[0];
+  for (int from = to; from != end + c->direction; from += c->direction) {
+    if (count < c->count && c->at[count] == from) {
+      moved[count++] = slots[from];
+    } else {
+      slots[to] = slots[from];
+      to += c->direction;
+    }
+  }
+  int64_t live = slots[to - c->direction].live;
+  for (int i = 0; i < count; i++, to += c->direction)
+    slots[to] = (slot){moved[i].step, live, moved[i].unused, true};
+}
+
+static void hide(const overlapper *o, slot *slots, int count, int first, int direction) {
+  plan_transfer *transfer = slots[first].step.transfer;
+  convoy c = {direction, 1, {first}};
+  int64_t held[MAX_DISTANCE + 1] = {0};
+  int reached = 0;
+  for (int distance = 1; distance <= MAX_DISTANCE; distance++) {
+    int at = first + direction * distance;
+    if (at < 0 || at >= count) break;
+    slot *passed = &slots[at];
+    /* The link works in order, so one that is needed sooner must also start sooner. */
+    bool keeps_turn = passed->has_moved && reached == distance - 1 && reached > 0;
+    if (transfer->exposed <= 0 && !keeps_turn) break;
+    if (is_tied(slots, &c, &passed->step)) {
+      if (c.count > MAX_ESCORTS || !can_escort(&passed->step)) break;
+      c.at[c.count++] = at;
+      continue;
+    }
+    held[distance] = bytes_held(o, slots, &c, passed->step.number);
+    if (held[distance] > o->room - passed->live) break;
+    double claimed = fmin(passed->unused, transfer->exposed);
+    passed->unused -= claimed;
+    transfer->exposed -= claimed;
+    if (claimed > 0 || keeps_turn) reached = distance;
+  }
+  for (int distance = 1; distance <= reached; distance++)
+    slots[first + direction * distance].live += held[distance];
+  if (reached) move_convoy(slots, &c, first + direction * reached);
+}
+
+/* Returns a reordered copy of `steps`. */
+static plan_sequence overlap_sequence(const overlapper *o, const plan_sequence *steps) {
+  int count = steps->count;
+  slot *slots = ARENA_ARRAY(o->scratch, slot, count);
+  for (int i = 0; i < count; i++) {
+    const plan_step *step = &steps->at[i];
+    slots[i] = (slot){*step, o->live[step->number], step->transfer ? 0 : step->seconds};
+    for (int inner = step->number; inner <= step->last_number; inner++)
+      slots[i].live = max64(slots[i].live, o->live[inner]);
+    if (step->kind == PLAN_START) *step->transfer = (plan_transfer){.exposed = step->seconds};
+    plan_step *copy = &slots[i].step;
+    copy->condition = overlap_sequence(o, &step->condition);
+    copy->body = overlap_sequence(o, &step->body);
+    copy->branches.at =
+        ARENA_COPY(o->arena, plan_sequence, step->branches.at, step->branches.count);
+    VEC_FOR_EACH(branch, &copy->branches) *branch = overlap_sequence(o, branch);
+  }
+  for (int direction = 1; direction >= -1; direction -= 2) {
+    plan_step_kind kind = direction > 0 ? PLAN_WAIT : PLAN_START;
+    for (int i = 0; i < count; i++) slots[i].has_moved = false;
+    for (int at = direction > 0 ? 0 : count - 1; at >= 0 && at < count;) {
+      plan_transfer *transfer = slots[at].step.transfer;
+      if (slots[at].step.kind != kind || transfer->direction_tried == direction) {
+        at += direction;
+        continue;
+      }
+      transfer->direction_tried = direction;
+      hide(o, slots, count, at, direction);
+    }
+  }
+  plan_sequence reordered = {ARENA_ARRAY(o->arena, plan_step, count), count, count};
+  for (int i = 0; i < count; i++) reordered.at[i] = slots[i].step;
+  return reordered;
+}
+
+static void adopt(plan *p, plan_sequence steps, const target *t, arena *scratch) {
+  p->steps = steps;
+  plan_number_steps(p);
+  plan_time(p, t);
+  plan_pack(p, target_alignment(t), scratch);
+}
+
+void plan_overlap(plan *p, const target *t, int64_t arena_limit, arena *home, arena *scratch) {
+  if (!target_overlaps(t) || p->duration.exposed <= 0) return;
+  plan before = *p;
+  overlapper o = {home, scratch, arena_limit, target_alignment(t),
+                  plan_live_bytes(p, target_alignment(t), scratch)};
+  for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+    adopt(p, overlap_sequence(&o, &before.steps), t, scratch);
+    if (p->duration.seconds >= before.duration.seconds) break;
+    if (p->arena_bytes <= arena_limit) return;
+    o.room -= (p->arena_bytes - arena_limit) << attempt;
+    p->steps = before.steps;
+    plan_number_steps(p);
+  }
+  adopt(p, before.steps, t, scratch);
+}

@@ -1,0 +1,115 @@
+/* Plays the steps on two clocks: one for kernels, and one for the link, which carries collectives
+ * in the order of their starts. */
+#include "passes/timing.h"
+
+#include <math.h>
+
+#include "base/integers.h"
+#include "hlo/query.h"
+#include "passes/loops.h"
+
+/* In additions. */
+enum { COSTLY_OP = 10, RANDOM_OP = 30 };
+
+/* How many elements the kernel works through. It touches no more than that of any array. */
+static int64_t iterations_of(const kernel *k) {
+  if (k->kind == KERNEL_UPDATE) return k->hero->operands[1]->shape->count;
+  if (k->kind == KERNEL_SCATTER) return k->hero->operands[k->hero->num_operands - 1]->shape->count;
+  return k->kind == KERNEL_COLUMN ? k->hero->operands[0]->shape->count : k->rows * k->columns;
+}
+
+static double bytes_touched(const hlo_instr_vec *arrays, int64_t most_elements) {
+  double bytes = 0;
+  VEC_FOR_EACH(array, arrays)
+    bytes +=
+        (double)min64((*array)->shape->count, most_elements) * dtype_bytes((*array)->shape->type);
+  return bytes;
+}
+
+static target_work work_of(const kernel *k) {
+  bool is_product = kernel_is_product(k);
+  int64_t iterations = is_product ? INT64_MAX : iterations_of(k);
+  target_work work = {bytes_touched(&k->inputs, iterations) +
+                      bytes_touched(&k->outputs, iterations)};
+  if (is_product)
+    return (target_work){work.bytes, 0, (double)hlo_flops(k->hero), k->inputs.at[0]->shape->type};
+  VEC_FOR_EACH(member, &k->members) {
+    hlo_op op = (*member)->op;
+    if (hlo_op_is(op, HLO_MOVES_DATA)) continue;
+    int64_t count = hlo_op_is(op, HLO_INDEX_FUNCTION) || op == HLO_CONSTANT
+                        ? min64((*member)->shape->count, iterations)
+                        : iterations;
+    int weight = op == HLO_RANDOM_BITS ? RANDOM_OP : hlo_op_is(op, HLO_COSTLY) ? COSTLY_OP : 1;
+    work.element_ops += (double)count * weight;
+  }
+  if (k->kind != KERNEL_SORT) return work;
+  const hlo_shape *keys = k->hero->operands[0]->shape;
+  int passes = 1 + ceil_log2(keys->dims[keys->rank - 1]);
+  return (target_work){work.bytes * passes, work.element_ops * passes};
+}
+
+double plan_collective_seconds(const hlo_mesh *mesh, const target *t, const hlo_instr *collective,
+                               double bytes_sent) {
+  int64_t host = t->speeds.devices_per_host;
+  if (collective->op == HLO_PERMUTE)
+    return target_collective_seconds(t, bytes_sent, 2, mesh->num_devices <= host ? 2 : 1);
+  const hlo_digits *group = &collective->attr.group;
+  int64_t neighbours = 1;
+  for (int i = 0; i < group->count; i++) {
+    hlo_sub_axis digit = mesh->digits[group->at[i]];
+    if (digit.stride * digit.size <= host) neighbours *= digit.size;
+  }
+  return target_collective_seconds(t, bytes_sent, hlo_digits_size(mesh, group), neighbours);
+}
+
+static plan_duration time_sequence(const hlo_mesh *mesh, const target *t, plan_sequence *steps);
+
+static plan_duration time_step(const hlo_mesh *mesh, const target *t, plan_step *step) {
+  plan_duration own = {0};
+  if (step->kind == PLAN_KERNEL) {
+    own.seconds = target_kernel_seconds(t, work_of(step->kernel));
+  } else if (step->kind == PLAN_LOOP) {
+    plan_duration test = time_sequence(mesh, t, &step->condition),
+                  body = time_sequence(mesh, t, &step->body);
+    double trips = (double)loop_trips(step->instr);
+    own = (plan_duration){trips * (test.seconds + body.seconds),
+                          trips * (test.exposed + body.exposed)};
+  } else if (step->kind == PLAN_BRANCH) {
+    VEC_FOR_EACH(branch, &step->branches) {
+      plan_duration taken = time_sequence(mesh, t, branch);
+      if (taken.seconds > own.seconds) own = taken;
+    }
+  } else {
+    target_work work = {0};
+    VEC_FOR_EACH(buffer, &step->inputs) work.bytes += (double)(*buffer)->bytes;
+    VEC_FOR_EACH(buffer, &step->outputs) work.bytes += (double)(*buffer)->bytes;
+    own.seconds = target_kernel_seconds(t, work);
+  }
+  return own;
+}
+
+static plan_duration time_sequence(const hlo_mesh *mesh, const target *t, plan_sequence *steps) {
+  plan_duration now = {0};
+  double link_is_free = 0;
+  VEC_FOR_EACH(step, steps) {
+    if (step->kind == PLAN_START) {
+      step->seconds =
+          plan_collective_seconds(mesh, t, step->instr, (double)hlo_bytes_sent(mesh, step->instr));
+      link_is_free = step->transfer->done_at = fmax(link_is_free, now.seconds) + step->seconds;
+    } else if (step->kind == PLAN_WAIT) {
+      double stall = fmax(0, step->transfer->done_at - now.seconds);
+      now = (plan_duration){now.seconds + stall, now.exposed + stall};
+    } else {
+      plan_duration own = time_step(mesh, t, step);
+      /* Collectives inside it queue behind those in flight. */
+      double stall = own.exposed > 0 ? fmax(0, link_is_free - now.seconds) : 0;
+      step->seconds = own.seconds;
+      now = (plan_duration){now.seconds + stall + own.seconds, now.exposed + stall + own.exposed};
+    }
+  }
+  return now;
+}
+
+void plan_time(plan *p, const target *t) {
+  p->duration = time_sequence(&p->module->mesh, t, &p->steps);
+}

@@ -15,7 +15,10 @@ struct arena_block {
   alignas(ALIGNMENT) char bytes[];
 };
 
-void arena_exhausted(arena *a) { longjmp(*a->on_exhaustion, 1); }
+void arena_exhausted(arena *a) {
+  while (a->parent) a = a->parent;
+  longjmp(*a->on_exhaustion, 1);
+}
 
 static arena_block *add_block(arena *a, size_t bytes) {
   size_t capacity = bytes > BLOCK_BYTES / 4 ? bytes : BLOCK_BYTES;
@@ -73,7 +76,15 @@ char *arena_printf(arena *a, const char *format, ...) {
   return string;
 }
 
+arena *arena_new_child(arena *parent) {
+  arena *child = ARENA_NEW(parent, arena);
+  *child = (arena){.parent = parent, .next_sibling = parent->first_child};
+  return parent->first_child = child;
+}
+
 void arena_release(arena *a) {
+  for (; a->first_child; a->first_child = a->first_child->next_sibling)
+    arena_release(a->first_child);
   while (a->newest) {
     arena_block *block = a->newest;
     a->newest = block->older;

@@ -10,10 +10,12 @@
 typedef struct arena_block arena_block;
 
 /* Start one as `(arena){.on_exhaustion = &unwind}`. */
-typedef struct {
+typedef struct arena arena;
+struct arena {
   arena_block *newest;
-  jmp_buf *on_exhaustion;
-} arena;
+  jmp_buf *on_exhaustion; /* A child's is its eldest ancestor's. */
+  arena *parent, *first_child, *next_sibling;
+};
 
 /* Aligned for any scalar type. */
 __attribute__((returns_nonnull)) void *arena_alloc(arena *a, size_t count, size_t size);
@@ -28,7 +30,10 @@ __attribute__((format(printf, 2, 0))) char *arena_vprintf(arena *a, const char *
 /* Unwinds as an exhausted arena does; for allocations that a library makes. */
 _Noreturn void arena_exhausted(arena *a);
 
-/* Frees everything. The arena can be used again. */
+/* An arena that can be released early, and is released with `parent` at the latest. */
+arena *arena_new_child(arena *parent);
+
+/* Frees everything, children included. The arena can be used again. */
 void arena_release(arena *a);
 
 #define ARENA_NEW(a, type) ((type *)arena_alloc(a, 1, sizeof(type)))

@@ -79,6 +79,7 @@ static void write_matmul(writer *w, const plan_step *step, Mexe__Command *comman
       matrix_of(w, step->outputs.at[0], dot.result_type, matmul->m * matmul->n, matmul->n, 1);
   matmul->allow_tf32 =
       dot.lhs.type == DTYPE_F32 && step->kernel->hero->attr.dot.precision == HLO_PRECISION_HIGH;
+  matmul->accumulates = step->kernel->total != NULL;
   if (step->workspace) matmul->workspace = slice_of(w, step->workspace);
   command->kind_case = MEXE__COMMAND__KIND_MATMUL;
   command->matmul = matmul;

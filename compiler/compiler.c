@@ -78,7 +78,7 @@ static meshc_error *plan_module(arena *scratch, const program_call *call) {
   TRY(pipeline_start(&p, &own->arena, scratch, call->program, options));
   TRY(pipeline_run(&p, "plan"));
   own->description = describe_plan(&own->arena, &p);
-  own->plan = p.plan;
+  own->plan = p.fit.plan;
   own->target = p.target;
   meshc_options_set_progress(&own->options, options->progress, options->progress_context);
   if (options->dump_directory)

@@ -2,9 +2,12 @@
  * steps and buffers. */
 #include "compiler/describe.h"
 
+#include <math.h>
+
 #include "base/integers.h"
 #include "codegen/codegen.h"
 #include "hlo/query.h"
+#include "passes/loops.h"
 #include "proto/message.h"
 
 /* protobuf-c's strings are not const, though it only reads them. */
@@ -99,53 +102,53 @@ static Mexe__Report__Warning *describe_warning(arena *a, const hlo_warning *warn
   return message;
 }
 
-typedef struct {
-  arena *arena;
-  const hlo_mesh *mesh;
-  map groupings;
-  int64_t direct_peers;
-} traffic;
-
-/* Returns the bytes sent. A loop that is not counted counts once, and a conditional as its dearest
- * branch. */
-static int64_t add_traffic(traffic *t, const plan_sequence *steps) {
+/* A loop that is not counted counts once, and a conditional as its dearest branch. */
+static int64_t bytes_sent(const hlo_mesh *mesh, const plan_sequence *steps) {
   int64_t sent = 0;
   VEC_FOR_EACH(step, steps) {
-    const hlo_instr *instr = step->instr;
-    if (step->kind == PLAN_LOOP) {
-      int64_t once = saturating_add(add_traffic(t, &step->condition), add_traffic(t, &step->body));
-      sent = saturating_add(
-          sent,
-          saturating_multiply(once, instr->attr.loop.counted ? instr->attr.loop.trip_count : 1));
-    }
-    int64_t dearest = 0;
-    VEC_FOR_EACH(branch, &step->branches) dearest = max64(dearest, add_traffic(t, branch));
-    sent = saturating_add(sent, dearest);
-    if (step->kind != PLAN_START) continue;
-    sent = saturating_add(sent, hlo_bytes_sent(t->mesh, instr));
-    hlo_digits group = instr->op == HLO_PERMUTE ? hlo_digits_of_set((1U << t->mesh->num_digits) - 1)
-                                                : instr->attr.group;
-    *map_slot(t->arena, &t->groupings, &group, sizeof group) = t;
-    if (instr->op == HLO_PERMUTE) t->direct_peers = max64(t->direct_peers, 2);
-    if (instr->op == HLO_ALL_TO_ALL)
-      t->direct_peers = max64(t->direct_peers, hlo_digits_size(t->mesh, &group) - 1);
+    int64_t own = step->kind == PLAN_START ? hlo_bytes_sent(mesh, step->instr) : 0;
+    if (step->kind == PLAN_LOOP)
+      own = saturating_multiply(
+          saturating_add(bytes_sent(mesh, &step->condition), bytes_sent(mesh, &step->body)),
+          loop_trips(step->instr));
+    VEC_FOR_EACH(branch, &step->branches) own = max64(own, bytes_sent(mesh, branch));
+    sent = saturating_add(sent, own);
   }
   return sent;
 }
 
-static void describe_limit(const pipeline *p, const traffic *t, Mexe__Report *report) {
-  size_option reserve = p->options->reserve, limit = p->options->limit;
-  if (reserve.kind == SIZE_DEFAULT)
-    reserve.bytes = target_reserve_bytes(&p->target, (int)t->groupings.count, t->direct_peers);
-  report->reserve_bytes = reserve.bytes;
-  report->has_limit =
-      limit.kind == SIZE_GIVEN || (limit.kind == SIZE_DEFAULT && p->target.memory_bytes);
-  report->limit_bytes =
-      limit.kind == SIZE_DEFAULT ? max64(0, p->target.memory_bytes - reserve.bytes) : limit.bytes;
+static uint64_t nanoseconds(double seconds) { return (uint64_t)fmin(ceil(seconds * 1e9), 0x1p62); }
+
+static Mexe__Report__Move *describe_move(arena *a, const fit_record *record) {
+  static const char *const kinds[] = {
+      [FIT_RECOMPUTE] = "recompute", [FIT_UNSTACK] = "unstack", [FIT_CHUNK] = "chunk"};
+  Mexe__Report__Move *message = MESSAGE_NEW(a, Mexe__Report__Move, mexe__report__move);
+  message->kind = borrowed(kinds[record->kind]);
+  message->count = record->count;
+  message->pieces = record->pieces;
+  message->saved_bytes = record->bytes;
+  message->added_nanoseconds = nanoseconds(record->seconds);
+  message->shape = borrowed(hlo_shape_string(a, record->shape));
+  message->op = borrowed(hlo_ops[record->op].name);
+  message->op_name = borrowed(record->origin->op_name);
+  message->source_file = borrowed(record->origin->source_file);
+  message->source_line = record->origin->source_line;
+  return message;
+}
+
+static void describe_fit(arena *a, const pipeline *p, Mexe__Report *report) {
+  report->reserve_bytes = p->reserve;
+  report->has_limit = p->limit != FIT_NO_LIMIT;
+  report->limit_bytes = report->has_limit ? p->limit : 0;
+  report->step_nanoseconds = nanoseconds(p->fit.plan->duration.seconds);
+  report->exposed_nanoseconds = nanoseconds(p->fit.plan->duration.exposed);
+  report->unfitted_bytes = p->fit.first_peak;
+  report->moves = ARENA_ARRAY(a, Mexe__Report__Move *, p->fit.moves.count);
+  VEC_FOR_EACH(record, &p->fit.moves) report->moves[report->n_moves++] = describe_move(a, record);
 }
 
 static Mexe__Report *describe_report(arena *a, const pipeline *p) {
-  const plan *made = p->plan;
+  const plan *made = p->fit.plan;
   Mexe__Report *report = MESSAGE_NEW(a, Mexe__Report, mexe__report);
   report->buffers = ARENA_ARRAY(a, Mexe__Report__Buffer *, made->buffers.count);
   VEC_FOR_EACH(buffer, &made->buffers) {
@@ -162,9 +165,8 @@ static Mexe__Report *describe_report(arena *a, const pipeline *p) {
   report->temp_bytes = made->arena_bytes + made->constant_bytes;
   report->steps = made->num_steps;
   report->flops = p->flops;
-  traffic t = {a, &made->module->mesh};
-  report->wire_bytes = add_traffic(&t, &made->steps);
-  describe_limit(p, &t, report);
+  report->wire_bytes = bytes_sent(&made->module->mesh, &made->steps);
+  describe_fit(a, p, report);
   return report;
 }
 
@@ -173,8 +175,8 @@ Mexe__Executable *describe_plan(arena *a, const pipeline *p) {
   executable->name = borrowed(p->module->name);
   executable->target = describe_target(a, &p->target);
   executable->mesh = describe_mesh(a, &p->module->mesh);
-  executable->arena_bytes = p->plan->arena_bytes;
+  executable->arena_bytes = p->fit.plan->arena_bytes;
   executable->report = describe_report(a, p);
-  describe_signature(a, p->plan, executable);
+  describe_signature(a, p->fit.plan, executable);
   return executable;
 }

@@ -7,6 +7,7 @@
 
 #include "base/integers.h"
 #include "compiler/guard.h"
+#include "passes/fit/fit.h"
 
 typedef struct {
   meshc_options *options;
@@ -41,13 +42,38 @@ static bool parse_size(const char *value, size_option *out) {
 static meshc_error *set_limit(const setting *s) {
   if (strcasecmp(s->value, "none") == 0)
     s->options->limit = (size_option){SIZE_NONE};
+  else if (strcasecmp(s->value, "min") == 0)
+    s->options->limit = (size_option){SIZE_SMALLEST};
   else if (!parse_size(s->value, &s->options->limit))
-    return refuse(s, "none or a size, such as 31.75GiB, 80GB or 1000000");
+    return refuse(s, "none, min or a size, such as 31.75GiB, 80GB or 1000000");
   return NULL;
 }
 
 static meshc_error *set_reserve(const setting *s) {
   return parse_size(s->value, &s->options->reserve) ? NULL : refuse(s, "a size, such as 2GiB");
+}
+
+static meshc_error *set_moves(const setting *s) {
+  static const struct {
+    const char *name;
+    unsigned kinds;
+  } moves[] = {{"none", 0},
+               {"all", ~0U},
+               {"recompute", 1U << FIT_RECOMPUTE | 1U << FIT_UNSTACK},
+               {"chunk", 1U << FIT_CHUNK},
+               {"overlap", 1U << FIT_OVERLAP}};
+  unsigned allowed = 0;
+  char *rest = arena_strdup(&s->options->arena, s->value);
+  for (const char *name; (name = strsep(&rest, ", "));) {
+    int i = 0;
+    while (i < COUNT_OF(moves) && strcasecmp(name, moves[i].name) != 0) i++;
+    if (i < COUNT_OF(moves))
+      allowed |= moves[i].kinds;
+    else if (*name)
+      return refuse(s, "all, none, or some of recompute, chunk and overlap");
+  }
+  s->options->forbidden_moves = ~allowed;
+  return NULL;
 }
 
 /* Adds the axis that `item` describes, as "data=4". */
@@ -91,6 +117,7 @@ static meshc_error *set(arena *scratch, void *context) {
   if (strcmp(s->name, "dump") == 0) return set_string(s, &s->options->dump_directory);
   if (strcmp(s->name, "hbm-limit") == 0) return set_limit(s);
   if (strcmp(s->name, "reserve") == 0) return set_reserve(s);
+  if (strcmp(s->name, "moves") == 0) return set_moves(s);
   if (strcmp(s->name, "mesh") == 0) return set_mesh(s);
   return error_new(MESHC_INVALID_OPTION, "there is no option called \"%s\"", s->name);
 }

@@ -5,7 +5,7 @@
 #include "meshc/compiler.h"
 
 typedef struct {
-  enum { SIZE_DEFAULT, SIZE_NONE, SIZE_GIVEN } kind;
+  enum { SIZE_DEFAULT, SIZE_NONE, SIZE_SMALLEST, SIZE_GIVEN } kind;
   int64_t bytes;
 } size_option;
 
@@ -14,6 +14,7 @@ struct meshc_options {
   arena arena;
   const char *target, *dump_directory;
   size_option limit, reserve;
+  unsigned forbidden_moves; /* A bit for each fit_kind. */
   hlo_axes mesh;
   meshc_progress_fn *progress;
   void *progress_context;

@@ -71,10 +71,47 @@ static meshc_error *run_layout(pipeline *p) {
   return passes_layout(p->module, &p->target, p->scratch);
 }
 
+/* Moves copy collectives, but make no new kind of them, so this holds for the final plan too. */
+static int64_t estimate_reserve(const pipeline *p) {
+  const hlo_mesh *mesh = &p->module->mesh;
+  map groupings = {0};
+  int64_t direct_peers = 0;
+  hlo_computation_vec sequences = hlo_module_sequences(p->module, p->scratch);
+  VEC_FOR_EACH(sequence, &sequences) {
+    HLO_FOR_EACH(instr, *sequence) {
+      if (!hlo_op_is(instr->op, HLO_COLLECTIVE)) continue;
+      hlo_digits group = instr->op == HLO_PERMUTE ? hlo_digits_of_set((1U << mesh->num_digits) - 1)
+                                                  : instr->attr.group;
+      *map_slot(p->scratch, &groupings, &group, sizeof group) = instr;
+      if (instr->op == HLO_PERMUTE) direct_peers = max64(direct_peers, 2);
+      if (instr->op == HLO_ALL_TO_ALL)
+        direct_peers = max64(direct_peers, hlo_digits_size(mesh, &group) - 1);
+    }
+  }
+  return target_reserve_bytes(&p->target, (int)groupings.count, direct_peers);
+}
+
+static int64_t asked_limit(const pipeline *p) {
+  switch (p->options->limit.kind) {
+    case SIZE_GIVEN: return p->options->limit.bytes;
+    case SIZE_SMALLEST: return FIT_SMALLEST;
+    case SIZE_NONE: return FIT_NO_LIMIT;
+    default:
+      return p->target.memory_bytes ? max64(0, p->target.memory_bytes - p->reserve) : FIT_NO_LIMIT;
+  }
+}
+
 static meshc_error *run_plan(pipeline *p) {
-  p->plan = plan_draft(p->module, &p->target, p->module->arena, p->scratch);
-  plan_pack(p->plan, target_alignment(&p->target), p->scratch);
-  return plan_verify(p->plan, target_alignment(&p->target), p->scratch);
+  const meshc_options *options = p->options;
+  p->reserve = options->reserve.kind == SIZE_GIVEN ? options->reserve.bytes : estimate_reserve(p);
+  p->limit = asked_limit(p);
+  int64_t flops = count_flops(p->module->entry);
+  p->fit = fit_module(p->module, &p->target, (fit_request){p->limit, ~options->forbidden_moves},
+                      p->scratch);
+  p->flops = saturating_add(p->flops, max64(0, count_flops(p->module->entry) - flops));
+  const plan *made = p->fit.plan;
+  if (p->limit == FIT_SMALLEST) p->limit = plan_resident_bytes(made) + made->arena_bytes;
+  return plan_verify(made, target_alignment(&p->target), p->scratch);
 }
 
 static const struct {
@@ -90,14 +127,14 @@ static const struct {
     {"combine", "combining collectives", run_combine},
     {"lower", "lowering", run_lower},
     {"layout", "placing transposes", run_layout},
-    {"plan", "fusing, scheduling and assigning buffers", run_plan},
+    {"plan", "planning memory", run_plan},
 };
 
 void pipeline_print(text *out, const pipeline *p, unsigned flags) {
   hlo_print_module(out, p->module, flags);
-  if (!p->plan) return;
+  if (!p->fit.plan) return;
   text_add(out, "\n/* The plan\n");
-  plan_print(out, p->plan);
+  plan_print(out, p->fit.plan);
   text_add(out, "*/\n");
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/options.h"
-#include "passes/plan.h"
+#include "passes/fit/fit.h"
 #include "target/target.h"
 
 typedef struct {
@@ -11,7 +11,9 @@ typedef struct {
   target target;
   hlo_module *module;
   int64_t flops; /* Known once partitioned. */
-  plan *plan;    /* Known once planned. */
+  /* Known once planned. The limit is FIT_NO_LIMIT if there is none. */
+  fit_result fit;
+  int64_t reserve, limit;
   int passes_done, dumps;
 } pipeline;
 

@@ -23,7 +23,8 @@ struct hlo_instr {
   hlo_attrs attr;
   /* NULL, or one for each leaf of the shape, which may itself be NULL. */
   const hlo_sharding *const *shardings;
-  const hlo_origin *origin; /* Never NULL. */
+  const hlo_origin *origin;  /* Never NULL. */
+  const hlo_instr *original; /* If fitting made it as a copy with the same value; else NULL. */
   hlo_instr *previous, *next;
 };
 

@@ -70,6 +70,7 @@ static void add_kernel(flow_builder *f, const kernel *k) {
   VEC_FOR_EACH(input, &k->inputs) add_read(f, task, *find(f, *input));
   VEC_FOR_EACH(output, &k->outputs) {
     flow_value *value = add_write(f, task, *output);
+    if (k->total) value->overwrites = add_read(f, task, *find(f, k->total));
     if (k->hero && hlo_op_is(k->hero->op, HLO_IN_PLACE))
       value->overwrites =
           add_read(f, task, *find(f, k->hero->operands[kernel_result_index(*output)]));
@@ -98,8 +99,7 @@ static void add_loop_or_barrier(flow_builder *f, const hlo_instr *instr) {
 static int passed_element(const hlo_computation *branch, int result) {
   const hlo_instr *x = branch->root->operands[result];
   while (hlo_op_is(x->op, HLO_IN_PLACE)) x = x->operands[0];
-  bool is_element = x->op == HLO_TUPLE_ELEMENT && x->operands[0]->op == HLO_PARAMETER;
-  return is_element ? (int)x->attr.index : -1;
+  return loop_state_index(x);
 }
 
 /* It reads its tuple's elements, then the index. */

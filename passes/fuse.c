@@ -16,6 +16,7 @@
 #include "base/integers.h"
 #include "hlo/builder.h"
 #include "hlo/query.h"
+#include "passes/loops.h"
 
 enum {
   MAX_KERNEL_OPERANDS = 256, /* Summed over its members. */
@@ -48,7 +49,7 @@ typedef struct {
   int position, last_use;
   int repeated_ops;   /* If it is cheap enough to compute again, how many ops that takes; else 0. */
   int64_t read_bytes; /* What computing it again reads, or else its own size. */
-  bool is_random, is_output;
+  bool is_random, is_output, is_placed;
   int64_t row_length; /* If it holds one number for each row of a reduce, that row's length. */
   demand demand;
   hlo_instr_vec results; /* A variadic hero's tuple elements. */
@@ -61,6 +62,7 @@ typedef struct {
   facts *facts;        /* By id. */
   kernel **kernel_at;  /* By id. */
   int *matmuls_before; /* By position. */
+  const int *uses;     /* By id. */
   VEC(group *) groups;
 } fuser;
 
@@ -208,12 +210,18 @@ static kernel_kind own_kind(const hlo_instr *instr) {
   }
 }
 
-static void start_kernel(fuser *f, hlo_instr *instr) {
-  const facts *own = facts_of(f, instr);
+static group *add_group(fuser *f, const hlo_instr *last) {
   group *g = ARENA_NEW(f->arena, group);
   VEC_PUSH(f->scratch, &f->groups, g);
-  g->position = own->position;
-  kernel *k = f->kernel_at[instr->id] = &g->kernel;
+  g->position = facts_of(f, last)->position;
+  f->kernel_at[last->id] = &g->kernel;
+  return g;
+}
+
+static void start_kernel(fuser *f, hlo_instr *instr) {
+  const facts *own = facts_of(f, instr);
+  group *g = add_group(f, instr);
+  kernel *k = &g->kernel;
   k->kind = own_kind(instr);
   k->hero = k->kind == KERNEL_LOOP || k->kind == KERNEL_ROW ? NULL : instr;
   k->rows = k->kind == KERNEL_ROW ? count_results(instr) : 1;
@@ -307,12 +315,36 @@ static void place(fuser *f, hlo_instr *instr) {
   demand_operands(f, instr, d);
 }
 
+/* A loop that sums products, as chunking makes them, needs no room for each. */
+static bool place_accumulation(fuser *f, const hlo_computation *sequence, hlo_instr *sum) {
+  if (sum->op != HLO_ADD || (sum->shape->type != DTYPE_F32 && sum->shape->type != DTYPE_F64))
+    return false;
+  hlo_instr *total = sum->operands[0], *dot = sum->operands[1];
+  int element = loop_state_index(total);
+  if (dot->op != HLO_DOT || f->uses[dot->id] > 1 || element < 0 ||
+      element >= sequence->root->num_operands || sequence->root->operands[element] != sum)
+    return false;
+  int position = facts_of(f, sum)->position;
+  kernel *k = &add_group(f, sum)->kernel;
+  *k = (kernel){KERNEL_MATMUL, dot, total, 1, sum->shape->count};
+  VEC_PUSH(f->arena, &k->members, dot);
+  VEC_PUSH(f->arena, &k->members, sum);
+  add_output(f, VEC_LAST(&f->groups), sum);
+  for (int i = 0; i < 2; i++) {
+    VEC_PUSH(f->arena, &k->inputs, dot->operands[i]);
+    demand_in_memory(f, dot->operands[i], position);
+  }
+  facts_of(f, dot)->is_placed = true;
+  return true;
+}
+
 static bool is_computed(const hlo_instr *instr) {
   return hlo_op_is(instr->op, HLO_INDEX_FUNCTION) || own_kind(instr) != KERNEL_LOOP;
 }
 
 static void place_all(fuser *f, const hlo_computation *sequence) {
   HLO_FOR_EACH_REVERSE(instr, sequence) {
+    if (facts_of(f, instr)->is_placed || place_accumulation(f, sequence, instr)) continue;
     if (is_computed(instr)) {
       place(f, instr);
     } else if (instr->op == HLO_TUPLE_ELEMENT && is_computed(instr->operands[0])) {
@@ -395,12 +427,16 @@ kernel **fuse_sequence(hlo_module *module, hlo_computation *sequence, arena *hom
   unshare_fills(module, sequence, scratch);
   kernel_name_all_results(module, sequence, scratch);
   int count = sequence->id_limit;
-  fuser f = {home, scratch, ARENA_ARRAY(scratch, facts, count),
-             ARENA_ARRAY(scratch, kernel *, count), ARENA_ARRAY(scratch, int, count)};
+  fuser f = {home,
+             scratch,
+             ARENA_ARRAY(scratch, facts, count),
+             ARENA_ARRAY(scratch, kernel *, count),
+             ARENA_ARRAY(scratch, int, count),
+             hlo_count_uses(sequence, scratch)};
   gather_facts(&f, sequence);
   place_all(&f, sequence);
   for (int i = 0; i < f.groups.count; i++) {
-    collect_members(&f, &f.groups.at[i]->kernel, i + 1);
+    if (!f.groups.at[i]->kernel.total) collect_members(&f, &f.groups.at[i]->kernel, i + 1);
     find_streamed_inputs(&f, &f.groups.at[i]->kernel);
   }
   return f.kernel_at;

@@ -37,7 +37,8 @@ typedef enum {
    * its batch dimensions (at most one on CUDA), one free and one summed dimension. They come in any
    * order, except that the last is not a batch dimension. Either target_has_matmul holds for the
    * types, or they are integers of a byte or more, the result is no wider than kernel_sum_type, and
-   * no side is below KERNEL_MIN_TILED_SIDE. */
+   * no side is below KERNEL_MIN_TILED_SIDE. If there is a `total`, an f32 or f64, the output is
+   * that plus the hero, and its memory already holds it. */
   KERNEL_MATMUL,
   /* The hero is a convolution without padding or base dilation, and the inputs are as for a matmul.
    * So are its types. */
@@ -58,7 +59,8 @@ enum {
 
 typedef struct {
   kernel_kind kind;
-  hlo_instr *hero; /* NULL for loops and rows. */
+  hlo_instr *hero;  /* NULL for loops and rows. */
+  hlo_instr *total; /* Matmuls only. May be NULL. */
   int64_t rows, columns;
   hlo_instr_vec inputs;  /* Values in memory. */
   hlo_instr_vec members; /* Definitions before uses; their operands are members or inputs. */

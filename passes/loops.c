@@ -6,17 +6,11 @@
 #include "hlo/rewrite.h"
 #include "passes/passes.h"
 
-/* Which element of the loop's state `instr` is, or -1. */
-static int state_index(const hlo_instr *instr) {
-  bool is_state = instr->op == HLO_TUPLE_ELEMENT && instr->operands[0]->op == HLO_PARAMETER;
-  return is_state ? (int)instr->attr.index : -1;
-}
-
 static hlo_instr **initial_values(const hlo_instr *loop) { return loop->operands[0]->operands; }
 static hlo_instr **next_values(const hlo_instr *loop) { return loop->attr.callee->root->operands; }
 
 bool loop_is_invariant(const hlo_instr *loop, int index) {
-  return state_index(next_values(loop)[index]) == index;
+  return loop_state_index(next_values(loop)[index]) == index;
 }
 
 /* Small enough that sums and differences of these cannot overflow. */
@@ -28,23 +22,77 @@ static bool is_modest_constant(const hlo_instr *instr, int64_t *value) {
          number.i > (dtype_is(instr->shape->type, DTYPE_SIGNED) ? INT64_MIN / 4 : -1);
 }
 
+static bool is_counter(const hlo_instr *loop, int index, int64_t *start, int64_t *step) {
+  const hlo_instr *next = next_values(loop)[index];
+  return next->op == HLO_ADD && loop_state_index(next->operands[0]) == index &&
+         is_modest_constant(next->operands[1], step) &&
+         is_modest_constant(initial_values(loop)[index], start);
+}
+
 void loop_count_trips(hlo_instr *loop) {
   const hlo_instr *test = loop->attr.condition->root;
   if (test->op != HLO_COMPARE) return;
-  int counter = state_index(test->operands[0]);
+  int counter = loop_state_index(test->operands[0]);
   int64_t direction = test->attr.compare.direction, start, end, step;
   if (counter < 0 || (direction != HLO_LT && direction != HLO_LE)) return;
-  const hlo_instr *next = next_values(loop)[counter];
-  if (next->op != HLO_ADD || state_index(next->operands[0]) != counter ||
-      !is_modest_constant(next->operands[1], &step) || step <= 0 ||
-      !is_modest_constant(test->operands[1], &end) ||
-      !is_modest_constant(initial_values(loop)[counter], &start))
+  if (!is_counter(loop, counter, &start, &step) || step <= 0 ||
+      !is_modest_constant(test->operands[1], &end))
     return;
   int64_t trips = ceil_div(max64(0, end + (direction == HLO_LE) - start), step);
   int64_t last = start + trips * step;
-  if (last > 0 && (uint64_t)last > scalar_highest(next->shape->type).u) return; /* It wraps. */
+  if (last > 0 && (uint64_t)last > scalar_highest(test->operands[0]->shape->type).u)
+    return; /* It wraps. */
   loop->attr.loop.counted = true;
   loop->attr.loop.trip_count = trips;
+}
+
+/* The values, on the first and the last trip, of a scalar that changes evenly in between. */
+typedef struct {
+  int64_t first, last;
+} ends;
+
+static bool compute_ends(const hlo_instr *instr, const ends *x, ends *out) {
+  switch (instr->op) {
+    case HLO_CONVERT: *out = x[0]; return instr->shape->type != DTYPE_PRED;
+    case HLO_ADD: *out = (ends){x[0].first + x[1].first, x[0].last + x[1].last}; return true;
+    case HLO_SUBTRACT: *out = (ends){x[0].first - x[1].first, x[0].last - x[1].last}; return true;
+    case HLO_SELECT: *out = x[x[0].first ? 1 : 2]; return true;
+    case HLO_COMPARE:
+      *out = (ends){x[0].first < x[1].first, x[0].last < x[1].last};
+      return instr->attr.compare.direction == HLO_LT && out->first == out->last;
+    default: return false;
+  }
+}
+
+static bool find_ends(const hlo_instr *loop, const hlo_instr *instr, int depth, ends *out) {
+  enum { MAX_DEPTH = 6 };
+  ends x[3] = {0};
+  int64_t step;
+  if (loop_state_index(instr) >= 0) {
+    if (!is_counter(loop, loop_state_index(instr), &out->first, &step) || step < -1 || step > 1)
+      return false;
+    out->last = out->first + step * (loop->attr.loop.trip_count - 1);
+  } else if (is_modest_constant(instr, &out->first)) {
+    out->last = out->first;
+  } else {
+    if (depth == MAX_DEPTH || !hlo_op_is(instr->op, HLO_ELEMENTWISE)) return false;
+    for (int i = 0; i < instr->num_operands; i++)
+      if (!find_ends(loop, instr->operands[i], depth + 1, &x[i])) return false;
+    if (!compute_ends(instr, x, out)) return false;
+  }
+  /* Nothing in this range wraps, in a type of 32 bits or more. */
+  bool is_wide =
+      dtype_is(instr->shape->type, DTYPE_INTEGER) && dtype_bits(instr->shape->type) >= 32;
+  return (is_wide || instr->op == HLO_COMPARE) &&
+         min64(out->first, out->last) >=
+             (dtype_is(instr->shape->type, DTYPE_SIGNED) ? INT32_MIN : 0) &&
+         max64(out->first, out->last) <= INT32_MAX;
+}
+
+bool loop_counts_through(const hlo_instr *loop, const hlo_instr *index, int64_t count) {
+  ends own;
+  return loop->attr.loop.trip_count == count && find_ends(loop, index, 0, &own) &&
+         min64(own.first, own.last) == 0 && max64(own.first, own.last) == count - 1;
 }
 
 static bool is_worth_sinking(const hlo_instr *value) {
@@ -60,7 +108,7 @@ static hlo_instr **remake_values(hlo_module *module, hlo_computation *part, hlo_
   hlo_instr *parameter = part->parameters.at[0];
   parameter->shape = state;
   HLO_FOR_EACH(instr, part) {
-    int index = state_index(instr);
+    int index = loop_state_index(instr);
     if (index < 0 || !sunk[index]) continue;
     hlo_builder b = {module, part, instr, instr->origin};
     instr->operands[0] = carried[index] = hlo_build_tuple_element(&b, parameter, index);

@@ -3,6 +3,12 @@
 
 #include "hlo/ir.h"
 
+/* Which element of its loop's state `instr` is, or -1. */
+static inline int loop_state_index(const hlo_instr *instr) {
+  bool is_state = instr->op == HLO_TUPLE_ELEMENT && instr->operands[0]->op == HLO_PARAMETER;
+  return is_state ? (int)instr->attr.index : -1;
+}
+
 /* Whether the body passes element `index` of the state on unchanged. */
 bool loop_is_invariant(const hlo_instr *loop, int index);
 
@@ -13,3 +19,6 @@ static inline int64_t loop_trips(const hlo_instr *loop) {
 
 /* Marks the loop as counted if it steps an integer by a constant between constant bounds. */
 void loop_count_trips(hlo_instr *loop);
+
+/* Whether `index`, in the body of a counted loop, is 0 to `count` - 1 in turn, up or down. */
+bool loop_counts_through(const hlo_instr *loop, const hlo_instr *index, int64_t count);

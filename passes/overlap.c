@@ -11,7 +11,7 @@
 enum {
   MAX_DISTANCE = 96, /* In steps: about a layer. */
   MAX_ESCORTS = 12,
-  MAX_ATTEMPTS = 5,
+
 };
 
 typedef struct {
@@ -167,25 +167,8 @@ static plan_sequence overlap_sequence(const overlapper *o, const plan_sequence *
   return reordered;
 }
 
-static void adopt(plan *p, plan_sequence steps, const target *t, arena *scratch) {
-  p->steps = steps;
-  plan_number_steps(p);
-  plan_time(p, t);
-  plan_pack(p, target_alignment(t), scratch);
-}
-
-void plan_overlap(plan *p, const target *t, int64_t arena_limit, arena *home, arena *scratch) {
-  if (!target_overlaps(t) || p->duration.exposed <= 0) return;
-  plan before = *p;
-  overlapper o = {home, scratch, arena_limit, target_alignment(t),
+void plan_overlap(plan *p, const target *t, int64_t room, arena *home, arena *scratch) {
+  overlapper o = {home, scratch, room, target_alignment(t),
                   plan_live_bytes(p, target_alignment(t), scratch)};
-  for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-    adopt(p, overlap_sequence(&o, &before.steps), t, scratch);
-    if (p->duration.seconds >= before.duration.seconds) break;
-    if (p->arena_bytes <= arena_limit) return;
-    o.room -= (p->arena_bytes - arena_limit) << attempt;
-    p->steps = before.steps;
-    plan_number_steps(p);
-  }
-  adopt(p, before.steps, t, scratch);
+  plan_reorder(p, overlap_sequence(&o, &p->steps), t);
 }

@@ -94,7 +94,8 @@ static void number_steps(plan *p, plan_sequence *steps) {
   }
 }
 
-void plan_number_steps(plan *p) {
+void plan_reorder(plan *p, plan_sequence steps, const target *t) {
+  p->steps = steps;
   VEC_FOR_EACH(buffer, &p->buffers) {
     (*buffer)->first_step = INT_MAX;
     (*buffer)->last_step = 0;
@@ -106,14 +107,14 @@ void plan_number_steps(plan *p) {
     (*buffer)->first_step = 0;
     (*buffer)->last_step = (int)max64(p->num_steps - 1, 0);
   }
+  plan_time(p, t);
 }
 
 plan *plan_draft(hlo_module *module, const target *t, arena *home, arena *scratch) {
   plan *p = ARENA_NEW(home, plan);
   p->module = module;
   assign_entry(&(assigner){module, t, home, scratch, p});
-  plan_number_steps(p);
-  plan_time(p, t);
+  plan_reorder(p, p->steps, t);
   VEC_FOR_EACH(buffer, &p->buffers) {
     if ((*buffer)->space != PLAN_CONSTANT) continue;
     (*buffer)->offset = p->constant_bytes;

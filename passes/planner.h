@@ -9,8 +9,8 @@
  * follows its start at once. */
 plan *plan_draft(hlo_module *module, const target *t, arena *home, arena *scratch);
 
-/* Numbers the steps in their order, and finds each buffer's lifetime. */
-void plan_number_steps(plan *p);
+/* Gives the plan its steps in another order, with the lifetimes and times that follow from it. */
+void plan_reorder(plan *p, plan_sequence steps, const target *t);
 
 /* By step number, the bytes of the temporaries that are alive. */
 int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch);
@@ -21,9 +21,9 @@ int64_t plan_resident_bytes(const plan *p);
 /* Gives each temporary an offset, and the arena its size (pack.c). */
 void plan_pack(plan *p, int64_t alignment, arena *scratch);
 
-/* Moves the starts and waits of a packed draft apart, and packs it again. The arena grows to
- * `arena_limit` at most (overlap.c). */
-void plan_overlap(plan *p, const target *t, int64_t arena_limit, arena *home, arena *scratch);
+/* Moves the starts and waits of a draft apart, keeping the temporaries alive at any step within
+ * about `room` bytes. The draft's own order of steps stays intact, to go back to (overlap.c). */
+void plan_overlap(plan *p, const target *t, int64_t room, arena *home, arena *scratch);
 
 /* Checks, sharing no code with the planner, that each step's buffers are alive at that step and
  * that no two live buffers overlap (plan_verify.c). */

@@ -31,6 +31,7 @@ static target_work work_of(const kernel *k) {
   int64_t iterations = is_product ? INT64_MAX : iterations_of(k);
   target_work work = {bytes_touched(&k->inputs, iterations) +
                       bytes_touched(&k->outputs, iterations)};
+  if (k->total) work.bytes += (double)hlo_shape_bytes(k->total->shape);
   if (is_product)
     return (target_work){work.bytes, 0, (double)hlo_flops(k->hero), k->inputs.at[0]->shape->type};
   VEC_FOR_EACH(member, &k->members) {

@@ -49,11 +49,11 @@ typedef struct {
   builder *b;
   side lhs, rhs;
   int64_t depth, block_depth;
-  bool is_convolution, uses_inner_products, is_rhs_cached;
+  bool is_convolution, uses_inner_products, is_rhs_cached, accumulates;
   dtype sum_type, result_type;
   int lanes;
   const array *result;
-  array sums; /* The block in scratch, if the result's type is too narrow to add to. */
+  array sums; /* The block in scratch, if the result is too narrow to add to, or holds a total. */
   int64_t slab_rows, result_row_stride;
   affine result_base, depth_chunk;
 } matmul;
@@ -277,8 +277,10 @@ static void round_sums(const matmul *m) {
   SWEEP(b, row, m->lhs.layout.size, 1, m->lhs.block, m->lhs.chunk) {
     SWEEP(b, column, m->rhs.layout.size, 2 * m->lanes, m->rhs.block, m->rhs.chunk) {
       affine place = affine_mad(b, row.number, m->rhs.block, sweep_local(b, &column));
-      array_store(b, m->result, result_index(m, row.at, column.at),
-                  convert(b, array_load(b, &m->sums, place), m->sum_type, m->result_type));
+      affine index = result_index(m, row.at, column.at);
+      ssa sum = convert(b, array_load(b, &m->sums, place), m->sum_type, m->result_type);
+      array_store(b, m->result, index,
+                  m->accumulates ? op_add(b, array_load(b, m->result, index), sum) : sum);
     }
   }
 }
@@ -320,7 +322,7 @@ static void allocate_scratch(cpu_frame *f, matmul *m) {
   if (m->rhs.placement != IN_PLACE)
     m->rhs.packed =
         cpu_scratch_array(f, lane, m->rhs.block / m->rhs.tile * packed_tile_stride(m, &m->rhs));
-  if (m->result_type != m->sum_type)
+  if (m->result_type != m->sum_type || m->accumulates)
     m->sums = cpu_scratch_array(f, lane, m->lhs.block * m->rhs.block);
 }
 
@@ -333,6 +335,7 @@ static matmul plan_matmul(const emitter *e, const dot_layout *dot) {
               .result_type = dot->result_type,
               .result = &e->outputs[0],
               .result_row_stride = dot->result_row_stride,
+              .accumulates = e->kernel->total,
               .is_convolution = e->kernel->kind == KERNEL_CONVOLUTION};
   /* A column of results is laid out like a row, which vectors can run along. */
   if (dot->rhs.size == 1) {

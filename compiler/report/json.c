@@ -51,6 +51,20 @@ static json_t *warnings_of(const Mexe__Report *report) {
   return warnings;
 }
 
+static json_t *moves_of(const Mexe__Report *report) {
+  json_t *moves = json_array();
+  for (size_t i = 0; i < report->n_moves; i++) {
+    const Mexe__Report__Move *m = report->moves[i];
+    append(&moves, json_pack("{so sI sI sI sI so so so so sI}", "kind", name_of(m->kind), "count",
+                             (json_int_t)m->count, "pieces", (json_int_t)m->pieces, "saved_bytes",
+                             (json_int_t)m->saved_bytes, "added_nanoseconds",
+                             (json_int_t)m->added_nanoseconds, "shape", name_of(m->shape), "op",
+                             name_of(m->op), "op_name", name_of(m->op_name), "source_file",
+                             name_of(m->source_file), "source_line", (json_int_t)m->source_line));
+  }
+  return moves;
+}
+
 static json_t *mesh_of(const Mexe__Mesh *mesh) {
   json_t *axes = json_array();
   for (size_t i = 0; i < mesh->n_axes; i++) {
@@ -79,6 +93,9 @@ meshc_error *report_write_json(text *out, const Mexe__Executable *executable) {
       {"flops", r->flops},
       {"steps", r->steps},
       {"peak_step", fullest.step},
+      {"unfitted_peak_bytes", r->unfitted_bytes},
+      {"step_nanoseconds", r->step_nanoseconds},
+      {"exposed_nanoseconds", r->exposed_nanoseconds},
   };
   json_t *root = json_pack("{so so so}", "name", name_of(executable->name), "target",
                            name_of(executable->target->name), "mesh", mesh_of(executable->mesh));
@@ -88,6 +105,7 @@ meshc_error *report_write_json(text *out, const Mexe__Executable *executable) {
         json_object_set_new(root, figures[i].name, json_integer((json_int_t)figures[i].value));
   if (r->has_limit)
     failed |= json_object_set_new(root, "limit_bytes", json_integer((json_int_t)r->limit_bytes));
+  failed |= json_object_set_new(root, "moves", moves_of(r));
   failed |= json_object_set_new(root, "warnings", warnings_of(r));
   failed |= json_object_set_new(root, "buffers", buffers_of(r));
   char *dumped = failed ? NULL : json_dumps(root, JSON_INDENT(1));

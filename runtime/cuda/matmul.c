@@ -173,11 +173,12 @@ meshc_error *gpu_run_matmul(const device_run *run, const Mexe__Matmul *matmul) {
   const gpu_matmul *m =
       map_get(&((gpu_program *)exe->state)->matmul_by_shape, &shape, sizeof shape);
   void *out = run_address(run, matmul->out->slice);
-  return BLAS(gpu_api(exe->client), cublasLtMatmul, gpu->blas, m->desc,
-              shape.compute == CUBLAS_COMPUTE_64F ? (const void *)&wide_one : &one,
+  const void *unit = shape.compute == CUBLAS_COMPUTE_64F ? (const void *)&wide_one : &one;
+  return BLAS(gpu_api(exe->client), cublasLtMatmul, gpu->blas, m->desc, unit,
               run_address(run, matmul->rhs->slice), m->layouts[A],
-              run_address(run, matmul->lhs->slice), m->layouts[B], &zero, out, m->layouts[D], out,
-              m->layouts[D], &gpu_instance_of(exe, run->device)->algorithms[m->index],
+              run_address(run, matmul->lhs->slice), m->layouts[B],
+              matmul->accumulates ? unit : &zero, out, m->layouts[D], out, m->layouts[D],
+              &gpu_instance_of(exe, run->device)->algorithms[m->index],
               matmul->workspace ? run_address(run, matmul->workspace) : NULL, shape.workspace_bytes,
               gpu->compute);
 }

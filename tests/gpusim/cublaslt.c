@@ -43,6 +43,7 @@ typedef struct {
   matrix a, b, d;
   bool tf32;
   uint64_t workspace, workspace_bytes;
+  bool accumulates;
 } queued_matmul;
 
 const char *cublasLtGetStatusString(cublasStatus_t status) {
@@ -221,8 +222,13 @@ static void multiply(const queued_matmul *q, int64_t batch) {
       double sum = 0;
       for (int64_t k = 0; k < depth; k++) sum += a[row * depth + k] * b[column * depth + k];
       uint64_t bits = ptx_float_bits(sum, d->type, PTX_NEAREST);
-      sim_write(q->work.device, element_address(&q->d, batch, row, column), &bits,
-                ptx_type_bytes(d->type));
+      uint64_t address = element_address(&q->d, batch, row, column), total = 0;
+      if (q->accumulates) {
+        sim_read(q->work.device, address, &total, ptx_type_bytes(d->type));
+        bits = ptx_float_bits(ptx_float_value(bits, d->type) + ptx_float_value(total, d->type),
+                              d->type, PTX_NEAREST);
+      }
+      sim_write(q->work.device, address, &bits, ptx_type_bytes(d->type));
     }
   }
   free(a);
@@ -265,7 +271,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   SIM_LOCKED;
   queued_matmul q = {{run_matmul}, .workspace = (uintptr_t)workspace, workspace_bytes};
   SIM_REQUIRE(handle->device == sim_current_device() && algo && c_data == d_data, INVALID);
-  SIM_REQUIRE(scale_value(desc, alpha) == 1 && scale_value(desc, beta) == 0, INVALID);
+  q.accumulates = scale_value(desc, beta) == 1;
+  SIM_REQUIRE(scale_value(desc, alpha) == 1 && scale_value(desc, beta) == q.accumulates, INVALID);
   SIM_REQUIRE(describe(desc, a, b, c, d, &q), INVALID);
   q.a.address = (uintptr_t)a_data;
   q.b.address = (uintptr_t)b_data;

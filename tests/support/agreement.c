@@ -1,37 +1,62 @@
 /* Compiles, runs and evaluates one module. */
 #include "tests/support/agreement.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
+
 #include "hlo/read.h"
 #include "meshc/compiler.h"
 #include "meshc/runtime.h"
 #include "tests/support/inputs.h"
 #include "tests/support/judge.h"
 #include "tests/support/poison.h"
+#include "tests/support/random.h"
 #include "tests/support/unmap.h"
 
+/* One compilation, and its run. */
 typedef struct {
-  arena arena, scratch;
+  arena *arena;
   meshc_options *options;
   meshc_program *program;
   meshc_plan *plan;
-  meshc_bytes *image;
+  meshc_bytes *report, *image;
   meshc_client *client;
   meshc_executable *executable;
   meshc_buffer **buffers; /* The arguments', then the results'. */
   size_t num_buffers;
 } trial;
 
-static meshc_error *compile(trial *t, const agreement_case *c) {
+static void end_trial(trial *t) {
+  for (size_t i = 0; i < t->num_buffers; i++) meshc_buffer_destroy(t->buffers[i]);
+  meshc_executable_destroy(t->executable);
+  meshc_client_destroy(t->client);
+  meshc_bytes_destroy(t->image);
+  meshc_bytes_destroy(t->report);
+  meshc_plan_destroy(t->plan);
+  meshc_program_destroy(t->program);
+  meshc_options_destroy(t->options);
+  *t = (trial){t->arena};
+}
+
+static meshc_error *begin_trial(trial *t, const agreement_case *c, const char *limit,
+                                const char *moves, int64_t *peak) {
+  end_trial(t);
   TRY(meshc_options_create(&t->options));
   TRY(meshc_options_set(t->options, "target", c->target));
+  TRY(meshc_options_set(t->options, "hbm-limit", limit));
+  TRY(meshc_options_set(t->options, "moves", moves));
   if (c->dump_directory) TRY(meshc_options_set(t->options, "dump", c->dump_directory));
   TRY(meshc_program_create(c->name, c->text, strlen(c->text), &t->program));
   TRY(meshc_plan_create(t->program, t->options, &t->plan));
-  return meshc_plan_compile(t->plan, &t->image);
+  TRY(meshc_plan_report(t->plan, "json", &t->report));
+  static const char field[] = "\"peak_bytes\":";
+  *peak = strtoll(strstr(meshc_bytes_data(t->report), field) + strlen(field), NULL, 10);
+  return NULL;
 }
 
 static meshc_error *load(trial *t) {
-  text image = {&t->arena};
+  text image = {t->arena};
+  TRY(meshc_plan_compile(t->plan, &t->image));
   TRY(poison_dead_buffers(meshc_bytes_data(t->image), meshc_bytes_size(t->image), &image));
   meshc_client_config config = MESHC_CLIENT_CONFIG_INIT;
   TRY(meshc_client_config_match(&config, image.chars, image.length));
@@ -39,25 +64,27 @@ static meshc_error *load(trial *t) {
   return meshc_executable_load(t->client, image.chars, image.length, &t->executable);
 }
 
-/* Overwrites the data of `results`. */
+/* `results` gives the shapes, and is replaced. */
 static meshc_error *run(trial *t, const value_list *arguments, value_list *results) {
+  TRY(load(t));
+  results->at = ARENA_COPY(t->arena, hlo_value, results->at, results->count);
   size_t devices = meshc_executable_num_devices(t->executable);
   if (meshc_executable_num_arguments(t->executable) != arguments->count ||
       meshc_executable_num_results(t->executable) != results->count)
     return error_new(MESHC_INTERNAL, "the executable's signature is not the module's");
   t->num_buffers = (arguments->count + results->count) * devices;
-  t->buffers = ARENA_ARRAY(&t->arena, meshc_buffer *, t->num_buffers);
+  t->buffers = ARENA_ARRAY(t->arena, meshc_buffer *, t->num_buffers);
   meshc_buffer **result_buffers = t->buffers + arguments->count * devices;
   for (int i = 0; i < arguments->count; i++) {
     const meshc_tensor *tensor = meshc_executable_argument(t->executable, i);
     TRY(meshc_tensor_write(tensor, arguments->at[i].data, hlo_shape_bytes(arguments->at[i].shape),
                            t->buffers + i * devices));
-    TRY(poison_padding(&t->arena, tensor, t->buffers + i * devices, (int)devices));
+    TRY(poison_padding(t->arena, tensor, t->buffers + i * devices, (int)devices));
   }
   TRY(meshc_executable_run(t->executable, t->buffers, result_buffers));
   for (int i = 0; i < results->count; i++) {
     size_t size = hlo_shape_bytes(results->at[i].shape);
-    void *data = arena_alloc(&t->arena, size, 1);
+    void *data = arena_alloc(t->arena, size, 1);
     results->at[i].data = data;
     TRY(meshc_tensor_read(meshc_executable_result(t->executable, i), result_buffers + i * devices,
                           data, size));
@@ -70,36 +97,62 @@ static void add_leaves(arena *a, value_list *leaves, hlo_value value) {
   for (int i = 0; i < value.shape->num_elements; i++) add_leaves(a, leaves, value.elements[i]);
 }
 
-static meshc_error *check(trial *t, const agreement_case *c) {
-  arena *a = &t->arena;
+static meshc_error *compare_bits(const value_list *actual, const value_list *expected) {
+  for (int i = 0; i < actual->count; i++)
+    if (memcmp(actual->at[i].data, expected->at[i].data, hlo_shape_bytes(actual->at[i].shape)) != 0)
+      return error_new(MESHC_INTERNAL, "the bits of result %d are not those without a limit", i);
+  return NULL;
+}
+
+/* Plans for a limit from the smallest peak that `moves` reach to just below `peak`, if there is
+ * one. */
+static meshc_error *begin_limited(trial *t, const agreement_case *c, const char *moves,
+                                  int64_t peak, int64_t *limit) {
+  int64_t smallest, reached;
+  TRY(begin_trial(t, c, "0", moves, &smallest));
+  uint64_t state = c->seed + (uint64_t)peak;
+  *limit = smallest >= peak               ? peak
+           : random_between(&state, 0, 1) ? smallest
+                                          : random_between(&state, smallest, peak - 1);
+  return begin_trial(t, c, arena_printf(t->arena, "%" PRId64, *limit), moves, &reached);
+}
+
+static meshc_error *check(trial *t, arena *scratch, const agreement_case *c) {
+  arena *a = t->arena;
   hlo_module *module;
-  TRY(hlo_read(a, &t->scratch, &(hlo_input){c->name, c->text, strlen(c->text)}, &module));
-  TRY(compile(t, c));
-  TRY(load(t));
+  int64_t peak, limit;
+  TRY(hlo_read(a, scratch, &(hlo_input){c->name, c->text, strlen(c->text)}, &module));
+  TRY(begin_trial(t, c, "none", "all", &peak));
 
   unmap_entry(module);
   const hlo_value *inputs = inputs_make(a, module->entry, c->seed);
   value_list arguments = {0}, expected = {0};
   for (int i = 0; i < module->entry->parameters.count; i++) add_leaves(a, &arguments, inputs[i]);
   add_leaves(a, &expected, hlo_evaluate(a, module->entry, inputs));
-  value_list actual = expected;
-  actual.at = ARENA_COPY(a, hlo_value, expected.at, expected.count);
-  TRY(run(t, &arguments, &actual));
-  return judge_results(a, module, c->is_exact, &actual, &expected);
+  value_list unlimited = expected, limited = expected;
+  TRY(run(t, &arguments, &unlimited));
+  TRY(judge_results(a, module, c->is_exact, &unlimited, &expected));
+
+  for (int chunks = 0; chunks < 2 && c->draws_limit; chunks++) {
+    const char *moves = chunks ? "all" : "recompute,overlap";
+    TRY(begin_limited(t, c, moves, peak, &limit));
+    if (limit == peak) continue;
+    meshc_error *error = run(t, &arguments, &limited);
+    if (!error)
+      error = chunks ? judge_results(a, module, c->is_exact, &limited, &expected)
+                     : compare_bits(&limited, &unlimited);
+    TRY_WITH(error, "with --hbm-limit %" PRId64 " --moves %s", limit, moves);
+  }
+  return NULL;
 }
 
 meshc_error *agreement_check(const agreement_case *c) {
-  trial t = {0};
-  meshc_error *error = check(&t, c);
-  for (size_t i = 0; i < t.num_buffers; i++) meshc_buffer_destroy(t.buffers[i]);
-  meshc_executable_destroy(t.executable);
-  meshc_client_destroy(t.client);
-  meshc_bytes_destroy(t.image);
-  meshc_plan_destroy(t.plan);
-  meshc_program_destroy(t.program);
-  meshc_options_destroy(t.options);
-  arena_release(&t.scratch);
-  arena_release(&t.arena);
+  arena a = {0}, scratch = {0};
+  trial t = {&a};
+  meshc_error *error = check(&t, &scratch, c);
+  end_trial(&t);
+  arena_release(&scratch);
+  arena_release(&a);
   return error ? error_add_context(error, "in %s, for %s", c->name, c->target) : NULL;
 }
 

@@ -1,0 +1,136 @@
+/* Again and again takes, of the moves that lower the fullest probe, the one that saves the most
+ * over all probes for the time that it adds. */
+#include <math.h>
+
+#include "base/integers.h"
+#include "passes/fit/move.h"
+
+enum {
+
+  WORTH_WAITING = 2, /* For a move that is so much better, but conflicts with one taken. */
+};
+
+typedef struct {
+  fit_survey *survey;
+  const fit_terms *terms;
+  fit_move_vec offered, taken;
+  int64_t *live, *change; /* By probe. */
+  bool *is_waiting, *has_chunks;
+} chooser;
+
+static int64_t change_at(const fit_move *move, int probe) {
+  int64_t bytes = 0;
+  VEC_FOR_EACH(effect, &move->effects)
+    if (effect->first <= probe && probe < effect->end) bytes += effect->bytes;
+  return bytes;
+}
+
+static void find_changes(chooser *c, const fit_move *move) {
+  int count = c->survey->probes.count;
+  memset(c->change, 0, (count + 1) * sizeof *c->change);
+  VEC_FOR_EACH(effect, &move->effects) {
+    c->change[effect->first] += effect->bytes;
+    c->change[effect->end] -= effect->bytes;
+  }
+  for (int i = 1; i < count; i++) c->change[i] += c->change[i - 1];
+}
+
+/* Savings count well past the goal, or a large move that must come anyway would lose to small ones
+ * that it makes needless. */
+static double weigh(chooser *c, const fit_move *move) {
+  const fit_survey *s = c->survey;
+  find_changes(c, move);
+  double saved = 0;
+  for (int i = 0; i < s->probes.count; i++) {
+    int64_t before = c->live[i], after = before + c->change[i];
+    if (after > s->peak) return 0;
+    saved +=
+        (double)(before > s->goal ? before - max64(after, s->peak / 2) : min64(0, s->goal - after));
+  }
+  return saved / (fmax(move->record.seconds, 0) + s->target->speeds.launch_seconds);
+}
+
+static bool conflicts(const fit_move *move) {
+  VEC_FOR_EACH(claim, &move->claims)
+    if (*claim->lock == FIT_CHANGED || (*claim->lock != FIT_FREE && claim->need == FIT_CHANGED))
+      return true;
+  return false;
+}
+
+static bool is_allowed(const chooser *c, const fit_move *move) {
+  fit_signature own = fit_signature_of(&move->record);
+  if (map_get(c->terms->taboo, &own, sizeof own)) return false;
+  if (!c->terms->all_alike || !c->taken.count) return true;
+  fit_signature first = fit_signature_of(&c->taken.at[0]->record);
+  return memcmp(&own, &first, sizeof own) == 0;
+}
+
+/* A move's worth only falls as others are taken, so most need not be weighed again. */
+static fit_move *best_at(chooser *c, int probe) {
+  fit_move *best = NULL;
+  double best_worth = 0, conflicting_worth = 0;
+  VEC_FOR_EACH(each, &c->offered) {
+    fit_move *move = *each;
+    if (move->worth <= best_worth ||
+        -change_at(move, probe) <= c->survey->peak / FIT_SMALLEST_SHARE)
+      continue;
+    bool must_wait = conflicts(move);
+    if (must_wait && move->worth <= conflicting_worth) continue;
+    move->worth = is_allowed(c, move) ? weigh(c, move) : 0;
+    if (must_wait) {
+      conflicting_worth = fmax(conflicting_worth, move->worth);
+    } else if (move->worth > best_worth) {
+      best = move;
+      best_worth = move->worth;
+    }
+  }
+  c->is_waiting[probe] = conflicting_worth > WORTH_WAITING * best_worth;
+  return c->is_waiting[probe] ? NULL : best;
+}
+
+static void take(chooser *c, fit_move *move) {
+  VEC_PUSH(c->survey->scratch, &c->taken, move);
+  VEC_FOR_EACH(claim, &move->claims)
+    if (*claim->lock < claim->need) *claim->lock = claim->need;
+  find_changes(c, move);
+  for (int i = 0; i < c->survey->probes.count; i++) {
+    c->live[i] += c->change[i];
+    move->record.bytes = max64(move->record.bytes, -c->change[i]);
+  }
+  move->worth = 0;
+}
+
+/* -1 if none is over the goal. */
+static int fullest_probe(const chooser *c) {
+  int fullest = -1;
+  for (int i = 0; i < c->survey->probes.count; i++)
+    if (!c->is_waiting[i] && c->live[i] > (fullest < 0 ? c->survey->goal : c->live[fullest]))
+      fullest = i;
+  return fullest;
+}
+
+fit_move_vec fit_choose(fit_survey *s, const fit_terms *terms) {
+  int count = s->probes.count;
+  chooser c = {s,
+               terms,
+               .live = ARENA_ARRAY(s->scratch, int64_t, count),
+               .change = ARENA_ARRAY(s->scratch, int64_t, count + 1),
+               .is_waiting = ARENA_ARRAY(s->scratch, bool, count),
+               .has_chunks = ARENA_ARRAY(s->scratch, bool, count)};
+  for (int i = 0; i < count; i++) c.live[i] = s->live[s->probes.at[i]];
+  if (terms->kinds >> FIT_RECOMPUTE & 1) fit_propose_recomputing(s, &c.offered);
+  if (terms->kinds >> FIT_UNSTACK & 1) fit_propose_unstacking(s, &c.offered);
+  double spent = 0;
+  for (int probe; (probe = fullest_probe(&c)) >= 0;) {
+    if (terms->kinds >> FIT_CHUNK & 1 && !c.has_chunks[probe])
+      fit_propose_chunking(s, s->probes.at[probe], &c.offered);
+    c.has_chunks[probe] = true;
+    fit_move *move = best_at(&c, probe);
+    if (c.is_waiting[probe]) continue;
+    if (!move) break;
+    spent += move->record.seconds;
+    if (spent > terms->seconds && c.taken.count) break;
+    take(&c, move);
+  }
+  return c.taken;
+}

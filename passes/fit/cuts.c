@@ -1,0 +1,108 @@
+/* How a cut passes through one instruction. */
+#include "hlo/query.h"
+#include "passes/fit/region.h"
+#include "passes/fit/stacks.h"
+#include "passes/loops.h"
+#include "spmd/rule.h"
+
+static const hlo_shape *array_of(const hlo_shape *shape) {
+  return hlo_is_tuple(shape) ? shape->elements[0] : shape;
+}
+
+fit_cut_place fit_place_cut(const hlo_shape *shape, int64_t before, int64_t size) {
+  shape = array_of(shape);
+  int64_t start = 1;
+  int d = 0;
+  for (; start * shape->dims[d] <= before; d++) start *= shape->dims[d];
+  int64_t end = start * shape->dims[d];
+  if (before % start || end % before) return (fit_cut_place){-1};
+  if (end % (before * size)) return (fit_cut_place){-1, size % (end / before) ? 0 : end / before};
+  return (fit_cut_place){d, before / start, end / (before * size)};
+}
+
+hlo_op fit_accumulator_op(const hlo_instr *instr) {
+  if (instr->op == HLO_REDUCE) return hlo_folding_op(instr->attr.callee);
+  return instr->op == HLO_DOT || instr->op == HLO_CONVOLUTION ? HLO_ADD : HLO_NUM_OPS;
+}
+
+dtype fit_accumulator_type(const hlo_instr *instr) {
+  hlo_op op = fit_accumulator_op(instr);
+  dtype type = instr->shape->type;
+  bool rounds = dtype_is(type, DTYPE_FLOAT) && (op == HLO_ADD || op == HLO_MULTIPLY);
+  return rounds && dtype_bytes(type) < 4 ? DTYPE_F32 : type;
+}
+
+hlo_instr *fit_addition_to_total(const fit_region *r, const hlo_instr *instr) {
+  const hlo_instr_vec *users = &fit_facts_of(r->sequence, instr)->users;
+  if (fit_member_of(r, instr)->cut || users->count != 1 ||
+      fit_accumulator_type(instr) != instr->shape->type)
+    return NULL;
+  hlo_instr *user = users->at[0];
+  bool adds = user->op == fit_accumulator_op(instr) && loop_state_index(user->operands[0]) >= 0;
+  return adds && fit_facts_of(r->sequence, user)->step == fit_facts_of(r->sequence, instr)->step
+             ? user
+             : NULL;
+}
+
+/* Whether the op works on pieces along the factor without knowing where they lie. */
+static bool needs_no_offset(const spmd_rule *rule, const spmd_factor *factor) {
+  const hlo_instr *instr = rule->instr;
+  if (factor->is_part || hlo_op_is(instr->op, HLO_GENERATES)) return false;
+  if (factor->kind == SPMD_REDUCED) return fit_accumulator_op(instr) != HLO_NUM_OPS;
+  bool is_looked_up =
+      instr->op == HLO_SCATTER && factor->dims[rule->num_operands - 1] == SPMD_NO_DIM;
+  return factor->kind == SPMD_PARALLEL && !is_looked_up;
+}
+
+static bool follow_rule(fit_region *r, const hlo_instr *instr, int array, int64_t before,
+                        int64_t *cuts) {
+  const spmd_rule *rule = spmd_rule_of(r->survey->scratch, instr);
+  const hlo_shape *shape =
+      array < instr->num_operands ? instr->operands[array]->shape : instr->shape;
+  fit_cut_place place = fit_place_cut(shape, before, r->size);
+  VEC_FOR_EACH(factor, &rule->factors) {
+    if (factor->dims[array] != place.dim) continue;
+    if (!needs_no_offset(rule, factor)) return false;
+    for (int i = 0; i <= instr->num_operands; i++) {
+      if (factor->dims[i] == SPMD_NO_DIM) continue;
+      shape = i < instr->num_operands ? instr->operands[i]->shape : array_of(instr->shape);
+      if (shape->dims[factor->dims[i]] != factor->size) return false;
+      cuts[i] = hlo_ints_product((hlo_ints){factor->dims[i], shape->dims}) * place.outer;
+    }
+    return true;
+  }
+  return false;
+}
+
+static bool follow_reshape(fit_region *r, const hlo_instr *reshape, int array, int64_t before,
+                           int64_t *cuts) {
+  fit_cut_place other =
+      fit_place_cut(array ? reshape->operands[0]->shape : reshape->shape, before, r->size);
+  if (other.dim < 0 && !r->split) r->split = other.outer;
+  cuts[0] = cuts[1] = before;
+  return other.dim >= 0;
+}
+
+static fit_member *add_member(fit_region *r, hlo_instr *instr, int64_t *cuts) {
+  fit_member *member = ARENA_NEW(r->survey->scratch, fit_member);
+  *member = (fit_member){instr, cuts, cuts[instr->num_operands]};
+  VEC_PUSH(r->survey->scratch, &r->members, member);
+  return fit_facts_of(r->sequence, instr)->member = member;
+}
+
+fit_member *fit_join(fit_region *r, hlo_instr *instr, int array, int64_t before) {
+  arena *scratch = r->survey->scratch;
+  const fit_facts *own = fit_facts_of(r->sequence, instr);
+  if (own->member || own->step == FIT_NO_STEP || own->step == r->sequence->end ||
+      fit_is_stack_access(instr) || hlo_op_is(instr->op, HLO_TAKES_TUPLES))
+    return NULL;
+  int64_t *cuts = ARENA_ARRAY(scratch, int64_t, instr->num_operands + 1);
+  if (!(instr->op == HLO_RESHAPE ? follow_reshape : follow_rule)(r, instr, array, before, cuts))
+    return NULL;
+  fit_member *member = add_member(r, instr, cuts);
+  if (hlo_is_tuple(instr->shape))
+    VEC_FOR_EACH(element, &own->users)
+      add_member(r, *element,
+                 ARENA_COPY(scratch, int64_t, ((int64_t[]){member->cut, member->cut}), 2));
+  return member;
+}

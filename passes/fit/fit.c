@@ -1,0 +1,145 @@
+/* Picks from the search's series of plans. Only a packed plan's size decides. */
+#include "passes/fit/fit.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/integers.h"
+#include "passes/fit/move.h"
+#include "passes/fit/search.h"
+#include "passes/planner.h"
+#include "target/cost.h"
+
+enum { MAX_OVERLAP_ATTEMPTS = 4 };
+
+/* A later plan must be faster by this share to be worth its moves. */
+static const double NOTICEABLE = 0.005;
+
+typedef struct {
+  fit_search search;
+  int64_t limit;
+  fit_stage *best;
+  int64_t best_peak;
+  double best_seconds;
+} fitter;
+
+static int64_t pack(fitter *f, plan *p) {
+  plan_pack(p, target_alignment(f->search.target), f->search.round);
+  return plan_resident_bytes(p) + p->arena_bytes;
+}
+
+static bool can_overlap(const fitter *f, const plan *p) {
+  return f->search.kinds >> FIT_OVERLAP & 1 && target_overlaps(f->search.target) &&
+         p->duration.exposed > 0;
+}
+
+/* Overlaps and packs a draft that fits `limit`. Packing may lose more than before, and then less is
+ * overlapped. */
+static void finish(fitter *f, const fit_stage *stage, int64_t limit) {
+  plan *p = stage->plan, drafted = *p;
+  int64_t room = limit - plan_resident_bytes(p);
+  for (int attempt = 0; attempt < MAX_OVERLAP_ATTEMPTS && can_overlap(f, p); attempt++) {
+    plan_overlap(p, f->search.target, room, stage->home, f->search.round);
+    int64_t over = pack(f, p) - limit;
+    if (over <= 0 && p->duration.seconds < drafted.duration.seconds) return;
+    plan_reorder(p, drafted.steps, f->search.target);
+    if (over <= 0) break;
+    room -= over << attempt;
+  }
+  pack(f, p);
+}
+
+/* Leaves the draft as it was. */
+static double seconds_within(fitter *f, const fit_stage *stage, int64_t limit) {
+  plan *p = stage->plan, drafted = *p;
+  if (!can_overlap(f, p)) return p->duration.seconds;
+  if (limit == FIT_NO_LIMIT)
+    plan_overlap(p, f->search.target, limit, f->search.round, f->search.round);
+  else
+    finish(f, stage, limit);
+  double seconds = fmin(p->duration.seconds, drafted.duration.seconds);
+  plan_reorder(p, drafted.steps, f->search.target);
+  return seconds;
+}
+
+static void keep(fitter *f, int64_t peak, double seconds) {
+  if (f->best) arena_release(f->best->home);
+  f->best = f->search.stage;
+  f->best->is_kept = true;
+  f->best_peak = peak;
+  f->best_seconds = seconds;
+}
+
+static void find_smallest(fitter *f) {
+  double slowest = FIT_SENSIBLE_SLOWDOWN * seconds_within(f, f->search.stage, FIT_NO_LIMIT);
+  do {
+    const fit_stage *stage = f->search.stage;
+    plan_duration drafted = stage->plan->duration;
+    if (drafted.seconds - (can_overlap(f, stage->plan) ? drafted.exposed : 0) > slowest) break;
+    int64_t peak = stage->live_bytes < f->best_peak ? pack(f, stage->plan) : INT64_MAX;
+    if (peak < f->best_peak &&
+        (!f->best || drafted.seconds <= slowest || seconds_within(f, stage, peak) <= slowest))
+      keep(f, peak, 0);
+  } while (fit_advance(&f->search));
+}
+
+/* After the first plan that fits, a smaller one may still win by leaving room to overlap. */
+static void find_fastest(fitter *f) {
+  do {
+    const fit_stage *stage = f->search.stage;
+    int64_t peak = stage->live_bytes <= f->limit ? pack(f, stage->plan) : stage->live_bytes;
+    if (peak > f->limit) {
+      if (peak < f->best_peak) keep(f, peak, INFINITY);
+      continue;
+    }
+    double ideal = seconds_within(f, stage, FIT_NO_LIMIT);
+    if (ideal * (1 + NOTICEABLE) >= f->best_seconds) break;
+    double seconds = seconds_within(f, stage, f->limit);
+    if (seconds * (1 + NOTICEABLE) < f->best_seconds) keep(f, peak, seconds);
+    if (ideal * (1 + NOTICEABLE) >= f->best_seconds) break;
+  } while (fit_advance(&f->search));
+}
+
+static int compare_records(const void *a, const void *b) {
+  const fit_record *x = *(fit_record *const *)a, *y = *(fit_record *const *)b;
+  return x->bytes != y->bytes ? compare64(y->bytes, x->bytes) : (x > y) - (x < y);
+}
+
+static fit_record_vec fold_records(const fitter *f, arena *home) {
+  arena *scratch = f->search.arena;
+  VEC(fit_record *) totals = {0};
+  map known = {0};
+  for (int i = 0; i < f->best->num_records; i++) {
+    fit_record *record = &f->search.records.at[i];
+    fit_signature signature = fit_signature_of(record);
+    void **slot = map_slot(scratch, &known, &signature, sizeof signature);
+    fit_record *total = *slot;
+    if (total) {
+      total->count++;
+      total->bytes = saturating_add(total->bytes, record->bytes);
+      total->seconds += record->seconds;
+    } else {
+      VEC_PUSH(scratch, &totals, *slot = record);
+    }
+  }
+  if (totals.count) qsort((void *)totals.at, totals.count, sizeof(fit_record *), compare_records);
+  fit_record_vec folded = {0};
+  VEC_FOR_EACH(total, &totals) VEC_PUSH(home, &folded, **total);
+  return folded;
+}
+
+fit_result fit_module(hlo_module *module, const target *t, fit_request request, arena *scratch) {
+  fitter f = {fit_start_search(module, t, request.kinds, scratch), request.limit, NULL, INT64_MAX,
+              INFINITY};
+  int64_t first_peak = pack(&f, f.search.stage->plan);
+  if (request.limit == FIT_NO_LIMIT)
+    keep(&f, first_peak, 0);
+  else if (request.limit == FIT_SMALLEST)
+    find_smallest(&f);
+  else
+    find_fastest(&f);
+  if (f.search.stage != f.best) arena_release(f.search.stage->home);
+  fit_restore(f.best->snapshot);
+  finish(&f, f.best, max64(request.limit, pack(&f, f.best->plan)));
+  return (fit_result){f.best->plan, fold_records(&f, module->arena), first_peak};
+}

@@ -1,0 +1,118 @@
+/* Moves are chosen by estimates and judged by the plan that comes of them. A round that does harm
+ * is taken back and tried with one kind of move alone, and if that fails, that kind is shunned. */
+#include "passes/fit/search.h"
+
+#include "base/integers.h"
+#include "passes/fit/move.h"
+#include "passes/planner.h"
+
+static const double GOAL_SHARE = 0.85;
+/* Of the first plan's time. */
+static const double SECONDS_PER_ROUND = 0.01, MOST_SLOWDOWN = 3;
+
+/* In instructions drafted. A count, unlike a clock, ends the search at the same place every time.
+ */
+enum { WORK = 6000000, WORK_PER_ROUND = 4000 };
+
+static int64_t count_instrs(const hlo_module *module, arena *scratch) {
+  int64_t count = 0;
+  hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
+  VEC_FOR_EACH(sequence, &sequences)
+    HLO_FOR_EACH(instr, *sequence) count++;
+  return count;
+}
+
+/* Earlier passes leave many ids unused, and every round makes tables by id. */
+static void renumber(hlo_module *module, arena *scratch) {
+  hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
+  VEC_FOR_EACH(sequence, &sequences) {
+    (*sequence)->id_limit = 0;
+    HLO_FOR_EACH(instr, *sequence) instr->id = (*sequence)->id_limit++;
+  }
+}
+
+static fit_stage *draft(fit_search *search) {
+  fit_stage *stage = ARENA_NEW(search->arena, fit_stage);
+  stage->home = arena_new_child(search->module->arena);
+  plan *p = stage->plan = plan_draft(search->module, search->target, stage->home, search->round);
+  const int64_t *live = plan_live_bytes(p, target_alignment(search->target), search->round);
+  for (int step = 0; step < p->num_steps; step++)
+    stage->live_bytes = max64(stage->live_bytes, live[step]);
+  stage->live_bytes += plan_resident_bytes(p);
+  return stage;
+}
+
+static void adopt(fit_search *search, fit_stage *stage) {
+  if (search->stage && !search->stage->is_kept) arena_release(search->stage->home);
+  search->stage = stage;
+  stage->snapshot = fit_take_snapshot(search->module, stage->home);
+  stage->num_records = search->records.count;
+  search->lowest = min64(search->lowest, stage->live_bytes);
+  if (stage->live_bytes < search->taboo_until) search->taboo = (map){0};
+}
+
+fit_search fit_start_search(hlo_module *module, const target *t, unsigned kinds, arena *scratch) {
+  fit_search search = {
+      module, t, kinds, scratch, arena_new_child(scratch), .lowest = INT64_MAX, .work_left = WORK};
+  renumber(module, search.round);
+  adopt(&search, draft(&search));
+  search.first_seconds = search.stage->plan->duration.seconds;
+  return search;
+}
+
+static double excess(const fit_search *search, const plan *p, int64_t goal) {
+  const int64_t *live = plan_live_bytes(p, target_alignment(search->target), search->round);
+  double bytes = 0;
+  for (int step = 0; step < p->num_steps; step++) bytes += (double)max64(0, live[step] - goal);
+  return bytes;
+}
+
+/* Where many steps are equally full, it takes several rounds to lower the peak. */
+static bool is_progress(const fit_search *search, const fit_stage *next, int64_t goal) {
+  return next->live_bytes < search->lowest ||
+         (next->live_bytes - search->lowest <= goal / 64 &&
+          excess(search, next->plan, goal) < excess(search, search->stage->plan, goal));
+}
+
+static void shun(fit_search *search, const fit_move *move) {
+  fit_signature signature = fit_signature_of(&move->record);
+  if (!search->taboo.count) search->taboo_until = search->lowest - search->lowest / 16;
+  *map_slot(search->arena, &search->taboo, &signature, sizeof signature) = search;
+}
+
+static bool are_all_alike(const fit_move_vec *moves) {
+  fit_signature first = fit_signature_of(&moves->at[0]->record);
+  VEC_FOR_EACH(move, moves) {
+    fit_signature own = fit_signature_of(&(*move)->record);
+    if (memcmp(&own, &first, sizeof own) != 0) return false;
+  }
+  return true;
+}
+
+bool fit_advance(fit_search *search) {
+  double slowdown = search->stage->plan->duration.seconds / search->first_seconds;
+  /* Only a limit below the smallest sensible one gets this far, so steps may be coarse. */
+  double share = SECONDS_PER_ROUND * (slowdown > FIT_SENSIBLE_SLOWDOWN ? 8 : 1);
+  fit_terms terms = {search->kinds, share * search->first_seconds, &search->taboo};
+  while (search->work_left > 0 && slowdown < MOST_SLOWDOWN) {
+    arena_release(search->round);
+    search->work_left -= WORK_PER_ROUND + count_instrs(search->module, search->round);
+    fit_survey *s = fit_make_survey(search->module, search->stage->plan, search->target, GOAL_SHARE,
+                                    search->round);
+    fit_move_vec moves = fit_choose(s, &terms);
+    if (!moves.count) break;
+    VEC_FOR_EACH(move, &moves) (*move)->apply(s, (*move)->details);
+    fit_tidy(search->module, search->round);
+    fit_stage *next = draft(search);
+    if (is_progress(search, next, s->goal)) {
+      VEC_FOR_EACH(move, &moves) VEC_PUSH(search->arena, &search->records, (*move)->record);
+      adopt(search, next);
+      return true;
+    }
+    arena_release(next->home);
+    fit_restore(search->stage->snapshot);
+    terms.all_alike = !are_all_alike(&moves);
+    if (!terms.all_alike) shun(search, moves.at[0]);
+  }
+  return false;
+}

@@ -1,38 +1,21 @@
-/* Follows the order of the source, with two exceptions. A short chain of tasks that frees about as
- * much as it takes runs as soon as it can: a gradient is made, reduced and applied at once. A task
- * that takes more waits until something needs it: a weight is gathered just before its use.
- *
- * Matmuls, convolutions, loops and conditionals never wait, which keeps the program's own order of
- * layers. */
-#include "passes/dataflow.h"
+/* Tries several orders, and keeps the one that would take the least memory. */
+#include <math.h>
 
-enum { MAX_CHAIN = 6 };
+#include "base/heap.h"
+#include "base/integers.h"
+#include "passes/scheduler.h"
 
-typedef struct {
-  arena *scratch;
-  flow_task_vec order, candidates, chains, path;
-  bool *is_done;         /* By task. */
-  int *waiting_for;      /* By task: predecessors not yet done. */
-  int *next_predecessor; /* By task. */
-  flow_task **replacer;  /* By value: the task whose result takes its memory. */
-  int *readers_left;     /* By value. */
-  int *counted_in; /* By value: the last query that counted it, since a task may read it twice. */
-  int queries;
-} scheduler;
-
-typedef struct {
-  int64_t read, freed; /* Of temporaries only. */
-} consumption;
-
-static consumption consumed_by(scheduler *s, const flow_task *task) {
-  consumption total = {0};
+schedule_consumption schedule_consumed_by(scheduler *s, const flow_task *task) {
+  schedule_consumption total = {0};
   s->queries++;
   VEC_FOR_EACH(read, &task->reads) {
     const flow_value *value = *read;
     if (!value->producer || s->counted_in[value->id] == s->queries) continue;
     s->counted_in[value->id] = s->queries;
     total.read += value->bytes;
-    if (s->readers_left[value->id] == 1 && !value->is_result) total.freed += value->bytes;
+    if (value->is_result) continue;
+    total.shared += value->bytes / s->readers_left[value->id];
+    if (s->readers_left[value->id] == 1) total.freed += value->bytes;
   }
   return total;
 }
@@ -45,145 +28,142 @@ static bool has_other_readers(const scheduler *s, const flow_value *value, const
   return left > 0;
 }
 
-/* The new memory that the task's results take; -1 if running it now would cost a copy, because an
- * old value that it overwrites still has readers. */
-static int64_t taken_by(const scheduler *s, const flow_task *task) {
+static bool needs_copy(const scheduler *s, const flow_value *value) {
+  return (value->replaces && has_other_readers(s, value->replaces, value->producer)) ||
+         (value->overwrites && has_other_readers(s, value->overwrites, value->producer));
+}
+
+int64_t schedule_taken_by(const scheduler *s, const flow_task *task) {
   int64_t taken = 0;
   VEC_FOR_EACH(write, &task->writes) {
     const flow_value *value = *write;
-    if (value->replaces && has_other_readers(s, value->replaces, task)) return -1;
-    if (value->overwrites && has_other_readers(s, value->overwrites, task)) return -1;
+    if (needs_copy(s, value)) return -1;
     bool stays_in_parameter = value->overwrites && !value->overwrites->producer;
     if (!value->replaces && !stays_in_parameter) taken += value->bytes;
   }
   return taken;
 }
 
-/* The one reader of the task's one result, if it waits for nothing else. */
-static flow_task *only_follower(const scheduler *s, const flow_task *task) {
-  if (task->writes.count != 1 || task->writes.at[0]->readers.count != 1) return NULL;
-  flow_task *reader = task->writes.at[0]->readers.at[0];
-  return task->successors.at[0] == reader && s->waiting_for[reader->id] == 1 ? reader : NULL;
+/* Returns how many of its bytes it takes over from the value that it overwrites. */
+static int64_t hold(scheduler *s, const flow_value *value) {
+  bool is_in_place = !needs_copy(s, value);
+  int64_t inherited = is_in_place && value->overwrites ? s->held[value->overwrites->id] : 0;
+  s->held[value->id] = is_in_place && value->is_result    ? 0
+                       : is_in_place && value->overwrites ? inherited
+                                                          : value->bytes;
+  s->live += s->held[value->id];
+  return value->is_result ? 0 : inherited;
 }
 
-/* If running `task` and some of its followers frees about as much as it takes, the last of them. A
- * weight's gradient is large, but not once it has been scattered or applied. */
-static flow_task *end_of_freeing_chain(scheduler *s, flow_task *task) {
-  if (s->is_done[task->id] || s->waiting_for[task->id]) return NULL;
-  int64_t growth = 0, allowance = 0;
-  for (int length = 0; task && length < MAX_CHAIN; length++, task = only_follower(s, task)) {
-    int64_t taken = taken_by(s, task);
-    if (taken < 0 || hlo_op_is(task->instr->op, HLO_CONTROLS)) return NULL;
-    consumption consumed = consumed_by(s, task);
-    growth += taken - consumed.freed;
-    /* A reduction takes little, and brings its operand's death nearer. */
-    if (length == 0) allowance = consumed.read / 16;
-    if (growth <= allowance) return task;
-  }
-  return NULL;
+static void release_if_dead(scheduler *s, const flow_value *value) {
+  if (!s->readers_left[value->id] && !value->is_result) s->live -= s->held[value->id];
 }
 
-static bool can_wait(scheduler *s, const flow_task *task) {
-  if ((task->kernel && kernel_is_product(task->kernel)) || hlo_op_is(task->instr->op, HLO_CONTROLS))
-    return false;
-  int64_t taken = 0;
-  VEC_FOR_EACH(write, &task->writes) {
-    if ((*write)->replaces) return true;
-    taken += (*write)->bytes;
-  }
-  return taken > consumed_by(s, task).read;
-}
-
-static void note_last_reader(scheduler *s, const flow_value *value) {
-  flow_task *replacer = s->replacer[value->id];
-  if (s->readers_left[value->id] == 0 && replacer) VEC_PUSH(s->scratch, &s->candidates, replacer);
-  if (s->readers_left[value->id] != 1) return;
-  VEC_FOR_EACH(reader, &value->readers)
-    if (!s->is_done[(*reader)->id]) VEC_PUSH(s->scratch, &s->candidates, *reader);
-}
-
-static void append(scheduler *s, flow_task *task) {
-  VEC_PUSH(s->scratch, &s->order, task);
-  s->is_done[task->id] = true;
+/* Counts the task as done or, with a `change` of 1, as not done. */
+static void count_down(scheduler *s, const flow_task *task, int change) {
+  s->is_done[task->id] = change < 0;
   s->queries++;
   VEC_FOR_EACH(read, &task->reads) {
     if (s->counted_in[(*read)->id] == s->queries) continue;
     s->counted_in[(*read)->id] = s->queries;
-    s->readers_left[(*read)->id]--;
-    note_last_reader(s, *read);
+    s->readers_left[(*read)->id] += change;
+    release_if_dead(s, *read);
+  }
+  VEC_FOR_EACH(successor, &task->successors) s->waiting_for[(*successor)->id] += change;
+}
+
+int64_t schedule_try(scheduler *s, flow_task *task) {
+  VEC_PUSH(s->scratch, &s->order, task);
+  int64_t inherited = 0;
+  VEC_FOR_EACH(write, &task->writes) inherited += hold(s, *write);
+  int64_t during = s->live - inherited;
+  VEC_FOR_EACH(write, &task->writes) release_if_dead(s, *write);
+  count_down(s, task, -1);
+  return during;
+}
+
+void schedule_take_back(scheduler *s, int count, int64_t live) {
+  while (s->order.count > count) count_down(s, VEC_POP(&s->order), 1);
+  s->live = live;
+}
+
+void schedule_append(scheduler *s, flow_task *task) {
+  int64_t during = schedule_try(s, task);
+  s->peak = max64(s->peak, during);
+  s->area += (double)during;
+  VEC_FOR_EACH(read, &task->reads) {
+    int left = s->readers_left[(*read)->id];
+    if (left == 0 && s->replacer[(*read)->id])
+      VEC_PUSH(s->scratch, &s->candidates, s->replacer[(*read)->id]);
+    if (left != 1) continue;
+    VEC_FOR_EACH(reader, &(*read)->readers)
+      if (!s->is_done[(*reader)->id]) VEC_PUSH(s->scratch, &s->candidates, *reader);
   }
   for (int i = task->successors.count - 1; i >= 0; i--)
-    if (--s->waiting_for[task->successors.at[i]->id] == 0)
+    if (s->waiting_for[task->successors.at[i]->id] <= 1)
       VEC_PUSH(s->scratch, &s->candidates, task->successors.at[i]);
 }
 
-static void append_chain(scheduler *s, flow_task *first, const flow_task *last) {
-  for (flow_task *task = first, *follower; last && !s->is_done[last->id]; task = follower) {
-    follower = only_follower(s, task);
-    append(s, task);
-  }
+static void follow_chains(scheduler *s) { schedule_by_chains(s, false); }
+static void follow_shared_chains(scheduler *s) { schedule_by_chains(s, true); }
+
+static void follow_source(scheduler *s) {
+  VEC_FOR_EACH(task, &s->flow->tasks) schedule_append(s, *task);
 }
 
-/* Tasks that free memory by themselves go ahead of chains, which take some first. */
-static void run(scheduler *s, flow_task *task) {
-  append(s, task);
-  while (s->candidates.count || s->chains.count) {
-    bool is_new = s->candidates.count;
-    flow_task *first = is_new ? VEC_POP(&s->candidates) : VEC_POP(&s->chains);
-    const flow_task *last = end_of_freeing_chain(s, first);
-    if (is_new && last && last != first)
-      VEC_PUSH(s->scratch, &s->chains, first);
-    else
-      append_chain(s, first, last);
-  }
-}
-
-/* A task that could still read what `task` is about to overwrite, and so save a copy. */
-static flow_task *ready_reader_of_old_value(const scheduler *s, const flow_task *task) {
-  VEC_FOR_EACH(write, &task->writes) {
-    const flow_value *old = (*write)->overwrites ? (*write)->overwrites : (*write)->replaces;
-    if (!old) continue;
-    VEC_FOR_EACH(reader, &old->readers)
-      if (*reader != task && !s->is_done[(*reader)->id] && !s->waiting_for[(*reader)->id])
-        return *reader;
-  }
-  return NULL;
-}
-
-/* Runs `goal` after whatever it still waits for, depth first. */
-static void run_with_predecessors(scheduler *s, flow_task *goal) {
-  s->path.count = 0;
-  VEC_PUSH(s->scratch, &s->path, goal);
-  while (s->path.count) {
-    flow_task *task = VEC_LAST(&s->path);
-    int *next = &s->next_predecessor[task->id];
-    if (s->is_done[task->id]) {
-      s->path.count--;
-    } else if (*next < task->predecessors.count) {
-      VEC_PUSH(s->scratch, &s->path, task->predecessors.at[(*next)++]);
-    } else {
-      flow_task *reader = ready_reader_of_old_value(s, task);
-      run(s, reader ? reader : task);
+/* Always runs the ready task that adds the least, to a few percent, and of those the first. */
+static void be_greedy(scheduler *s) {
+  enum { ID_BITS = 32, GRADES_PER_DOUBLING = 16, COPYING = 1 << 12 };
+  heap ready = {0};
+  VEC_FOR_EACH(task, &s->flow->tasks) VEC_PUSH(s->scratch, &s->candidates, *task);
+  while (s->order.count < s->flow->tasks.count) {
+    while (s->candidates.count) {
+      const flow_task *task = VEC_POP(&s->candidates);
+      if (s->waiting_for[task->id] || s->is_done[task->id]) continue;
+      int64_t taken = schedule_taken_by(s, task);
+      double growth = (double)(taken - schedule_consumed_by(s, task).freed);
+      int64_t grade = taken < 0
+                          ? COPYING
+                          : (int64_t)copysign(GRADES_PER_DOUBLING * log2(1 + fabs(growth)), growth);
+      heap_push(s->scratch, &ready, (grade + COPYING) << ID_BITS | task->id);
     }
+    flow_task *task = s->flow->tasks.at[(uint32_t)heap_pop(&ready)];
+    if (!s->is_done[task->id]) schedule_append(s, task);
   }
 }
 
-void flow_schedule(dataflow *flow, arena *scratch) {
+static scheduler start_schedule(const dataflow *flow, arena *scratch) {
   int tasks = flow->tasks.count, values = flow->values.count;
   scheduler s = {scratch,
+                 flow,
                  .is_done = ARENA_ARRAY(scratch, bool, tasks),
                  .waiting_for = ARENA_ARRAY(scratch, int, tasks),
-                 .next_predecessor = ARENA_ARRAY(scratch, int, tasks),
-                 .readers_left = ARENA_ARRAY(scratch, int, values),
                  .replacer = ARENA_ARRAY(scratch, flow_task *, values),
+                 .readers_left = ARENA_ARRAY(scratch, int, values),
+                 .held = ARENA_ARRAY(scratch, int64_t, values),
                  .counted_in = ARENA_ARRAY(scratch, int, values)};
   VEC_FOR_EACH(task, &flow->tasks) s.waiting_for[(*task)->id] = (*task)->predecessors.count;
   VEC_FOR_EACH(value, &flow->values) {
     s.readers_left[(*value)->id] = (*value)->readers.count;
     if ((*value)->replaces) s.replacer[(*value)->replaces->id] = (*value)->producer;
   }
-  VEC_FOR_EACH(task, &flow->tasks)
-    if (!can_wait(&s, *task)) run_with_predecessors(&s, *task);
-  VEC_FOR_EACH(task, &flow->tasks) run_with_predecessors(&s, *task);
-  flow->tasks = s.order;
+  return s;
+}
+
+/* The average counts too: it is what fitting faces once the peak is gone. A later strategy must win
+ * clearly, because this count knows nothing of what happens within a task. */
+void flow_schedule(dataflow *flow, arena *scratch) {
+  static void (*const strategies[])(scheduler *) = {follow_chains, follow_shared_chains,
+                                                    follow_source, be_greedy};
+  flow_task_vec best = flow->tasks;
+  double least = INFINITY;
+  for (int i = 0; i < COUNT_OF(strategies) && flow->tasks.count; i++) {
+    scheduler s = start_schedule(flow, scratch);
+    strategies[i](&s);
+    double bytes = (double)s.peak + s.area / flow->tasks.count / 4;
+    if (bytes >= least * 0.99) continue;
+    least = bytes;
+    best = s.order;
+  }
+  flow->tasks = best;
 }

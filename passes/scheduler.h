@@ -1,0 +1,44 @@
+/* An order of tasks in the making, and the memory that it would take. */
+#pragma once
+
+#include "passes/dataflow.h"
+
+typedef struct {
+  arena *scratch;
+  const dataflow *flow;
+  flow_task_vec order;
+  /* Those that have become ready, nearly ready or cheaper since the strategy last emptied this. */
+  flow_task_vec candidates;
+  bool *is_done;        /* By task. */
+  int *waiting_for;     /* By task: predecessors not yet done. */
+  flow_task **replacer; /* By value: the task whose result takes its memory. */
+  int *readers_left;    /* By value. */
+  int64_t *held;        /* By value: its bytes in the arena. */
+  int *counted_in; /* By value: the last query that counted it, since a task may read it twice. */
+  int queries;
+  int64_t live, peak;
+  double area; /* The live bytes, summed over the tasks. */
+} scheduler;
+
+/* Of temporaries only. */
+typedef struct {
+  int64_t read, freed;
+  int64_t shared; /* Each value's bytes, divided among the readers that it has left. */
+} schedule_consumption;
+
+schedule_consumption schedule_consumed_by(scheduler *s, const flow_task *task);
+
+/* The new memory that the task's results take; -1 if running it now would cost a copy, because an
+ * old value that it overwrites still has readers. */
+int64_t schedule_taken_by(const scheduler *s, const flow_task *task);
+
+void schedule_append(scheduler *s, flow_task *task);
+
+/* Appends for now, and returns the bytes alive during the task. To take such tasks back, give the
+ * length that the order had before, and `live`. */
+int64_t schedule_try(scheduler *s, flow_task *task);
+void schedule_take_back(scheduler *s, int count, int64_t live);
+
+/* Follows the source, but runs early what frees memory and late what takes it (schedule_chains.c).
+ * With `shares`, a task gets credit for a value that others have yet to read. */
+void schedule_by_chains(scheduler *s, bool shares);

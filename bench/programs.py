@@ -59,6 +59,25 @@ def recurrent(w: Array, xs: Array) -> Tree:
     return lax.scan(lambda h, x: (jnp.tanh(h @ w * 0.05 + x),) * 2, xs[0], xs)[1]
 
 
+def fourier_filter(field: Array) -> Tree:
+    return jnp.fft.irfft2(jnp.fft.rfft2(field).at[:, 100:].multiply(0.5))
+
+
+def jacobi(field: Array) -> Tree:
+    def relax(_: Array, u: Array) -> Array:
+        return u.at[1:-1, 1:-1].set((u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4)
+
+    return lax.fori_loop(0, 20, relax, field)
+
+
+def top_k(logits: Array) -> Tree:
+    return lax.top_k(logits, 40)
+
+
+def histogram(bins: Array, weights: Array) -> Tree:
+    return jnp.zeros(1024).at[bins % 1024].add(weights)
+
+
 MODELS = {
     "train": training(SMALL, Mesh(), batch=2),
     "train_fsdp2": training(SMALL, Mesh(fsdp=2), batch=2),
@@ -81,6 +100,11 @@ KERNELS = {
         embedding_gradient, (Spec((TABLE_ROWS, 256)), Spec((16384,), dtype="int32"))
     ),
     "recurrent": Program(recurrent, (Spec((128, 128)), Spec((2000, 8, 128)))),
+    "fourier_filter": Program(fourier_filter, (Spec((1024, 1024)),)),
+    "jacobi": Program(jacobi, (Spec((512, 512)),)),
+    "sort": Program(jnp.sort, (Spec((2**19,)),)),
+    "top_k": Program(top_k, (Spec((32, 50000)),)),
+    "histogram": Program(histogram, (Spec((2**21,), dtype="int32"), Spec((2**21,)))),
 }
 PROGRAMS = MODELS | KERNELS
 RESERVE_PROBES = {

@@ -19,7 +19,8 @@ static hlo_instr *keep_elements(generator *g, hlo_instr *tuple) {
 }
 
 static generator start_part(generator *g, const char *name, const hlo_shape *state) {
-  generator inner = {hlo_builder_for_new(&g->b, name), g->random, .depth = g->depth + 1, g->manual};
+  generator inner = {hlo_builder_for_new(&g->b, name), g->random, .depth = g->depth + 1, g->manual,
+                     g->is_large};
   generate_keep(&inner, keep_elements(&inner, hlo_build_parameter(&inner.b, state)));
   return inner;
 }
@@ -150,7 +151,8 @@ static hlo_instr *cross_border(generator *g, hlo_op op, hlo_instr *x, int dim,
 hlo_instr *draw_shard_map(generator *g, hlo_instr *x) {
   const hlo_mesh *mesh = &g->b.module->mesh;
   if (g->depth || !mesh->num_digits) return NULL;
-  generator inner = {g->b, g->random, .depth = 1, 1 + draw(g, (1 << mesh->num_digits) - 1)};
+  generator inner = {g->b, g->random, .depth = 1, 1 + draw(g, (1 << mesh->num_digits) - 1),
+                     g->is_large};
   hlo_digits digits = hlo_digits_of_set(inner.manual);
   int dim = draw_dim(g, x);
   int64_t size = x->shape->dims[dim],
@@ -159,7 +161,7 @@ hlo_instr *draw_shard_map(generator *g, hlo_instr *x) {
   generate_keep(&inner, cross_border(g, HLO_TO_LOCAL, x, dim, &digits));
   generate_ops(&inner, (int)draw(g, 3));
   x = collective(&inner, VEC_LAST(&inner.values), &digits);
-  if (x->shape->count <= MAX_ELEMENTS) generate_keep(&inner, x);
+  if (generate_fits(g, dims_of(x))) generate_keep(&inner, x);
   generate_ops(&inner, (int)draw(g, 3));
   x = VEC_LAST(&inner.values);
   return x->shape->rank ? cross_border(g, HLO_TO_GLOBAL, x, draw_dim(g, x), &digits) : NULL;

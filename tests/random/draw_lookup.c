@@ -47,8 +47,7 @@ static hlo_instr *scatter_pair(generator *g, hlo_instr **operands, hlo_attrs *at
 
 hlo_instr *draw_lookup(generator *g, hlo_instr *x) {
   lookup l = draw_layout(g, x);
-  if (hlo_ints_product(hlo_ints_of(&l.slices)) > MAX_ELEMENTS ||
-      max64(l.slices.count, l.indices.count) > MAX_GENERATED_RANK)
+  if (!generate_fits(g, hlo_ints_of(&l.slices)) || l.indices.count > MAX_GENERATED_RANK)
     return NULL;
   hlo_attrs attrs = {.indexing = {hlo_ints_of(&l.window), hlo_ints_of(&l.collapsed),
                                   hlo_ints_of(&l.starts), hlo_ints_of(&l.operand_batch),

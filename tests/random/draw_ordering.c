@@ -25,7 +25,7 @@ static hlo_instr *fft(generator *g, hlo_instr *x) {
   int count = 1 + draw_dim(g, x) % 3;
   hlo_fft_kind kind = (hlo_fft_kind)draw(g, 4);
   hlo_dims lengths = hlo_dims_copy((hlo_ints){count, x->shape->dims + x->shape->rank - count});
-  if (hlo_ints_product(hlo_ints_of(&lengths)) > 512) return NULL;
+  if (hlo_ints_product(hlo_ints_of(&lengths)) * x->shape->count > MAX_EVALUATED_STEPS) return NULL;
   int64_t *last = &lengths.at[count - 1];
   if (kind == HLO_REAL_INVERSE) *last = max64(2 * *last - 1 - draw(g, 2), 1);
   x = generate_small(g, x, kind == HLO_REAL_FORWARD ? DTYPE_F64 : DTYPE_C128);

@@ -80,8 +80,7 @@ static hlo_instr *dot(generator *g, hlo_instr *x) {
            dims = hlo_dims_filled(rhs.count, 0);
   for (int i = 0; i < rhs.count; i++)
     dims.at[rhs.at[i]] = i < shared ? x->shape->dims[lhs.at[i]] : draw_size(g);
-  if (hlo_ints_product(hlo_ints_of(&dims)) > MAX_ELEMENTS || dims.count > MAX_GENERATED_RANK)
-    return NULL;
+  if (!generate_fits(g, hlo_ints_of(&dims))) return NULL;
   static const dtype types[] = {DTYPE_F32, DTYPE_F32, DTYPE_BF16, DTYPE_F8E4M3FN,
                                 DTYPE_S8,  DTYPE_S32, DTYPE_C64};
   dtype type = DRAW_FROM(g, types);

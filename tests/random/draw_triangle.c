@@ -6,7 +6,7 @@
 static hlo_instr *draw_matrices(generator *g, const hlo_instr *x, int64_t size, dtype type) {
   hlo_builder *b = &g->b;
   hlo_dims dims = matrix_dims(x, size, size);
-  if (hlo_ints_product(hlo_ints_of(&dims)) > MAX_ELEMENTS) return NULL;
+  if (!generate_fits(g, hlo_ints_of(&dims))) return NULL;
   hlo_instr *a = generate_small(g, draw_value_with(g, hlo_ints_of(&dims)), type);
   return HLO_FORMULA(b, "a scale i j: i == j ? 2 : a / scale", a,
                      hlo_build_number(b, type, 13 * size), matrix_row_numbers(b, a),

@@ -66,7 +66,7 @@ static hlo_instr *pool(generator *g, hlo_instr *x) {
 static hlo_instr *prefix_sum(generator *g, hlo_instr *x) {
   window w = unit_window(x->shape->rank);
   int d = draw_dim(g, x);
-  if (x->shape->count * x->shape->dims[d] > 64 * (int64_t)MAX_ELEMENTS) return NULL;
+  if (x->shape->count * x->shape->dims[d] > MAX_EVALUATED_STEPS) return NULL;
   w.sizes.at[d] = x->shape->dims[d];
   (draw(g, 3) ? &w.low : &w.high)->at[d] = w.sizes.at[d] - 1;
   return reduce_windows(g, x, &w);
@@ -115,7 +115,7 @@ static hlo_instr *convolution(generator *g, hlo_instr *x) {
   }
   filter_dims.at[filter.at[spatial]] = sizes.at[rank - 1] / (groups_batch ? 1 : groups);
   filter_dims.at[filter.at[rank - 1]] = groups * (draw(g, 3) ? draw_size(g) : 1);
-  if (hlo_ints_product(hlo_ints_of(&filter_dims)) > MAX_ELEMENTS / 4) return NULL;
+  if (hlo_ints_product(hlo_ints_of(&filter_dims)) > MAX_SMALL_ELEMENTS) return NULL;
 
   static const dtype types[] = {DTYPE_F32, DTYPE_F32, DTYPE_F32, DTYPE_S32, DTYPE_C64};
   dtype type = DRAW_FROM(g, types);
@@ -127,6 +127,10 @@ static hlo_instr *convolution(generator *g, hlo_instr *x) {
       (hlo_convolution_orders){hlo_ints_of(&input), hlo_ints_of(&filter), hlo_ints_of(&output)};
   *(groups_batch ? &attrs.convolution.batch_groups : &attrs.convolution.feature_groups) = groups;
   hlo_instr *y = hlo_build(b, HLO_GENERAL_CONVOLUTION, operands[0]->shape, operands, 2, &attrs);
+  if (y->shape->count * hlo_ints_product(hlo_ints_of(&filter_dims)) /
+          filter_dims.at[filter.at[rank - 1]] >
+      MAX_EVALUATED_STEPS)
+    return NULL;
   return hlo_build_convert(b, y, DTYPE_S32);
 }
 

@@ -7,13 +7,16 @@
 #include "hlo/rewrite.h"
 #include "tests/support/random.h"
 
+enum { SEEDS_PER_LARGE = 16 };
+
 int64_t draw(generator *g, int64_t limit) {
   return (int64_t)(random_next(g->random) % (uint64_t)limit);
 }
 
 int64_t draw_size(generator *g) {
   static const int64_t sizes[] = {1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 18, 24, 35};
-  return DRAW_FROM(g, sizes);
+  static const int64_t large_sizes[] = {48, 64, 67, 100, 128, 131, 260, 520, 1030, 4200, 66000};
+  return g->is_large && draw(g, 2) ? DRAW_FROM(g, large_sizes) : DRAW_FROM(g, sizes);
 }
 
 int draw_dim(generator *g, const hlo_instr *x) { return (int)draw(g, x->shape->rank); }
@@ -142,9 +145,7 @@ void generate_ops(generator *g, int count) {
     do family = draw(g, x->shape->rank ? COUNT_OF(families) : FOR_ANY_RANK);
     while (draw(g, 9) >= families[family].weight);
     x = families[family].build(g, x);
-    if (x && x->shape->count && x->shape->count <= MAX_ELEMENTS &&
-        x->shape->rank <= MAX_GENERATED_RANK)
-      generate_keep(g, x);
+    if (x && x->shape->count && generate_fits(g, dims_of(x))) generate_keep(g, x);
   }
 }
 
@@ -187,11 +188,14 @@ hlo_builder generate_empty_module(arena *a, const int64_t *sizes) {
 const char *generate_program(arena *a, uint64_t seed) {
   static const int64_t meshes[][3] = {{1, 1, 1}, {2, 1, 1}, {2, 2, 1}, {2, 3, 1}, {2, 3, 1},
                                       {2, 2, 2}, {4, 2, 1}, {5, 1, 1}, {7, 1, 1}};
-  generator g = {.random = &seed};
+  generator g = {.random = &seed, .is_large = seed % SEEDS_PER_LARGE == 0};
   g.b = generate_empty_module(a, DRAW_FROM(&g, meshes));
   hlo_module *module = g.b.module;
   hlo_dims dims = {0};
-  for (int64_t rank = 1 + draw(&g, 3); rank; rank--) hlo_dims_add(&dims, draw_size(&g));
+  for (int64_t rank = 1 + draw(&g, 3); rank; rank--) {
+    hlo_dims_add(&dims, draw_size(&g));
+    if (!generate_fits(&g, hlo_ints_of(&dims))) dims.count--;
+  }
   draw_sharding(
       &g, generate_keep(&g, hlo_build_parameter(
                                 &g.b, hlo_builder_shape(&g.b, DTYPE_S32, hlo_ints_of(&dims)))));

@@ -16,7 +16,9 @@ hlo_builder generate_empty_module(arena *a, const int64_t *sizes);
 
 /* The rest is what the generator's files share. */
 
-enum { MAX_ELEMENTS = 6000, MAX_GENERATED_RANK = 4 };
+enum { MAX_SMALL_ELEMENTS = 6000, MAX_LARGE_ELEMENTS = 150000, MAX_GENERATED_RANK = 4 };
+
+enum { MAX_EVALUATED_STEPS = 1 << 22 }; /* For one op: the evaluator is slow. */
 
 typedef struct {
   hlo_builder b;
@@ -24,7 +26,14 @@ typedef struct {
   hlo_instr_vec values; /* Those that ops may use. */
   int depth;            /* In loops, branches and shard_maps. */
   hlo_digit_set manual;
+  bool
+      is_large; /* Its arrays may be large enough for kernels to split them into tiles and tasks. */
 } generator;
+
+static inline bool generate_fits(const generator *g, hlo_ints dims) {
+  return dims.count <= MAX_GENERATED_RANK &&
+         hlo_ints_product(dims) <= (g->is_large ? MAX_LARGE_ELEMENTS : MAX_SMALL_ELEMENTS);
+}
 
 /* From 0 to `limit` - 1. */
 int64_t draw(generator *g, int64_t limit);

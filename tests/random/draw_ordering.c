@@ -5,6 +5,7 @@
 static hlo_instr *top_k(generator *g, hlo_instr *x) {
   int64_t size = x->shape->dims[x->shape->rank - 1];
   hlo_attrs attrs = {.topk.k = 1 + draw(g, draw(g, 2) ? size : min64(size, 4))};
+  if (x->shape->count * size > MAX_EVALUATED_STEPS) return NULL;
   attrs.topk.largest = draw(g, 2);
   hlo_instr *keys = draw(g, 2) ? generate_small(g, x, DTYPE_F32) : x;
   return generate_either(g, hlo_build(&g->b, HLO_TOPK, NULL, &keys, 1, &attrs));
@@ -13,6 +14,7 @@ static hlo_instr *top_k(generator *g, hlo_instr *x) {
 /* Keys that tie show whether the values keep their order. */
 static hlo_instr *sort(generator *g, hlo_instr *x) {
   int count = 1 + (int)draw(g, 2), dim = draw_dim(g, x);
+  if (x->shape->count * x->shape->dims[dim] > MAX_EVALUATED_STEPS) return NULL;
   hlo_instr *operands[] = {count > 1 ? generate_small(g, x, DTYPE_S32) : x, NULL};
   if (count > 1) operands[1] = draw_value_with(g, dims_of(x));
   hlo_attrs attrs = {generate_comparison(g, draw(g, 2) ? HLO_LT : HLO_GT, 2 * count),

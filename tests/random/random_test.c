@@ -1,7 +1,9 @@
 /* Random sharded programs, partitioned and fused, against the evaluator on the whole arrays:
  *
  *   random_test TARGET FIRST_SEED COUNT   shrinks each failure, and writes it to failure_SEED.hlo
- *   random_test TARGET FILE               checks such a file again */
+ *   random_test TARGET FILE               checks such a file again
+ *
+ * Each program also runs under memory limits, unless --unlimited comes first. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,12 +29,12 @@ static const char *reprinted(arena *a, const char *program) {
   return out.chars;
 }
 
-static bool seed_passes(arena *a, const char *target, uint64_t seed) {
+static bool seed_passes(arena *a, check_options options, uint64_t seed) {
   const char *program = generate_program(a, seed), *printed = reprinted(a, program);
-  const char *failure = shrink_check(a, target, program);
+  const char *failure = shrink_check(a, options, program);
   if (failure) {
-    program = shrink_program(a, target, program);
-    failure = shrink_check(a, target, program) ?: failure;
+    program = shrink_program(a, options, program);
+    failure = shrink_check(a, options, program) ?: failure;
   } else if (strcmp(reprinted(a, printed), printed) != 0) {
     failure = "its printed text does not load back unchanged";
   }
@@ -44,23 +46,23 @@ static bool seed_passes(arena *a, const char *target, uint64_t seed) {
   return false;
 }
 
-static int check_seeds(const char *target, uint64_t first, uint64_t count) {
+static int check_seeds(check_options options, uint64_t first, uint64_t count) {
   uint64_t done = 0, failures = 0;
   for (; done < count && failures < MAX_FAILURES; done++) {
     arena a = {0};
-    failures += !seed_passes(&a, target, first + done);
+    failures += !seed_passes(&a, options, first + done);
     arena_release(&a);
   }
-  printf("%" PRIu64 " of %" PRIu64 " programs failed on %s\n", failures, done, target);
+  printf("%" PRIu64 " of %" PRIu64 " programs failed on %s\n", failures, done, options.target);
   return failures > 0;
 }
 
-static int check_file(const char *target, const char *path) {
+static int check_file(check_options options, const char *path) {
   arena a = {0};
   char *program = NULL;
   size_t size;
   meshc_error *error = file_read(path, &program, &size);
-  const char *failure = error ? meshc_error_message(error) : shrink_check(&a, target, program);
+  const char *failure = error ? meshc_error_message(error) : shrink_check(&a, options, program);
   puts(failure ? failure : "it agrees with the evaluator");
   meshc_error_free(error);
   free(program);
@@ -69,9 +71,13 @@ static int check_file(const char *target, const char *path) {
 }
 
 int main(int argc, char **argv) {
-  if (argc == 3) return check_file(argv[1], argv[2]);
+  bool is_unlimited = argc > 1 && strcmp(argv[1], "--unlimited") == 0;
+  argc -= is_unlimited;
+  argv += is_unlimited;
+  check_options options = {argv[1], !is_unlimited};
+  if (argc == 3) return check_file(options, argv[2]);
   if (argc == 4)
-    return check_seeds(argv[1], strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10));
-  (void)fputs("usage: random_test TARGET FIRST_SEED COUNT, or random_test TARGET FILE\n", stderr);
+    return check_seeds(options, strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10));
+  (void)fputs("usage: random_test [--unlimited] TARGET (FIRST_SEED COUNT | FILE)\n", stderr);
   return 2;
 }

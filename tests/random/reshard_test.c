@@ -59,10 +59,10 @@ static bool sweep_passes(const char *target, const int64_t *mesh, hlo_ints dims)
   const char *failure = NULL, *program = NULL;
   for (int i = 0; i < all.count && !failure; i++) {
     program = program_from(b, dims, &all.at[i], &all);
-    failure = shrink_check(&a, target, program);
+    failure = shrink_check(&a, (check_options){target}, program);
   }
   if (failure)
-    (void)fprintf(stderr, "%s%s\n", shrink_program(&a, target, program), failure);
+    (void)fprintf(stderr, "%s%s\n", shrink_program(&a, (check_options){target}, program), failure);
   else
     printf("%d pairs of shardings agree\n", all.count * all.count);
   arena_release(&a);

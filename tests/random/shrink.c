@@ -14,21 +14,21 @@
 
 enum { DEADLINE_SECONDS = 60, MAX_MESSAGE = 2048, COMPARED_CHARS = 8 };
 
-static _Noreturn void check_and_exit(const char *target, const char *program, int messages) {
+static _Noreturn void check_and_exit(check_options options, const char *program, int messages) {
   alarm(DEADLINE_SECONDS);
   dup2(messages, STDERR_FILENO);
-  meshc_error *error = agreement_check(
-      &(agreement_case){"program", program, target, .seed = 1, .draws_limit = true});
+  meshc_error *error = agreement_check(&(agreement_case){
+      "program", program, options.target, .seed = 1, .draws_limit = options.draws_limit});
   bool has_failed = error && !agreement_lacks_hardware(error);
   if (has_failed) dprintf(messages, "%s", meshc_error_message(error));
   _exit(has_failed);
 }
 
-const char *shrink_check(arena *a, const char *target, const char *program) {
+const char *shrink_check(arena *a, check_options options, const char *program) {
   int ends[2], status = -1;
   if (pipe(ends) != 0) return "cannot make a pipe";
   pid_t child = fork();
-  if (child == 0) check_and_exit(target, program, ends[1]);
+  if (child == 0) check_and_exit(options, program, ends[1]);
   close(ends[1]);
   text message = {a};
   char part[MAX_MESSAGE];
@@ -127,7 +127,8 @@ static bool drop_parameters(hlo_builder *b, hlo_instr *instr, int choice) {
 
 typedef struct {
   arena *arena;
-  const char *target, *program, *failure;
+  check_options options;
+  const char *program, *failure;
   int size;
 } shrinker;
 
@@ -168,7 +169,7 @@ static bool try_choices(shrinker *s, edit_fn *edit, int number) {
   for (int choice = 0, size;
        (candidate = edited(s->arena, s->program, edit, number, choice, &size)) && *candidate;
        choice++) {
-    if (size >= s->size || !fails_alike(shrink_check(s->arena, s->target, candidate), s->failure))
+    if (size >= s->size || !fails_alike(shrink_check(s->arena, s->options, candidate), s->failure))
       continue;
     s->program = candidate;
     s->size = size;
@@ -177,10 +178,10 @@ static bool try_choices(shrinker *s, edit_fn *edit, int number) {
   return candidate;
 }
 
-const char *shrink_program(arena *a, const char *target, const char *program) {
+const char *shrink_program(arena *a, check_options options, const char *program) {
   static edit_fn *const edits[] = {keep_one_result, end_here,      start_here,
                                    bypass,          drop_sharding, drop_parameters};
-  shrinker s = {a, target, program, shrink_check(a, target, program), INT32_MAX};
+  shrinker s = {a, options, program, shrink_check(a, options, program), INT32_MAX};
   for (const char *before = NULL; s.failure && before != s.program;) {
     before = s.program;
     for (int i = 0; i < COUNT_OF(edits); i++)

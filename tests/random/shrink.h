@@ -2,11 +2,18 @@
  * and makes a failing one small. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/arena.h"
+
+typedef struct {
+  const char *target;
+  bool draws_limit; /* As in an agreement_case. */
+} check_options;
 
 /* NULL if the program agrees with the evaluator, or this machine cannot run it. Otherwise why not.
  */
-const char *shrink_check(arena *a, const char *target, const char *program);
+const char *shrink_check(arena *a, check_options options, const char *program);
 
 /* A part of `program` that fails in the same way, and from which no single thing can be taken. */
-const char *shrink_program(arena *a, const char *target, const char *program);
+const char *shrink_program(arena *a, check_options options, const char *program);

@@ -237,6 +237,14 @@ hlo_instr *hlo_build_concatenate(hlo_builder *b, hlo_instr *const *parts, int co
   return hlo_build(b, HLO_CONCATENATE, NULL, parts, count, &(hlo_attrs){.dims = HLO_INTS(dim)});
 }
 
+hlo_instr *hlo_build_kept_whole(hlo_builder *b, hlo_instr *x, uint32_t dims) {
+  if (b->module->mesh.num_devices == 1) return x;
+  int rank = x->shape->rank;
+  x = hlo_build_unary(b, HLO_CONSTRAINT, x);
+  hlo_set_sharding(b->module, x, &(hlo_sharding){rank, ((1U << rank) - 1) & ~dims});
+  return x;
+}
+
 hlo_instr *hlo_build_reduce(hlo_builder *b, hlo_instr *const *operands, int count, hlo_ints dims,
                             hlo_computation *reducer) {
   return hlo_build(b, HLO_REDUCE, NULL, operands, 2 * count,

@@ -83,6 +83,10 @@ hlo_instr *hlo_build_dynamic_update_dim(hlo_builder *b, hlo_instr *x, hlo_instr 
                                         hlo_instr *start);
 hlo_instr *hlo_build_concatenate(hlo_builder *b, hlo_instr *const *parts, int count, int dim);
 
+/* A constraint that keeps dimension d of `x` unsplit if bit d of `dims` is set, and leaves the
+ * others open. */
+hlo_instr *hlo_build_kept_whole(hlo_builder *b, hlo_instr *x, uint32_t dims);
+
 /* `operands` holds `count` arrays, then their initial values. */
 hlo_instr *hlo_build_reduce(hlo_builder *b, hlo_instr *const *operands, int count, hlo_ints dims,
                             hlo_computation *reducer);

@@ -377,6 +377,25 @@ static const hlo_shape *infer_all_to_all(inference *in) {
   return infer_operand(in, 0);
 }
 
+static const hlo_shape *infer_ragged_all_to_all(inference *in) {
+  const hlo_shape *sent = infer_operand(in, 0), *old = infer_operand(in, 1),
+                  *runs = infer_operand(in, 2);
+  REQUIRE(sent->rank && old->rank && sent->type == old->type &&
+              hlo_ints_equal((hlo_ints){sent->rank - 1, sent->dims + 1},
+                             (hlo_ints){old->rank - 1, old->dims + 1}),
+          "%s and %s must have rows of one shape", infer_describe(in, sent),
+          infer_describe(in, old));
+  for (int i = 2; i < 6; i++)
+    REQUIRE(
+        infer_operand(in, i) == runs && runs->rank == 1 && dtype_is(runs->type, DTYPE_INTEGER) &&
+            runs->count % group_size(in) == 0,
+        "the offsets and sizes must be lists of integers, with as many for each member of a group");
+  REQUIRE(hlo_dims_are_valid(HLO_INTS(group_size(in), sent->count)) &&
+              hlo_dims_are_valid(HLO_INTS(old->dims[0], runs->count)),
+          "it is too large");
+  return old;
+}
+
 static const hlo_shape *infer_reduce_scatter(inference *in) {
   if (!infer_all_reduce(in) || !infer_all_to_all(in)) return NULL;
   const hlo_shape *operand = infer_operand(in, 0);

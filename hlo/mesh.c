@@ -89,6 +89,12 @@ hlo_dims hlo_shard_dims(const hlo_mesh *mesh, const hlo_sharding *sharding,
   return dims;
 }
 
+int64_t hlo_shard_bytes(const hlo_mesh *mesh, const hlo_sharding *sharding,
+                        const hlo_shape *shape) {
+  hlo_dims dims = hlo_shard_dims(mesh, sharding, shape);
+  return hlo_ints_product(hlo_ints_of(&dims)) * dtype_bytes(shape->type);
+}
+
 static void print_axis_name(text *out, const char *name) {
   text_add(out, "'");
   for (; *name; name++) text_printf(out, strchr("'\\", *name) ? "\\%c" : "%c", *name);

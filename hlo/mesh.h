@@ -73,6 +73,7 @@ bool hlo_sharding_equal(const hlo_sharding *a, const hlo_sharding *b);
 
 /* The dimensions of one device's shard. */
 hlo_dims hlo_shard_dims(const hlo_mesh *mesh, const hlo_sharding *sharding, const hlo_shape *shape);
+int64_t hlo_shard_bytes(const hlo_mesh *mesh, const hlo_sharding *sharding, const hlo_shape *shape);
 
 /* "{mesh['x'=4,'y'=2], [{'x'}, {'y', ?}]}" */
 void hlo_print_sharding(text *out, const hlo_mesh *mesh, const hlo_sharding *sharding);

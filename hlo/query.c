@@ -35,6 +35,12 @@ bool hlo_is_identity_of(const hlo_instr *instr, hlo_op op) {
   return dtype_is(instr->shape->type, DTYPE_FLOAT) ? value.f == identity.f : value.u == identity.u;
 }
 
+bool hlo_loop_keeps(const hlo_instr *loop, int index) {
+  const hlo_instr *next = loop->attr.callee->root->operands[index];
+  return next->op == HLO_TUPLE_ELEMENT && next->operands[0]->op == HLO_PARAMETER &&
+         next->attr.index == index;
+}
+
 hlo_dims hlo_dot_free_dims(const hlo_instr *dot, int operand) {
   const hlo_dot_side *side = operand ? &dot->attr.dot.rhs : &dot->attr.dot.lhs;
   return hlo_dims_except(dot->operands[operand]->shape->rank, side->batch, side->summed);

@@ -40,6 +40,9 @@ hlo_dot_algorithm hlo_algorithm_of(const hlo_instr *dot);
 /* Of a general convolution, by features or by batch. */
 int64_t hlo_convolution_groups(const hlo_instr *convolution);
 
+/* Whether an inlined loop passes that element of its state on unchanged. */
+bool hlo_loop_keeps(const hlo_instr *loop, int index);
+
 /* A gather's or scatter's indices. A scatter's updates follow them. */
 static inline hlo_instr *hlo_indices_of(const hlo_instr *gather_or_scatter) {
   return gather_or_scatter->operands[gather_or_scatter->num_operands / 2];

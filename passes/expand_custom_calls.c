@@ -47,22 +47,21 @@ static hlo_instr *top_k(hlo_builder *b, const hlo_instr *call) {
       &(hlo_attrs){.topk = {top->dims[top->rank - 1], expand_setting(b, call, "largest", 1) != 0}});
 }
 
-/* The exact answer meets any target of recall. The operands are arrays, then initial values. */
+/* The exact answer meets any target of recall. The operands are two arrays, then initial values. */
 static hlo_instr *approximate_top_k(hlo_builder *b, const hlo_instr *call) {
-  int count = call->num_operands / 2;
   int64_t dim = expand_setting(b, call, "reduction_dim", -1);
   const hlo_shape *top = first_result(call), *all = call->operands[0]->shape;
   if (!call->attr.callee || dim < 0 || dim >= min64(top->rank, all->rank) ||
       top->dims[dim] > all->dims[dim])
     return NULL;
-  hlo_instr *sorted = expand_try(b, HLO_SORT, call->operands, count,
+  hlo_instr *sorted = expand_try(b, HLO_SORT, call->operands, 2,
                                  &(hlo_attrs){call->attr.callee, .dims = HLO_INTS(dim)});
   if (!sorted) return NULL;
   hlo_instr *results[2];
-  for (int i = 0; i < count; i++)
+  for (int i = 0; i < 2; i++)
     results[i] =
         hlo_build_slice_dim(b, hlo_build_result(b, sorted, i), (int)dim, 0, top->dims[dim], 1);
-  return hlo_build_tuple(b, results, count);
+  return hlo_build_tuple(b, results, 2);
 }
 
 /* Threefry2x32 with 20 rounds. The operands are the key's two words, then the counter's. */

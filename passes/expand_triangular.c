@@ -10,6 +10,8 @@
 static hlo_instr *substitute(hlo_builder *outer, hlo_instr *lower, hlo_instr *right,
                              bool has_unit_diagonal) {
   hlo_instr *state[] = {right, lower};
+  matrix_keep_whole(outer, state, 1, MATRIX_ROWS);
+  matrix_keep_whole(outer, state + 1, 1, MATRIX_BOTH);
   hlo_loop loop = hlo_begin_loop(outer, "substitute", state, 2);
   hlo_builder *b = &loop.body;
   hlo_instr *x = state[0], *column = matrix_column_at(b, state[1], loop.step),
@@ -20,6 +22,7 @@ static hlo_instr *substitute(hlo_builder *outer, hlo_instr *lower, hlo_instr *ri
       MATRIX_FORMULA(b, "x step i row column: i < step ? x : i == step ? row : x - column * row", x,
                      loop.step, matrix_row_numbers(b, x), row, column);
   hlo_end_loop(outer, &loop, matrix_height(lower));
+  matrix_keep_whole(outer, state, 1, MATRIX_ROWS);
   return state[0];
 }
 
@@ -85,6 +88,7 @@ hlo_instr *expand_triangular_solve(hlo_builder *b, const hlo_instr *solve) {
 
 /* Each step finishes a column, and takes its square out of those to its right. */
 static hlo_instr *factor_block(hlo_builder *outer, hlo_instr *a) {
+  matrix_keep_whole(outer, &a, 1, MATRIX_BOTH);
   hlo_loop loop = hlo_begin_loop(outer, "cholesky", &a, 1);
   hlo_builder *b = &loop.body;
   hlo_instr *column = matrix_column_at(b, a, loop.step);
@@ -94,6 +98,7 @@ static hlo_instr *factor_block(hlo_builder *outer, hlo_instr *a) {
   a = MATRIX_FORMULA(b, "a step j column row: j < step ? a : j == step ? column : a - column * row",
                      a, loop.step, matrix_column_numbers(b, a), column, matrix_adjoint(b, column));
   hlo_end_loop(outer, &loop, matrix_width(a));
+  matrix_keep_whole(outer, &a, 1, MATRIX_BOTH);
   return a;
 }
 

@@ -13,6 +13,7 @@ typedef struct {
   hlo_module *module;
   arena *scratch;
   hlo_computation **reducers; /* The copy of each, by the original's id. */
+  int reducers_open;          /* How many of them are being copied. */
 } inliner;
 
 static leaves inline_body(inliner *in, hlo_builder *b, const hlo_computation *computation,
@@ -84,8 +85,10 @@ static hlo_computation *copy_reducer(inliner *in, hlo_builder *outer,
   hlo_computation **copy = &in->reducers[original->id];
   if (*copy) return *copy;
   hlo_builder b = hlo_builder_for_new(outer, original->name);
+  in->reducers_open++;
   *copy = finish(in, &b, original, spread_parameters(in, &b, original),
                  hlo_is_tuple(original->root->shape));
+  in->reducers_open--;
   hlo_op op = hlo_folding_op(*copy);
   if (op != HLO_NUM_OPS) *copy = hlo_binary_computation(outer, op, (*copy)->root->shape->type);
   return *copy;
@@ -147,6 +150,22 @@ static leaves copy_conditional(inliner *in, hlo_builder *b, const hlo_instr *ins
   return take_apart(in, b, copy);
 }
 
+/* A reducer is applied to many elements at once, so it takes every branch and selects. */
+static leaves select_branch(inliner *in, hlo_builder *b, const hlo_instr *instr,
+                            const leaves *operands) {
+  leaves results = new_leaves(in, instr->shape);
+  hlo_instr *index = operands[0][0];
+  for (int last = instr->attr.branches.count - 1, i = last; i >= 0; i--) {
+    leaves own = inline_body(in, b, instr->attr.branches.at[i],
+                             &operands[1 + i % (instr->num_operands - 1)]);
+    hlo_instr *is_taken = hlo_build_compare(b, HLO_EQ, index, hlo_build_number_like(b, index, i));
+    for (int leaf = 0; leaf < instr->shape->num_leaves; leaf++)
+      results[leaf] =
+          i == last ? own[leaf] : hlo_build_select(b, is_taken, own[leaf], results[leaf]);
+  }
+  return results;
+}
+
 /* Only a custom call has tuples to flatten. */
 static leaves copy_plain(inliner *in, hlo_builder *b, const hlo_instr *instr,
                          const leaves *operands) {
@@ -188,7 +207,8 @@ static leaves inline_instr(inliner *in, hlo_builder *b, const hlo_instr *instr,
       return operands[0];
     case HLO_BARRIER:
     case HLO_WHILE: return copy_stateful(in, b, instr, operands[0]);
-    case HLO_CONDITIONAL: return copy_conditional(in, b, instr, operands);
+    case HLO_CONDITIONAL:
+      return (in->reducers_open ? select_branch : copy_conditional)(in, b, instr, operands);
     default: return copy_plain(in, b, instr, operands);
   }
 }

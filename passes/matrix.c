@@ -69,6 +69,11 @@ hlo_instr *matrix_formula(hlo_builder *b, const char *formula, hlo_instr **input
   return hlo_build_formula(b, formula, inputs);
 }
 
+void matrix_keep_whole(hlo_builder *b, hlo_instr **matrices, int count, unsigned dims) {
+  for (int i = 0; i < count; i++)
+    matrices[i] = hlo_build_kept_whole(b, matrices[i], dims << row_dim(matrices[i]));
+}
+
 hlo_instr *matrix_zeros(hlo_builder *b, const hlo_instr *model, dtype type, int64_t height,
                         int64_t width) {
   hlo_dims dims = matrix_dims(model, height, width);

@@ -43,6 +43,11 @@ hlo_instr *matrix_formula(hlo_builder *b, const char *formula, hlo_instr **input
 #define MATRIX_FORMULA(b, formula, ...) \
   matrix_formula(b, formula, (hlo_instr *[]){__VA_ARGS__, NULL})
 
+/* A loop that works along a split dimension would exchange something at every step. This keeps the
+ * given dimensions of its `count` matrices whole, where they enter it and where they leave. */
+enum { MATRIX_ROWS = 1, MATRIX_COLUMNS = 2, MATRIX_BOTH = 3 };
+void matrix_keep_whole(hlo_builder *b, hlo_instr **matrices, int count, unsigned dims);
+
 /* Zeros, in the batch of `model`. */
 hlo_instr *matrix_zeros(hlo_builder *b, const hlo_instr *model, dtype type, int64_t height,
                         int64_t width);

@@ -93,7 +93,11 @@ static hlo_instr *largest_norm(hlo_builder *b, hlo_instr *m) {
 /* Makes a square matrix diagonal, or its columns orthogonal. Gives `values` and `right`. An odd
  * size is padded with zeros, which no rotation disturbs. */
 static matrix_spectrum rotate_until_done(hlo_builder *b, hlo_instr *m, bool is_hermitian) {
-  int64_t size = matrix_width(m);
+  int64_t size = matrix_width(m), bytes = size * size * dtype_bytes(m->shape->type);
+  matrix_keep_whole(b, &m, 1, MATRIX_BOTH);
+  if (m->shape->count / size / size < b->module->mesh.num_devices && size > MATRIX_BLOCK)
+    hlo_warn(b->module, m, bytes, "this decomposition needs its matrix whole: %s on each device",
+             format_bytes(bytes).chars);
   hlo_instr *unit = largest_norm(b, m), *zero = hlo_build_number(b, m->shape->type, 0);
   m = MATRIX_FORMULA(b, "m unit: unit == 0 ? m : m / unit", m, unit);
   for (int d = m->shape->rank - 2; d < m->shape->rank; d++)
@@ -107,6 +111,7 @@ static matrix_spectrum rotate_until_done(hlo_builder *b, hlo_instr *m, bool is_h
   take_step(&steps.body, state, is_hermitian);
   hlo_end_loop(&sweeps.body, &steps, matrix_width(m) - 1);
   hlo_end_loop_while(b, &sweeps, MAX_SWEEPS);
+  matrix_keep_whole(b, state + 1, 2, MATRIX_BOTH);
 
   m = matrix_diagonal_block(b, state[1], 0, size);
   hlo_instr *values = is_hermitian ? matrix_diagonal(b, m) : matrix_column_norms(b, m);

@@ -30,6 +30,7 @@ static hlo_instr *find_pivot(hlo_builder *b, hlo_instr *column, hlo_instr *step)
 static matrix_lu factor_panel(hlo_builder *outer, hlo_instr *a, int64_t steps) {
   hlo_instr *state[] = {a, matrix_zeros(outer, a, DTYPE_S32, steps, 1), NULL};
   state[2] = first_order(outer, a, matrix_height(a));
+  matrix_keep_whole(outer, state, 1, MATRIX_BOTH);
   hlo_loop loop = hlo_begin_loop(outer, "eliminate", state, 3);
   hlo_builder *b = &loop.body;
   hlo_instr *pivot = find_pivot(b, matrix_column_at(b, state[0], loop.step), loop.step);
@@ -44,6 +45,7 @@ static matrix_lu factor_panel(hlo_builder *outer, hlo_instr *a, int64_t steps) {
   state[1] = matrix_set_row(b, state[1], loop.step, pivot);
   state[2] = swap_rows(b, state[2], loop.step, pivot);
   hlo_end_loop(outer, &loop, steps);
+  matrix_keep_whole(outer, state, 3, MATRIX_BOTH);
   return (matrix_lu){state[0], state[1], state[2]};
 }
 
@@ -72,10 +74,12 @@ matrix_lu matrix_factor_lu(hlo_builder *b, hlo_instr *a) {
 
 hlo_instr *matrix_order_of_pivots(hlo_builder *outer, hlo_instr *pivots, int64_t height) {
   hlo_instr *state[] = {first_order(outer, pivots, height), pivots};
+  matrix_keep_whole(outer, state + 1, 1, MATRIX_BOTH);
   hlo_loop loop = hlo_begin_loop(outer, "swap", state, 2);
   state[0] =
       swap_rows(&loop.body, state[0], loop.step, matrix_row_at(&loop.body, state[1], loop.step));
   hlo_end_loop(outer, &loop, matrix_height(pivots));
+  matrix_keep_whole(outer, state, 1, MATRIX_BOTH);
   return state[0];
 }
 
@@ -108,10 +112,13 @@ static hlo_instr *eliminate_band(hlo_builder *outer, hlo_instr *equations) {
 
 hlo_instr *matrix_solve_tridiagonal(hlo_builder *outer, hlo_instr *bands, hlo_instr *right,
                                     hlo_instr **pivots) {
-  hlo_instr *equations = eliminate_band(outer, matrix_beside(outer, bands, right));
+  hlo_instr *equations = matrix_beside(outer, bands, right);
+  matrix_keep_whole(outer, &equations, 1, MATRIX_BOTH);
+  equations = eliminate_band(outer, equations);
   *pivots = matrix_columns(outer, equations, 0, 1);
   hlo_instr *none = matrix_zeros(outer, right, right->shape->type, 1, matrix_width(right));
-  hlo_instr *state[] = {right, equations, none, none}; /* The last are the two latest unknowns. */
+  hlo_instr *state[] = {hlo_build_number_like(outer, right, 0), equations, none,
+                        none}; /* The last are the two latest unknowns. */
   hlo_loop loop = hlo_begin_loop(outer, "substitute_band", state, 4);
   hlo_builder *b = &loop.body;
   hlo_instr *index = hlo_build_binary(
@@ -125,5 +132,6 @@ hlo_instr *matrix_solve_tridiagonal(hlo_builder *outer, hlo_instr *bands, hlo_in
   state[3] = state[2];
   state[2] = x;
   hlo_end_loop(outer, &loop, matrix_height(right));
+  matrix_keep_whole(outer, state, 1, MATRIX_BOTH);
   return state[0];
 }

@@ -7,6 +7,7 @@
 /* Each step reflects a column onto the diagonal, on the side away from its element there. */
 static matrix_qr factor_panel(hlo_builder *outer, hlo_instr *a, int64_t steps) {
   hlo_instr *state[] = {a, matrix_zeros(outer, a, a->shape->type, steps, 1)};
+  matrix_keep_whole(outer, state, 1, MATRIX_COLUMNS);
   hlo_loop loop = hlo_begin_loop(outer, "reflect", state, 2);
   hlo_builder *b = &loop.body;
   hlo_instr *x = matrix_column_at(b, state[0], loop.step), *i = matrix_row_numbers(b, x);
@@ -32,6 +33,8 @@ static matrix_qr factor_panel(hlo_builder *outer, hlo_instr *a, int64_t steps) {
                             scale, shares);
   state[1] = matrix_set_row(b, state[1], loop.step, scale);
   hlo_end_loop(outer, &loop, steps);
+  matrix_keep_whole(outer, state, 1, MATRIX_COLUMNS);
+  matrix_keep_whole(outer, state + 1, 1, MATRIX_BOTH);
   return (matrix_qr){state[0], state[1]};
 }
 

@@ -2,6 +2,7 @@
 #include "spmd/graph.h"
 
 #include "base/integers.h"
+#include "hlo/query.h"
 #include "spmd/spmd.h"
 
 enum { MAX_GENERATED_DEPTH = 48 }; /* The partitioner recurses this far. */
@@ -88,7 +89,7 @@ static void keep_rows_together(const hlo_instr *loop, spmd_slot **state) {
     if (instr->op != HLO_DYNAMIC_SLICE) continue;
     const hlo_instr *stack = instr->operands[0];
     if (stack->op != HLO_TUPLE_ELEMENT || stack->operands[0]->op != HLO_PARAMETER ||
-        body->root->operands[stack->attr.index] != stack)
+        !hlo_loop_keeps(loop, (int)stack->attr.index))
       continue;
     hlo_op source = loop->operands[0]->operands[stack->attr.index]->op;
     if (source == HLO_PARAMETER || source == HLO_CONSTRAINT || source == HLO_TUPLE_ELEMENT ||

@@ -10,6 +10,8 @@ typedef struct {
   int id;
   int_vec links;
   bool is_annotated;
+  uint32_t
+      free_dims; /* Once the sharding is closed: the dimensions that may still be rearranged. */
   const hlo_sharding *annotation; /* If its dimensions take effect in the order of priorities. */
   const hlo_shape *row_shape; /* If it is read row by row, and must not be split between rows. */
 } spmd_slot;

@@ -235,6 +235,10 @@ static hlo_instr *finish_topk(const local_op *op, hlo_instr *partial) {
 hlo_digit_set spmd_build_local_op(hlo_builder *b, const spmd_rule *rule, const spmd_split *split,
                                   hlo_instr **operands, hlo_instr **results) {
   const hlo_mesh *mesh = &b->module->mesh;
+  if (rule->num_arrays == rule->num_operands) { /* A custom call that is there for its effect. */
+    hlo_build_like(b, rule->instr, (hlo_ints){0}, operands);
+    return 0;
+  }
   hlo_digit_set unreduced = spmd_unreduced_digits(rule, split);
   local_op op = {b,
                  mesh,

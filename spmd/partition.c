@@ -165,8 +165,7 @@ static void warn_if_replicated(partitioner *p, const spmd_rule *rule, const spmd
     if (!(hlo_digits_set(&held->dims[d]) & gathered) || shape->dims[d] == 1 ||
         has_plain_factor(rule, operand, d))
       continue;
-    hlo_dims dims = hlo_shard_dims(p->mesh, &needed, shape);
-    int64_t bytes = hlo_ints_product(hlo_ints_of(&dims)) * dtype_bytes(shape->type);
+    int64_t bytes = hlo_shard_bytes(p->mesh, &needed, shape);
     hlo_warn(p->b.module, rule->instr, bytes,
              "this %s needs dimension %d of %s whole, so that is gathered: %s on each device",
              hlo_ops[rule->instr->op].name, d, hlo_shape_string(p->scratch, shape),

@@ -1,13 +1,14 @@
 /* Frontends write simple data movement in general ways: a stencil as slices of a padded copy,
  * `x.at[5:12].set(y)` as a scatter, a choice from each row as a gather by row numbers. These
  * rewrites find the simple form, which the rules can split with little traffic. None changes a
- * value. */
+ * value, but for the rounding of a long FFT. */
+#include "spmd/prepare.h"
 #include "base/integers.h"
 #include "hlo/query.h"
 #include "hlo/rewrite.h"
 #include "spmd/spmd.h"
 
-enum { MAX_PARTS = 16, MAX_INDEX_DEPTH = 12 };
+enum { MAX_PARTS = 16 };
 
 typedef struct {
   hlo_dims starts, limits, strides;
@@ -139,98 +140,14 @@ static hlo_instr *scatter_at_known_place(hlo_builder *b, const hlo_instr *scatte
   return hlo_build(b, HLO_DYNAMIC_UPDATE, NULL, operands, 2 + starts.count, NULL);
 }
 
-/* The dimension of `to`, a reshape of `from`, that is dimension `dim` of that unchanged; or -1. */
-static int same_dim_in(const hlo_shape *from, int dim, const hlo_shape *to) {
-  int64_t before = hlo_ints_product((hlo_ints){dim, from->dims});
-  for (int d = 0; d < to->rank; d++)
-    if (to->dims[d] == from->dims[dim] && hlo_ints_product((hlo_ints){d, to->dims}) == before)
-      return d;
-  return -1;
-}
-
-static bool can_count_to(dtype type, int64_t size) {
-  return dtype_is(type, DTYPE_INTEGER) && (uint64_t)size <= scalar_highest(type).u;
-}
-
-/* The dimension along which each element of `x` equals its own index, or -1. */
-static int counted_dim(const hlo_instr *x, int depth) {
-  if (x->op == HLO_IOTA)
-    return can_count_to(x->shape->type, x->shape->dims[x->attr.index]) ? (int)x->attr.index : -1;
-  if (depth == MAX_INDEX_DEPTH || !hlo_op_is(x->op, HLO_INDEX_FUNCTION)) return -1;
-  const hlo_instr *source = x->operands[x->op == HLO_SELECT ? 2 : 0], *test = x->operands[0];
-  int dim = counted_dim(source, depth + 1);
-  scalar bound;
-  if (dim < 0) return -1;
-  switch (x->op) {
-    case HLO_BROADCAST: return (int)x->attr.dims.at[dim];
-    case HLO_RESHAPE: return same_dim_in(source->shape, dim, x->shape);
-    case HLO_CONVERT: return can_count_to(x->shape->type, x->shape->dims[dim]) ? dim : -1;
-    case HLO_SELECT: /* How frontends wrap negative indices around. */
-      return test->op == HLO_COMPARE && test->attr.compare.direction == HLO_LT &&
-                     test->operands[0] == source && hlo_is_splat(test->operands[1], &bound) &&
-                     bound.i == 0
-                 ? dim
-                 : -1;
-    default: return -1;
-  }
-}
-
-static hlo_dims without(hlo_ints list, int64_t value) {
-  hlo_dims rest = {0};
-  for (int i = 0; i < list.count; i++)
-    if (list.at[i] != value) hlo_dims_add(&rest, list.at[i]);
-  return rest;
-}
-
-static hlo_instr *make_batch_dim(hlo_builder *b, const hlo_instr *instr, int entry,
-                                 int indices_dim) {
-  const hlo_instr *indices = hlo_indices_of(instr);
-  hlo_attrs attrs = instr->attr;
-  hlo_indexing *indexing = &attrs.indexing;
-  int64_t dim = indexing->start_dims.at[entry];
-  hlo_dims start_dims = without(indexing->start_dims, dim),
-           collapsed = without(indexing->collapsed_dims, dim);
-  hlo_dims operand_batch = {0}, indices_batch = {0};
-  for (int d = 0; d < instr->operands[0]->shape->rank; d++) {
-    int pair = hlo_ints_find(indexing->operand_batch_dims, d);
-    if (pair < 0 && d != dim) continue;
-    hlo_dims_add(&operand_batch, d);
-    hlo_dims_add(&indices_batch, pair < 0 ? indices_dim : indexing->indices_batch_dims.at[pair]);
-  }
-  indexing->start_dims = hlo_ints_of(&start_dims);
-  indexing->collapsed_dims = hlo_ints_of(&collapsed);
-  indexing->operand_batch_dims = hlo_ints_of(&operand_batch);
-  indexing->indices_batch_dims = hlo_ints_of(&indices_batch);
-  hlo_instr *entries[HLO_MAX_RANK],
-      **operands = ARENA_COPY(b->module->arena, hlo_instr *, instr->operands, instr->num_operands);
-  for (int i = 0; i < start_dims.count; i++) entries[i] = indices->operands[i + (i >= entry)];
-  operands[instr->num_operands / 2] =
-      hlo_build_concatenate(b, entries, start_dims.count, (int)indexing->index_vector_dim);
-  return hlo_build(b, instr->op, NULL, operands, instr->num_operands, &attrs);
-}
-
-/* An entry of the index vectors that just counts along a dimension pairs it with the operand's. */
-static hlo_instr *find_batch_dim(hlo_builder *b, const hlo_instr *instr) {
-  const hlo_indexing *indexing = &instr->attr.indexing;
-  const hlo_instr *indices = hlo_indices_of(instr);
-  if (indices->op != HLO_CONCATENATE || indices->attr.dims.at[0] != indexing->index_vector_dim ||
-      indices->num_operands != indexing->start_dims.count)
-    return NULL;
-  for (int i = 0; i < indices->num_operands; i++) {
-    int64_t dim = indexing->start_dims.at[i];
-    int along = counted_dim(indices->operands[i], 0);
-    if (along >= 0 && along != indexing->index_vector_dim &&
-        hlo_ints_find(indexing->collapsed_dims, dim) >= 0 &&
-        hlo_ints_find(indexing->indices_batch_dims, along) < 0 &&
-        indices->shape->dims[along] == instr->operands[0]->shape->dims[dim])
-      return make_batch_dim(b, instr, i, along);
-  }
-  return NULL;
-}
+typedef struct {
+  const int64_t *used_of_sorts;
+  int id_limit; /* Of the instructions that it covers. */
+} survey;
 
 static hlo_instr *prepare(hlo_builder *b, hlo_instr *instr, void *context) {
-  (void)context;
-  hlo_instr *update;
+  const survey *known = context;
+  hlo_instr *simpler;
   switch (instr->op) {
     case HLO_SLICE:
       switch (instr->operands[0]->op) {
@@ -240,15 +157,31 @@ static hlo_instr *prepare(hlo_builder *b, hlo_instr *instr, void *context) {
         default: return NULL;
       }
     case HLO_REDUCE_WINDOW: return slide_over_a_pad(b, instr);
-    case HLO_DYNAMIC_SLICE: return slice_at_known_starts(b, instr);
-    case HLO_GATHER: return find_batch_dim(b, instr);
+    case HLO_DYNAMIC_SLICE:
+      return (simpler = slice_at_known_starts(b, instr)) ? simpler
+                                                         : spmd_prepare_picked_type(b, instr);
+    case HLO_GATHER:
+      return (simpler = spmd_prepare_indexing(b, instr)) ? simpler
+                                                         : spmd_prepare_picked_type(b, instr);
+    case HLO_SORT:
+      return instr->id < known->id_limit
+                 ? spmd_prepare_sort(b, instr, known->used_of_sorts[instr->id])
+                 : NULL;
+    case HLO_TUPLE_ELEMENT:
+      return instr->operands[0]->op == HLO_TUPLE ? instr->operands[0]->operands[instr->attr.index]
+                                                 : NULL;
+    case HLO_FFT: return spmd_prepare_fft(b, instr);
     case HLO_SCATTER:
-      return (update = scatter_at_known_place(b, instr)) ? update : find_batch_dim(b, instr);
+      return (simpler = scatter_at_known_place(b, instr)) ? simpler
+                                                          : spmd_prepare_indexing(b, instr);
     default: return NULL;
   }
 }
 
 meshc_error *spmd_prepare(hlo_module *module, arena *scratch) {
-  hlo_rewrite_module(module, scratch, prepare, NULL);
+  hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
+  VEC_FOR_EACH(each, &sequences)
+    hlo_rewrite(module, *each, scratch, prepare,
+                &(survey){spmd_find_used_of_sorts(*each, scratch), (*each)->id_limit});
   return NULL;
 }

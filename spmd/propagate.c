@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "base/integers.h"
 #include "spmd/graph.h"
+#include "spmd/hoist.h"
 #include "spmd/relocate.h"
 #include "spmd/split.h"
 #include "spmd/spmd.h"
@@ -125,8 +126,13 @@ meshc_error *spmd_propagate(hlo_module *module, arena *scratch) {
     VEC_FOR_EACH(own, &p.graph.prioritized) reveal_priority(&p, *own, priority);
     if (p.queue.count) run_to_fixed_point(&p);
   }
+  VEC_FOR_EACH(slot, &p.graph.all_slots) {
+    (*slot)->free_dims = (*slot)->is_annotated ? 0 : (*slot)->sharding.open_dims;
+    (*slot)->sharding.open_dims = 0;
+  }
   /* Whoever gives priorities has said how conflicts are to end. */
   if (module->mesh.num_devices > 1 && !p.graph.prioritized.count) spmd_trade_digits(&p.graph);
+  spmd_hoist_reshards(&p.graph);
   shard_results(&p);
   hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
   VEC_FOR_EACH(sequence, &sequences) {

@@ -73,6 +73,26 @@ static void overfill(const spmd_rule *rule, int array, const hlo_sharding *shard
   }
 }
 
+/* Dimensions that merge cannot show the digits of a minor one. If the major one has room for those,
+ * they move there by an all-to-all, where they would else be gathered. */
+static void promote(const hlo_mesh *mesh, const spmd_rule *rule, int array,
+                    const hlo_sharding *sharding, spmd_split *wish) {
+  for (int f = 0; f < rule->factors.count; f++) {
+    const spmd_factor *leader = &rule->factors.at[f];
+    if (leader->leads < 2) continue;
+    hlo_digits all = sharding->dims[leader->dims[array]];
+    int own = all.count, last = (int)leader->dims[array];
+    for (int i = 1; i < leader->leads; i++) {
+      if (leader[i].dims[array] <= last) continue;
+      last = (int)leader[i].dims[array];
+      for (int k = 0; k < sharding->dims[last].count; k++)
+        hlo_digits_add(&all, sharding->dims[last].at[k]);
+    }
+    if (all.count > own && leader->size % hlo_digits_size(mesh, &all) == 0)
+      wish->of_factor[f] = all;
+  }
+}
+
 hlo_sharding spmd_sharding_under(const hlo_mesh *mesh, const spmd_rule *rule,
                                  const spmd_split *split, int array) {
   hlo_sharding sharding = {rule->shapes[array]->rank};
@@ -194,10 +214,10 @@ static double result_cost(const search *s, int array, spmd_layout made,
     return spmd_reshard_cost(s->mesh, shape, made, wanted);
   /* Each device gathers all the partial results. */
   hlo_digits peers = hlo_digits_of_set(made.unreduced);
-  hlo_dims shard = hlo_shard_dims(s->mesh, made.sharding, shape);
+
   return spmd_reshard_cost(s->mesh, shape, (spmd_layout){made.sharding}, wanted) +
          (double)(hlo_digits_size(s->mesh, &peers) - 1) *
-             (double)hlo_ints_product(hlo_ints_of(&shard)) * dtype_bytes(shape->type);
+             (double)hlo_shard_bytes(s->mesh, made.sharding, shape);
 }
 
 static spmd_cost cost_of(const search *s, const spmd_split *split) {
@@ -211,9 +231,8 @@ static spmd_cost cost_of(const search *s, const spmd_split *split) {
     spmd_layout made = {&needed, spmd_unreduced_digits(rule, split)};
     cost.traffic += array < rule->num_operands ? operand_cost(s, array, &held, &needed)
                                                : result_cost(s, array, made, &held);
-    hlo_dims shard = hlo_shard_dims(s->mesh, &needed, rule->shapes[array]);
-    cost.work += (double)hlo_ints_product(hlo_ints_of(&shard)) *
-                 dtype_bytes(rule->shapes[array]->type) / bytes_touched_per_byte_sent;
+    cost.work += (double)hlo_shard_bytes(s->mesh, &needed, rule->shapes[array]) /
+                 bytes_touched_per_byte_sent;
   }
   double ways = 1;
   for (int f = 0; f < rule->factors.count; f++)
@@ -316,6 +335,7 @@ static void add_wish(search *s, int array) {
     return;
   s->wished[s->num_wishes] = spmd_all_digits(sharding);
   project(s->mesh, s->rule, array, sharding, &s->wishes[s->num_wishes]);
+  if (s->propagates) promote(s->mesh, s->rule, array, sharding, &s->wishes[s->num_wishes]);
   overfill(s->rule, array, sharding, &s->wishes[s->num_wishes++]);
 }
 
@@ -323,6 +343,7 @@ spmd_split spmd_choose_split(const hlo_mesh *mesh, const spmd_rule *rule, const 
                              spmd_purpose purpose) {
   bool propagates = purpose == SPMD_TO_PROPAGATE, has_leader = propagates && rule->leader >= 0;
   search s = {mesh, rule, arrays, .propagates = propagates, .best_cost = INFINITY};
+  if (!rule->factors.count) return s.best;
   if (has_leader) add_wish(&s, rule->leader);
   add_wish(&s, rule->num_operands); /* The result comes early, so that it wins ties. */
   for (int array = 0; array < rule->num_operands; array++) add_wish(&s, array);

@@ -27,7 +27,7 @@ typedef struct {
   const hlo_mesh *mesh;
   family *families;
   int *first_family;              /* By slot: that of its dimension 0, which the others follow. */
-  const hlo_sharding **shardings; /* By slot, closed and interned. */
+  const hlo_sharding **shardings; /* By slot, interned. */
   spmd_sharding_vec *copies;      /* By slot, during one estimate. */
   int *kinds;                     /* By link: equal where the same shardings cost the same. */
   map known_kinds, known_outcomes, tried;
@@ -94,7 +94,7 @@ static void find_families(trader *t) {
     VEC_FOR_EACH(factor, &link->rule->factors)
       if (!link->rule->manual) join_factor(t, link, factor);
   for (int i = 0; i < t->graph->all_slots.count; i++) {
-    for (int d = 0; !slots[i]->is_annotated && d < slots[i]->sharding.rank; d++) {
+    for (int d = 0; slots[i]->free_dims && d < slots[i]->sharding.rank; d++) {
       family *own = &t->families[family_of(t, slots[i], d)];
       if (!own->members.count || VEC_LAST(&own->members) != slots[i])
         VEC_PUSH(a, &own->members, slots[i]);
@@ -191,7 +191,7 @@ static const hlo_sharding *traded(const trader *t, const trade *deal, const spmd
   hlo_sharding sharding = *t->shardings[slot->id];
   hlo_digits *from = NULL, *to = NULL;
   for (int d = sharding.rank - 1; d >= 0; d--) {
-    if (!(slot->sharding.open_dims >> d & 1)) continue;
+    if (!(slot->free_dims >> d & 1)) continue;
     int own = family_of(t, slot, d);
     if (own == deal->giver && ends_with(&sharding.dims[d], &deal->digits))
       from = &sharding.dims[d];
@@ -315,11 +315,8 @@ void spmd_trade_digits(spmd_graph *graph) {
               .copies = ARENA_ARRAY(a, spmd_sharding_vec, graph->all_slots.count),
               .kinds = ARENA_ARRAY(a, int, graph->links.count),
               .key = {a}};
-  VEC_FOR_EACH(slot, &graph->all_slots) {
-    hlo_sharding closed = (*slot)->sharding;
-    closed.open_dims = 0;
-    t.shardings[(*slot)->id] = hlo_intern_sharding(graph->module, &closed);
-  }
+  VEC_FOR_EACH(slot, &graph->all_slots)
+    t.shardings[(*slot)->id] = hlo_intern_sharding(graph->module, &(*slot)->sharding);
   find_families(&t);
   /* Small trades go first, since a large one would rule them out. */
   for (t.reach = 64; t.reach / 8 < max64(graph->all_slots.count, 64); t.reach *= 8) {

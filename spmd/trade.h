@@ -3,4 +3,5 @@
 
 #include "spmd/graph.h"
 
+/* The graph's shardings must be closed. */
 void spmd_trade_digits(spmd_graph *graph);

@@ -26,6 +26,7 @@ typedef struct {
   uint32_t open_dims;
   uint8_t priorities[HLO_MAX_RANK];
   bool is_all_manual;
+  const char *group; /* GSPMD's: arrays with the same one are sharded alike. May be NULL. */
   hlo_sub_axes manual, unreduced;
 
   /* GSPMD's form, until hlo_resolve_grid turns it into the above. */

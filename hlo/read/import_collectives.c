@@ -121,9 +121,9 @@ static hlo_instr *permuted(rewriting *r, hlo_instr *x, hlo_ints pairs) {
              : x;
 }
 
-static hlo_instr *apply(rewriting *r, hlo_instr *x, const hlo_shape *result) {
-  x = permuted(r, x, r->there);
-  x = hlo_add_unchecked(&r->b, r->instr->op, result, &x, 1, &r->instr->attr);
+static hlo_instr *apply(rewriting *r, hlo_instr **operands, int count, const hlo_shape *result) {
+  for (int i = 0; i < count; i++) operands[i] = permuted(r, operands[i], r->there);
+  hlo_instr *x = hlo_add_unchecked(&r->b, r->instr->op, result, operands, count, &r->instr->attr);
   x->name = r->instr->name;
   return permuted(r, x, r->back);
 }
@@ -142,7 +142,7 @@ static meshc_error *exchange_tuple(rewriting *r, hlo_instr **results) {
     results[i] = hlo_build_reshape(&r->b, instr->operands[i], HLO_INTS(1, part->count));
   hlo_instr *stacked = hlo_build_concatenate(&r->b, results, count, 0);
   instr->attr.dims = (hlo_ints){1, &first_dim};
-  stacked = apply(r, stacked, stacked->shape);
+  stacked = apply(r, &stacked, 1, stacked->shape);
   for (int i = 0; i < count; i++)
     results[i] = hlo_build_reshape(&r->b, hlo_build_slice_dim(&r->b, stacked, 0, i, i + 1, 1),
                                    hlo_shape_dims(part));
@@ -165,17 +165,21 @@ meshc_error *hlo_import_collective(hlo_importer *importer, const hlo_pending *pe
   if (!is_collective(pending)) return NULL;
   if (pending->device_groups) find_group(importer, pending->device_groups, &r);
   int count = instr->num_operands;
-  bool is_tuple = hlo_is_tuple(instr->shape);
-  if (!is_tuple && !r.there.count) return NULL;
-  if (count == 0 || count != (is_tuple ? instr->shape->num_elements : 1))
+
+  if (!hlo_is_tuple(instr->shape)) {
+    if (r.there.count)
+      hlo_import_replace(importer, instr,
+                         (hlo_instr *[]){apply(&r, instr->operands, count, instr->shape)}, 1);
+    return NULL;
+  }
+  if (count == 0 || count != instr->shape->num_elements)
     return hlo_error(MESHC_INVALID_INPUT, instr, "it must have one result for each operand");
   hlo_instr **results = ARENA_ARRAY(importer->scratch, hlo_instr *, count);
   if (instr->op == HLO_ALL_TO_ALL && !instr->attr.dims.count)
     TRY(exchange_tuple(&r, results));
   else
     for (int i = 0; i < count; i++)
-      results[i] =
-          apply(&r, instr->operands[i], is_tuple ? instr->shape->elements[i] : instr->shape);
+      results[i] = apply(&r, &instr->operands[i], 1, instr->shape->elements[i]);
   hlo_import_replace(importer, instr, results, count);
   return NULL;
 }

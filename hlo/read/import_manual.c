@@ -1,4 +1,4 @@
-/* The markers that frontends put around a shard_map, and Shardy's sharding groups.
+/* The markers that frontends put around a shard_map, and sharding groups.
  *
  * Shardy's markers take any number of values, and carry their shardings and the manual axes.
  * GSPMD's take one, and each shares those two facts with the constraint on its operand. */
@@ -145,14 +145,19 @@ meshc_error *hlo_import_sharding_groups(hlo_importer *importer) {
   VEC_FOR_EACH(pending, &importer->pending) {
     hlo_instr *instr = pending->instr;
     const char *group = hlo_pending_attribute(pending, "xla.sdy.sharding_group_id");
-    if (instr->op != HLO_SHARD_LIKE || instr->num_operands != 1 || !group) continue;
+    bool is_marker = instr->op == HLO_SHARD_LIKE && instr->num_operands == 1 && group;
+    if (!is_marker)
+      group =
+          pending->leaves.count == 1 && pending->leaves.at[0] ? pending->leaves.at[0]->group : NULL;
+    if (!group) continue;
+    hlo_instr *member = is_marker ? instr->operands[0] : instr;
     const char *key = arena_printf(importer->scratch, "%d %s", pending->computation->id, group);
     void **slot = map_slot(importer->scratch, &firsts, key, strlen(key));
-    if (!*slot) *slot = (void *)ARENA_COPY(importer->scratch, hlo_instr *, instr->operands, 1);
-    membership m = {instr->operands[0], (hlo_instr **)*slot, pending->computation};
+    if (!*slot) *slot = (void *)ARENA_COPY(importer->scratch, hlo_instr *, &member, 1);
+    membership m = {member, (hlo_instr **)*slot, pending->computation};
     if (comes_before(m.member, *m.first)) *m.first = m.member;
     VEC_PUSH(importer->scratch, &members, m);
-    hlo_import_replace(importer, instr, NULL, 0);
+    if (is_marker) hlo_import_replace(importer, instr, NULL, 0);
   }
   for (int start = 0, end = 0; start < members.count; start = end) {
     while (end < members.count && members.at[end].computation == members.at[start].computation)

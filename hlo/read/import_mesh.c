@@ -236,7 +236,8 @@ meshc_error *hlo_import_set_shardings(hlo_importer *importer, hlo_instr *instr,
     const hlo_annotation *annotation = annotations->at[i % annotations->count];
     if (!annotation || annotation->is_all_manual) continue;
     int rank = annotation->dims.count;
-    hlo_sharding sharding = {rank ? rank : leaves[i]->rank, annotation->open_dims};
+    hlo_sharding sharding = {rank ? rank : leaves[i]->rank};
+    sharding.open_dims = annotation->open_dims & ((1U << sharding.rank) - 1);
     memcpy(sharding.priorities, annotation->priorities, sizeof sharding.priorities);
     hlo_digit_set used = 0;
     for (int d = 0; d < rank; d++)

@@ -40,7 +40,9 @@ meshc_error *hlo_read_proto_sharding(arena *a, file_place place, const Xla__Shar
   }
   hlo_annotation *annotation = ARENA_NEW(a, hlo_annotation);
   *annotation = (hlo_annotation){place, .is_all_manual = proto->type == MANUAL};
-  VEC_PUSH(a, out, proto->type == UNKNOWN ? NULL : annotation);
+  if (proto->is_in_group) annotation->group = arena_printf(a, "%lld", (long long)proto->group);
+  if (proto->type == UNKNOWN) annotation->open_dims = ~0U;
+  VEC_PUSH(a, out, proto->type == UNKNOWN && !annotation->group ? NULL : annotation);
   if (proto->named) return read_named_sharding(a, proto->named, annotation);
   if (proto->type != TILED) return NULL;
   annotation->grid = (hlo_device_grid){

@@ -34,7 +34,10 @@ static void scan_mesh(scanner *s, hlo_annotation *out) {
   scan_accept(s, ",");
   if (scan_accept(s, "device_ids")) {
     scan_expect(s, "=");
-    scan_value(s);
+    if (scan_peek(s) == '[')
+      scan_ints(s, "[", "]");
+    else
+      scan_value(s);
   }
   scan_adopt(s, hlo_annotate_mesh(place, axes, out));
 }
@@ -118,21 +121,24 @@ static hlo_annotation *scan_leaf(scanner *s) {
     scan_named_dims(s, "}", annotation);
     return annotation;
   }
-  if (scan_accept(s, "devices"))
+  bool is_unknown = scan_accept(s, "unknown");
+  if (is_unknown)
+    annotation->open_dims = ~0U;
+  else if (scan_accept(s, "devices"))
     scan_tiles(s, annotation);
-  else if (scan_accept(s, "unknown"))
-    annotation = NULL;
   else if (scan_accept(s, "manual"))
     annotation->is_all_manual = true;
   else if (!scan_accept(s, "replicated") && !scan_accept(s, "maximal") &&
            !scan_accept(s, "unreduced"))
     scan_fail_expecting(s, "a sharding");
+  if (scan_accept(s, "shard_as") || scan_accept(s, "shard_like"))
+    annotation->group = arena_printf(s->arena, "%lld", (long long)scan_int(s));
   while (scan_accept(s, "device") || scan_accept(s, "metadata")) {
     scan_expect(s, "=");
     scan_value(s);
   }
   scan_expect(s, "}");
-  return annotation;
+  return is_unknown && !annotation->group ? NULL : annotation;
 }
 
 hlo_annotations hlo_scan_sharding(scanner *s) {

@@ -357,6 +357,46 @@ def indexing(x, n):
     )
 
 
+@program(f32(6, 40, 5), f32(6, 3, 5), below(45, 6))
+def caches(cache, new, places):
+    def update(cache, new, place):
+        return lax.dynamic_update_slice(cache, new, (place, 0 * place))
+
+    def crop(place):
+        return lax.dynamic_slice(cache, (place % 7, place, place % 4), (2, 3, 2))
+
+    numbers = lax.ScatterDimensionNumbers((1, 2), (0,), (0, 1))
+    starts = jnp.stack([places % 2, places - 3], axis=1)
+    narrow = cache > 0, (cache * 99).astype("int16"), cache.astype("float8_e5m2")
+    return (
+        jax.vmap(update)(cache, new, places),
+        jax.vmap(crop)(places),
+        lax.scatter_add(cache, starts, new, numbers, mode="drop"),
+        [(x[1, places] + x[:, places[0]]).astype("float32") for x in narrow],
+    )
+
+
+@program(c64(1680), f32(2, 1680), tolerance=1e-3)
+def long_rows(z, x):
+    few = jnp.argsort(jnp.round(x * 2))[:, 1:5], lax.approx_max_k(x, 3, recall_target=1.0)
+    return jnp.fft.fft(z), jnp.fft.irfft(jnp.fft.rfft(x)[:, ::-1]), few
+
+
+@program(f32(9, 14))
+def reducers(x):
+    def further(a, b):
+        return lax.cond(abs(a) > abs(b), lambda: a, lambda: b)
+
+    rows = jnp.int32([1, 2, 2])
+    return (
+        lax.reduce(x, np.float32(0), further, (1,)),
+        lax.reduce(x, np.float32(-np.inf), jnp.logaddexp, (0,)),
+        x.at[rows].apply(jnp.sin),
+        lax.reduce_window(jnp.pad(x, 2), 0.0, lax.add, (3, 2), (2, 1), "SAME"),
+        jnp.sort(x + 1j * x[::-1]),
+    )
+
+
 @program(below(99, 2), tolerance=1e-3)
 def sampling(seeds):
     def draw(key):

@@ -1,8 +1,8 @@
 """Text in, text out: python passes_test.py MESHC [--update]
 
 Each .hlo file here holds its reason, a `// run:` command, a module, and after `// expect:` the
-whole output. With `// from: TEXT`, only the output from TEXT on counts. --update rewrites the
-expectations, so that a change in behaviour is reviewed as a diff.
+whole output, then any warnings. With `// from: TEXT`, the output counts from TEXT on. --update
+rewrites the expectations, so that a change in behaviour is reviewed as a diff.
 """
 
 import difflib
@@ -22,7 +22,7 @@ def output_of(meshc, source):
     if done.returncode:
         return f"exit {done.returncode}: {done.stderr}"
     start = re.search(r"^// from: (.*)", source, re.MULTILINE)
-    return done.stdout[done.stdout.index(start.group(1)) :] if start else done.stdout
+    return done.stdout[done.stdout.index(start.group(1)) if start else 0 :] + done.stderr
 
 
 def main():

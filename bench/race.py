@@ -110,7 +110,7 @@ def race(name: str, meshc: Path, platform: Literal["cpu", "gpu"], folder: Path) 
     _, expected = run_xla(compiled, program, inputs, 1)
     run = meshc, "run", executable, "--inputs", input_file
     resident = measure(*run, "--outputs", output_file).resident_bytes
-    # A GPU multiplies float32 in TF32, which is about as coarse as bfloat16.
+    # On a GPU, XLA multiplies float32 in TF32, which is about as coarse as bfloat16.
     tolerance = 5e-2 if "bf16" in name or platform == "gpu" else 1e-3
     check_results(output_file, [inputs[i] for i in program.donated], expected, tolerance)
     planned = program.mesh.fsdp * program.mesh.model * report["peak_bytes"]

@@ -254,15 +254,21 @@ class Gpus(Case):
         says = "4 GPUs are needed, but this machine has 2"
         self.simulate(*self.RUN, status=1, says=says, GPUSIM_DEVICES="2")
 
-    def test_only_the_high_precision_allows_tf32(self) -> None:
+    def test_tf32_is_used_only_where_it_is_asked_for(self) -> None:
         fine = 1 + 2**-12  # TF32 has 10 bits of fraction.
         self.write("in", pack(arg0=[fine] * 4))
-        for precision, term in ("default", fine**2), ("high", 1), ("highest", fine**2):
+        for precision, term in (
+            ("operand_precision={default,default}", fine**2),
+            ("operand_precision={high,high}", 1),
+            ("operand_precision={highest,highest}", fine**2),
+            ("algorithm=dot_tf32_tf32_f32", 1),
+            ("algorithm=dot_tf32_tf32_f32_x3", fine**2),
+        ):
             module = f"""ENTRY main {{
               flat = f32[4] parameter(0)
               x = f32[2,2] reshape(flat)
               ROOT y = f32[2,2] dot(x, x), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}},
-                operand_precision={{{precision},{precision}}}
+                {precision}
             }}"""
             run = "run", "-", "--inputs", "in", "--outputs", "out", "--target", "h100"
             self.meshc(*run, stdin=module.encode(), LD_LIBRARY_PATH=os.environ["GPUSIM"])

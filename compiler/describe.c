@@ -117,7 +117,9 @@ static int64_t bytes_sent(const hlo_mesh *mesh, const plan_sequence *steps) {
   return sent;
 }
 
-static uint64_t nanoseconds(double seconds) { return (uint64_t)fmin(ceil(seconds * 1e9), 0x1p62); }
+static int64_t nanoseconds(double seconds) {
+  return (int64_t)fmax(-0x1p62, fmin(ceil(seconds * 1e9), 0x1p62));
+}
 
 static Mexe__Report__Move *describe_move(arena *a, const fit_record *record) {
   static const char *const kinds[] = {

@@ -1,5 +1,6 @@
 /* Packs the temporaries into one arena: each, in some order, takes the lowest gap that is free for
- * its whole lifetime. Several orders are tried and the smallest arena is kept.
+ * its whole lifetime. Several orders are tried and the smallest arena is kept. If that is well
+ * above the most bytes alive at once, each is tried again with those that stuck out placed sooner.
  *
  * Taken offsets are kept in a segment tree over the steps. Neighbouring ranges merge, so a stack of
  * saved activations counts as one, and a query never visits each buffer that it overlaps. */
@@ -7,6 +8,8 @@
 
 #include "base/integers.h"
 #include "passes/planner.h"
+
+enum { MAX_PROMOTIONS = 12, ITEMS_TO_PROMOTE = 20000 };
 
 typedef struct {
   int64_t start, end;
@@ -122,24 +125,35 @@ static double priority_of(const item *it, order by) {
   return by == BY_SIZE ? bytes - 1 / steps : by == BY_LIFETIME ? steps - 1 / bytes : bytes * steps;
 }
 
+/* Those that stuck out move halfway to the front. */
+static void promote_highest(item *items, int count, int64_t bound) {
+  for (int i = 0; i < count; i++)
+    items[i].priority = items[i].offset + items[i].bytes > bound ? -i / 2.0 + 0.25 : -i;
+}
+
 void plan_pack(plan *p, int64_t alignment, arena *scratch) {
   VEC(item) items = {0};
   VEC_FOR_EACH(buffer, &p->buffers)
     if ((*buffer)->space == PLAN_TEMP && (*buffer)->bytes)
       VEC_PUSH(scratch, &items,
                (item){*buffer, items.count, round_up((*buffer)->bytes, alignment)});
-  p->arena_bytes = 0;
-  if (!items.count) return;
+  p->arena_bytes = items.count ? INT64_MAX : 0;
   timeline t = {scratch, .leaves = 1};
   while (t.leaves < p->num_steps) t.leaves *= 2;
   t.nodes = ARENA_ARRAY(scratch, node, 2 * (size_t)t.leaves);
-  int64_t best = INT64_MAX;
-  for (order by = 0; by < NUM_ORDERS; by++) {
-    VEC_FOR_EACH(it, &items) it->priority = priority_of(it, by);
+  int64_t bound = plan_most_live_bytes(p, alignment, scratch);
+  int promotions = (int)min64(MAX_PROMOTIONS, ITEMS_TO_PROMOTE / (items.count + 1));
+  for (int round = 0; round < NUM_ORDERS * (1 + promotions); round++) {
+    if (p->arena_bytes - bound <= bound / (round < NUM_ORDERS ? 512 : 64)) break;
+    int again = round < NUM_ORDERS ? 0 : (round - NUM_ORDERS) % promotions;
+    order by = round < NUM_ORDERS ? round : (round - NUM_ORDERS) / promotions;
+    if (again)
+      promote_highest(items.at, items.count, bound);
+    else
+      VEC_FOR_EACH(it, &items) it->priority = priority_of(it, by);
     int64_t size = pack_in_order(&t, items.at, items.count);
-    if (size >= best) continue;
-    best = size;
+    if (size >= p->arena_bytes) continue;
+    p->arena_bytes = size;
     VEC_FOR_EACH(it, &items) it->buffer->offset = it->offset;
   }
-  p->arena_bytes = best;
 }

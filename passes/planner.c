@@ -134,6 +134,13 @@ int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
   return live;
 }
 
+int64_t plan_most_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
+  const int64_t *live = plan_live_bytes(p, alignment, scratch);
+  int64_t most = 0;
+  for (int step = 0; step < p->num_steps; step++) most = max64(most, live[step]);
+  return most;
+}
+
 int64_t plan_resident_bytes(const plan *p) {
   int64_t bytes = p->constant_bytes;
   VEC_FOR_EACH(buffer, &p->buffers)

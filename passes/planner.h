@@ -15,6 +15,8 @@ void plan_reorder(plan *p, plan_sequence steps, const target *t);
 /* By step number, the bytes of the temporaries that are alive. */
 int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch);
 
+int64_t plan_most_live_bytes(const plan *p, int64_t alignment, arena *scratch);
+
 /* What a device holds beside the arena: arguments, results and constants. */
 int64_t plan_resident_bytes(const plan *p);
 

@@ -90,7 +90,10 @@ void schedule_take_back(scheduler *s, int count, int64_t live) {
 void schedule_append(scheduler *s, flow_task *task) {
   int64_t during = schedule_try(s, task);
   s->peak = max64(s->peak, during);
-  s->area += (double)during;
+  if (schedule_is_heavy(task)) {
+    s->area += (double)during;
+    s->heavy_tasks++;
+  }
   VEC_FOR_EACH(read, &task->reads) {
     int left = s->readers_left[(*read)->id];
     if (left == 0 && s->replacer[(*read)->id])
@@ -160,7 +163,7 @@ void flow_schedule(dataflow *flow, arena *scratch) {
   for (int i = 0; i < COUNT_OF(strategies) && flow->tasks.count; i++) {
     scheduler s = start_schedule(flow, scratch);
     strategies[i](&s);
-    double bytes = (double)s.peak + s.area / flow->tasks.count / 4;
+    double bytes = (double)s.peak + s.area / (double)max64(s.heavy_tasks, 1) / 4;
     if (bytes >= least * 0.99) continue;
     least = bytes;
     best = s.order;

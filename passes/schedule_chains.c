@@ -28,11 +28,6 @@ static flow_task *only_follower(const scheduler *s, const flow_task *task) {
   return task->successors.at[0] == reader && s->waiting_for[reader->id] == 1 ? reader : NULL;
 }
 
-static bool is_heavy(const flow_task *task) {
-  return (task->kernel && kernel_is_product(task->kernel)) ||
-         hlo_op_is(task->instr->op, HLO_CONTROLS);
-}
-
 static flow_task *missing_predecessor(const scheduler *s, const flow_task *task) {
   for (int i = 0; s->waiting_for[task->id]; i++)
     if (!s->is_done[task->predecessors.at[i]->id]) return task->predecessors.at[i];
@@ -44,9 +39,10 @@ static bool try_helpers(scheduler *s, const flow_task *task) {
   for (int tried = 0; s->waiting_for[task->id]; tried++) {
     flow_task *helper = missing_predecessor(s, task);
     for (int depth = 1;
-         s->waiting_for[helper->id] && !is_heavy(helper) && tried + depth < MAX_HELPERS; depth++)
+         s->waiting_for[helper->id] && !schedule_is_heavy(helper) && tried + depth < MAX_HELPERS;
+         depth++)
       helper = missing_predecessor(s, helper);
-    if (tried == MAX_HELPERS || s->waiting_for[helper->id] || is_heavy(helper) ||
+    if (tried == MAX_HELPERS || s->waiting_for[helper->id] || schedule_is_heavy(helper) ||
         helper->successors.count > MAX_EDGES || schedule_taken_by(s, helper) < 0)
       return false;
     schedule_try(s, helper);
@@ -88,7 +84,7 @@ static int find_chain(chainer *c, flow_task *task) {
 }
 
 static bool can_wait(scheduler *s, const flow_task *task) {
-  if (is_heavy(task)) return false;
+  if (schedule_is_heavy(task)) return false;
   int64_t taken = 0;
   VEC_FOR_EACH(write, &task->writes) {
     if ((*write)->replaces) return true;

@@ -17,8 +17,14 @@ typedef struct {
   int *counted_in; /* By value: the last query that counted it, since a task may read it twice. */
   int queries;
   int64_t live, peak;
-  double area; /* The live bytes, summed over the tasks. */
+  double area; /* The live bytes, summed over the heavy tasks. */
+  int heavy_tasks;
 } scheduler;
+
+static inline bool schedule_is_heavy(const flow_task *task) {
+  return (task->kernel && kernel_is_product(task->kernel)) ||
+         hlo_op_is(task->instr->op, HLO_CONTROLS);
+}
 
 /* Of temporaries only. */
 typedef struct {

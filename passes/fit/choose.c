@@ -44,8 +44,9 @@ static double weigh(chooser *c, const fit_move *move) {
   for (int i = 0; i < s->probes.count; i++) {
     int64_t before = c->live[i], after = before + c->change[i];
     if (after > s->peak) return 0;
+    int64_t far_below = max64(0, s->peak / 2 - after);
     saved +=
-        (double)(before > s->goal ? before - max64(after, s->peak / 2) : min64(0, s->goal - after));
+        (double)(before > s->goal ? before - after - far_below * 3 / 4 : min64(0, s->goal - after));
   }
   return saved / (fmax(move->record.seconds, 0) + s->target->speeds.launch_seconds);
 }

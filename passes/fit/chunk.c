@@ -148,7 +148,7 @@ static void propose(const fit_region *r, const fit_value *seed, fit_move_vec *mo
   int64_t pieces = move->record.pieces = ceil_div(r->size, c.piece);
   move->record.cut = fit_member_of(r, seed->instr)->cut;
   move->record.seconds =
-      fmax(total.once + (double)pieces * total.per_piece, NEARLY_FREE * total.seconds);
+      total.once + fmax((double)pieces * total.per_piece, NEARLY_FREE * total.seconds);
   move->apply = chunk;
   move->details = ARENA_COPY(s->scratch, chunking, &c, 1);
   for (int i = 0; i < r->phases.count; i++)

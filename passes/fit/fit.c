@@ -14,6 +14,8 @@ enum { MAX_OVERLAP_ATTEMPTS = 4 };
 
 /* A later plan must be faster by this share to be worth its moves. */
 static const double NOTICEABLE = 0.005;
+/* Once plans are slower than the best by this share, no later one is expected to beat it. */
+static const double HOPELESS = 0.015;
 
 typedef struct {
   fit_search search;
@@ -49,14 +51,15 @@ static void finish(fitter *f, const fit_stage *stage, int64_t limit) {
   pack(f, p);
 }
 
-/* Leaves the draft as it was. */
-static double seconds_within(fitter *f, const fit_stage *stage, int64_t limit) {
+/* Takes packing to lose nothing, or else `packs`. Leaves the draft as it was. */
+static double seconds_within(fitter *f, const fit_stage *stage, int64_t limit, bool packs) {
   plan *p = stage->plan, drafted = *p;
   if (!can_overlap(f, p)) return p->duration.seconds;
-  if (limit == FIT_NO_LIMIT)
-    plan_overlap(p, f->search.target, limit, f->search.round, f->search.round);
-  else
+  if (packs)
     finish(f, stage, limit);
+  else
+    plan_overlap(p, f->search.target, limit - plan_resident_bytes(p), f->search.round,
+                 f->search.round);
   double seconds = fmin(p->duration.seconds, drafted.duration.seconds);
   plan_reorder(p, drafted.steps, f->search.target);
   return seconds;
@@ -70,20 +73,35 @@ static void keep(fitter *f, int64_t peak, double seconds) {
   f->best_seconds = seconds;
 }
 
+static void return_to_best(fitter *f) {
+  if (f->search.stage != f->best) arena_release(f->search.stage->home);
+  fit_restore(f->best->snapshot);
+}
+
+/* A small plan may be fast enough only with some room to overlap, and gets half of what it gained.
+ */
 static void find_smallest(fitter *f) {
-  double slowest = FIT_SENSIBLE_SLOWDOWN * seconds_within(f, f->search.stage, FIT_NO_LIMIT);
+  double slowest = FIT_SENSIBLE_SLOWDOWN * seconds_within(f, f->search.stage, FIT_NO_LIMIT, false);
   do {
     const fit_stage *stage = f->search.stage;
     plan_duration drafted = stage->plan->duration;
     if (drafted.seconds - (can_overlap(f, stage->plan) ? drafted.exposed : 0) > slowest) break;
     int64_t peak = stage->live_bytes < f->best_peak ? pack(f, stage->plan) : INT64_MAX;
-    if (peak < f->best_peak &&
-        (!f->best || drafted.seconds <= slowest || seconds_within(f, stage, peak) <= slowest))
+    if (peak >= f->best_peak) continue;
+    int64_t roomy = f->best ? peak + (f->best_peak - peak) / 2 : FIT_NO_LIMIT;
+    if (drafted.seconds <= slowest || seconds_within(f, stage, peak, false) <= slowest)
       keep(f, peak, 0);
+    else if (seconds_within(f, stage, roomy, false) <= slowest)
+      keep(f, roomy, 0);
   } while (fit_advance(&f->search));
+  return_to_best(f);
+  int64_t more = (f->best_peak - plan_resident_bytes(f->best->plan)) / 32 + 1;
+  for (f->limit = f->best_peak; seconds_within(f, f->best, f->limit, true) > slowest; more *= 2)
+    f->limit = saturating_add(f->limit, more);
 }
 
-/* After the first plan that fits, a smaller one may still win by leaving room to overlap. */
+/* After the first plan that fits, a smaller one may still be faster: it leaves room to overlap, and
+ * some values take longer to store than to compute. A program that fits as it is stays as it is. */
 static void find_fastest(fitter *f) {
   do {
     const fit_stage *stage = f->search.stage;
@@ -92,12 +110,14 @@ static void find_fastest(fitter *f) {
       if (peak < f->best_peak) keep(f, peak, INFINITY);
       continue;
     }
-    double ideal = seconds_within(f, stage, FIT_NO_LIMIT);
-    if (ideal * (1 + NOTICEABLE) >= f->best_seconds) break;
-    double seconds = seconds_within(f, stage, f->limit);
+    double ideal = seconds_within(f, stage, FIT_NO_LIMIT, false);
+    if (ideal > f->best_seconds * (1 + HOPELESS)) break;
+    if (ideal * (1 + NOTICEABLE) >= f->best_seconds) continue;
+    double seconds = seconds_within(f, stage, f->limit, true);
     if (seconds * (1 + NOTICEABLE) < f->best_seconds) keep(f, peak, seconds);
-    if (ideal * (1 + NOTICEABLE) >= f->best_seconds) break;
+    if (!stage->num_records && ideal * (1 + NOTICEABLE) >= seconds) break;
   } while (fit_advance(&f->search));
+  return_to_best(f);
 }
 
 static int compare_records(const void *a, const void *b) {
@@ -138,8 +158,7 @@ fit_result fit_module(hlo_module *module, const target *t, fit_request request, 
     find_smallest(&f);
   else
     find_fastest(&f);
-  if (f.search.stage != f.best) arena_release(f.search.stage->home);
-  fit_restore(f.best->snapshot);
-  finish(&f, f.best, max64(request.limit, pack(&f, f.best->plan)));
+
+  finish(&f, f.best, max64(f.limit, pack(&f, f.best->plan)));
   return (fit_result){f.best->plan, fold_records(&f, module->arena), first_peak};
 }

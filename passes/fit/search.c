@@ -12,7 +12,12 @@ static const double SECONDS_PER_ROUND = 0.01, MOST_SLOWDOWN = 3;
 
 /* In instructions drafted. A count, unlike a clock, ends the search at the same place every time.
  */
-enum { WORK = 6000000, WORK_PER_ROUND = 4000 };
+enum {
+  WORK_PER_ROUND = 4000,
+  WORK_OF_FINE_ROUNDS = 1500000, /* Each time that so much is done, rounds get bolder. */
+  LEAST_WORK = 4000000,
+  LEAST_ROUNDS = 80,
+};
 
 static int64_t count_instrs(const hlo_module *module, arena *scratch) {
   int64_t count = 0;
@@ -35,10 +40,8 @@ static fit_stage *draft(fit_search *search) {
   fit_stage *stage = ARENA_NEW(search->arena, fit_stage);
   stage->home = arena_new_child(search->module->arena);
   plan *p = stage->plan = plan_draft(search->module, search->target, stage->home, search->round);
-  const int64_t *live = plan_live_bytes(p, target_alignment(search->target), search->round);
-  for (int step = 0; step < p->num_steps; step++)
-    stage->live_bytes = max64(stage->live_bytes, live[step]);
-  stage->live_bytes += plan_resident_bytes(p);
+  stage->live_bytes = plan_resident_bytes(p) +
+                      plan_most_live_bytes(p, target_alignment(search->target), search->round);
   return stage;
 }
 
@@ -52,9 +55,9 @@ static void adopt(fit_search *search, fit_stage *stage) {
 }
 
 fit_search fit_start_search(hlo_module *module, const target *t, unsigned kinds, arena *scratch) {
-  fit_search search = {
-      module, t, kinds, scratch, arena_new_child(scratch), .lowest = INT64_MAX, .work_left = WORK};
+  fit_search search = {module, t, kinds, scratch, arena_new_child(scratch), .lowest = INT64_MAX};
   renumber(module, search.round);
+  search.most_work = max64(LEAST_WORK, LEAST_ROUNDS * count_instrs(module, search.round));
   adopt(&search, draft(&search));
   search.first_seconds = search.stage->plan->duration.seconds;
   return search;
@@ -92,11 +95,13 @@ static bool are_all_alike(const fit_move_vec *moves) {
 bool fit_advance(fit_search *search) {
   double slowdown = search->stage->plan->duration.seconds / search->first_seconds;
   /* Only a limit below the smallest sensible one gets this far, so steps may be coarse. */
-  double share = SECONDS_PER_ROUND * (slowdown > FIT_SENSIBLE_SLOWDOWN ? 8 : 1);
+  double share =
+      SECONDS_PER_ROUND *
+      (slowdown > FIT_SENSIBLE_SLOWDOWN ? 8 : 1 + (double)search->work / WORK_OF_FINE_ROUNDS);
   fit_terms terms = {search->kinds, share * search->first_seconds, &search->taboo};
-  while (search->work_left > 0 && slowdown < MOST_SLOWDOWN) {
+  while (search->work < search->most_work && slowdown < MOST_SLOWDOWN) {
     arena_release(search->round);
-    search->work_left -= WORK_PER_ROUND + count_instrs(search->module, search->round);
+    search->work += WORK_PER_ROUND + count_instrs(search->module, search->round);
     fit_survey *s = fit_make_survey(search->module, search->stage->plan, search->target, GOAL_SHARE,
                                     search->round);
     fit_move_vec moves = fit_choose(s, &terms);

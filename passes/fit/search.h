@@ -24,7 +24,7 @@ typedef struct {
   fit_stage *stage;
   fit_record_vec records;
   double first_seconds;
-  int64_t lowest, work_left;
+  int64_t lowest, work, most_work;
   map taboo;
   int64_t taboo_until; /* Moves that failed get another chance below this peak. */
 } fit_search;

@@ -9,6 +9,7 @@
 #include "passes/fit/move.h"
 #include "passes/loop_state.h"
 #include "passes/loops.h"
+#include "target/cost.h"
 
 bool fit_is_stack_access(const hlo_instr *instr) {
   if (instr->op != HLO_DYNAMIC_SLICE && instr->op != HLO_DYNAMIC_UPDATE) return false;
@@ -216,7 +217,7 @@ static void propose(const stacker *from, const stack *dropped, fit_move_vec *mov
   while (is_rearranged(entry)) entry = entry->operands[0];
   move->record.op = entry->op;
   move->record.origin = entry->origin;
-  move->record.seconds = u->cone.seconds;
+  int64_t stacked = -whole->bytes;
   move->apply = unstack;
   move->details = u;
   int backward_step = fit_facts_of(outer, u->backward->caller)->step;
@@ -227,8 +228,14 @@ static void propose(const stacker *from, const stack *dropped, fit_move_vec *mov
   VEC_FOR_EACH(leaf, &s->walker.leaves) {
     holding held = holding_of(u, *leaf);
     fit_add_effect(s, move, held.first_step, u->last_step, held.bytes);
-    if (held.outside) fit_claim_value(s, move, outer, held.outside, FIT_RELIED_ON);
+    if (held.outside)
+      fit_claim_value(s, move, outer, held.outside, FIT_RELIED_ON);
+    else
+      stacked += held.bytes;
   }
+  /* A stack is cleared, written and read. */
+  move->record.seconds =
+      u->cone.seconds + outer->repeats * target_memory_seconds(s->target, 3 * (double)stacked);
 }
 
 /* Whether the trips fill the element, an entry each, and do nothing else with it. */

@@ -150,6 +150,7 @@ static spmd_slot ***link_sequence(spmd_graph *g, const hlo_computation *sequence
 /* A result that is not annotated lies as the argument that it replaces does. */
 static const spmd_slot **tie_donations(spmd_graph *g, spmd_slot ***slots) {
   const hlo_computation *entry = g->module->entry;
+  g->first_donation = g->links.count;
   const spmd_slot **replaced =
       ARENA_ARRAY(g->scratch, const spmd_slot *, entry->root->num_operands);
   VEC_FOR_EACH(donation, &g->module->donations) {

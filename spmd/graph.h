@@ -28,7 +28,9 @@ typedef struct {
   arena *scratch;
   spmd_slot ****slots;        /* By computation, instruction and leaf. */
   VEC(spmd_slot *) all_slots; /* By id. */
-  VEC(spmd_link) links;       /* In the program's order. */
+  VEC(spmd_link)
+  links; /* In the program's order, and then those from results to donated arguments. */
+  int first_donation;
   VEC(spmd_slot *) prioritized;
   const spmd_slot **replaced; /* By result: the donated argument whose place it takes, or NULL. */
 } spmd_graph;

@@ -229,8 +229,10 @@ static spmd_cost cost_of(const search *s, const spmd_split *split) {
                  held = *s->arrays[array].sharding;
     spmd_extend_sharding(&held, &needed, 0);
     spmd_layout made = {&needed, spmd_unreduced_digits(rule, split)};
-    cost.traffic += array < rule->num_operands ? operand_cost(s, array, &held, &needed)
-                                               : result_cost(s, array, made, &held);
+    double sent = array < rule->num_operands ? operand_cost(s, array, &held, &needed)
+                                             : result_cost(s, array, made, &held);
+    cost.traffic += sent;
+    if (s->arrays[array].can_overlap) cost.overlapping += sent;
     cost.work += (double)hlo_shard_bytes(s->mesh, &needed, rule->shapes[array]) /
                  bytes_touched_per_byte_sent;
   }

@@ -19,6 +19,7 @@ typedef struct {
   spmd_sharding_vec copies; /* Other ways in which an operand already lies. */
   /* For a result that a loop only adds up: the trips that will share one all-reduce of it. */
   int64_t summed_trips;
+  bool can_overlap; /* No matmul need wait while it is sent. */
 } spmd_array;
 
 typedef enum { SPMD_TO_PROPAGATE, SPMD_TO_COMPUTE } spmd_purpose;
@@ -26,9 +27,10 @@ typedef enum { SPMD_TO_PROPAGATE, SPMD_TO_COMPUTE } spmd_purpose;
 spmd_split spmd_choose_split(const hlo_mesh *mesh, const spmd_rule *rule, const spmd_array *arrays,
                              spmd_purpose purpose);
 
-/* Both parts are in bytes sent, to which work is converted at a fixed rate. */
+/* All parts are in bytes sent, to which work is converted at a fixed rate. */
 typedef struct {
   double traffic, work;
+  double overlapping; /* The part of the traffic that no matmul need wait for. */
 } spmd_cost;
 
 /* Of computing the op so, with the reshards before and after it. */

@@ -5,17 +5,18 @@
  * Dimensions that factors join form a family: the batch, the sequence, one layer's heads. A trade
  * moves digits from one family to another in every array that has both. Each matmul that sends
  * something proposes trades among its own factors, and the one that saves most over all the ops
- * that it touches is made. */
+ * that it touches is made. It must save time as well as bytes: a matmul waits for an activation,
+ * but a weight can arrive while another runs. */
 #include "spmd/trade.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/integers.h"
 #include "spmd/split.h"
 
-/* The estimate is not exact, so a trade has to save some share of the traffic of its ops; and a
- * large one if no annotation suggests it. */
-static const double least_saving = 1.0 / 16, least_saving_unasked = 1.0 / 3;
+/* The estimate is not exact, so a trade has to be a clear win. */
+static const double least_saving = 1.0 / 3;
 
 typedef struct {
   int parent;
@@ -29,7 +30,8 @@ typedef struct {
   int *first_family;              /* By slot: that of its dimension 0, which the others follow. */
   const hlo_sharding **shardings; /* By slot, interned. */
   spmd_sharding_vec *copies;      /* By slot, during one estimate. */
-  int *kinds;                     /* By link: equal where the same shardings cost the same. */
+  bool *follows_matmul, *feeds_matmul; /* By slot. */
+  int *kinds;                          /* By link: equal where the same shardings cost the same. */
   map known_kinds, known_outcomes, tried;
   text key;
   int64_t reach; /* The most arrays that a trade may change, for now. */
@@ -102,6 +104,27 @@ static void find_families(trader *t) {
   }
 }
 
+/* Marks what is downstream of a matmul, or upstream. Twice, to get round loops. */
+static bool *find_linked_to_matmuls(const spmd_graph *graph, bool downstream) {
+  bool *marked = ARENA_ARRAY(graph->scratch, bool, graph->all_slots.count);
+  for (int step = 0, count = graph->first_donation; step < 2 * count; step++) {
+    const spmd_link *link = &graph->links.at[downstream ? step % count : count - 1 - step % count];
+    bool is_linked = link->rule->urgency == SPMD_COMBINES_ARRAYS;
+    for (int i = 0; i < link->rule->num_arrays; i++)
+      if (link->slots[i] && (i < link->rule->num_operands) == downstream)
+        is_linked |= marked[link->slots[i]->id];
+    for (int i = 0; i < link->rule->num_arrays; i++)
+      if (link->slots[i] && (i < link->rule->num_operands) != downstream)
+        marked[link->slots[i]->id] |= is_linked;
+  }
+  return marked;
+}
+
+/* A weight can be fetched early, and a gradient sent off late. */
+static bool can_overlap(const trader *t, const spmd_slot *slot) {
+  return slot && !(t->follows_matmul[slot->id] && t->feeds_matmul[slot->id]);
+}
+
 static int kind_of(trader *t, int index) {
   if (t->kinds[index]) return t->kinds[index];
   const spmd_rule *rule = t->graph->links.at[index].rule;
@@ -111,6 +134,10 @@ static int kind_of(trader *t, int index) {
   TEXT_ADD_VALUE(&t->key, rule->combiner);
   if (rule->manual) TEXT_ADD_VALUE(&t->key, index);
   text_add_bytes(&t->key, (const void *)rule->shapes, rule->num_arrays * sizeof(hlo_shape *));
+  for (int i = 0; i < rule->num_arrays; i++) {
+    bool overlaps = can_overlap(t, t->graph->links.at[index].slots[i]);
+    TEXT_ADD_VALUE(&t->key, overlaps);
+  }
   VEC_FOR_EACH(factor, &rule->factors) {
     TEXT_ADD_VALUE(&t->key, factor->kind);
     text_add_bytes(&t->key, factor->dims, rule->num_arrays);
@@ -126,7 +153,8 @@ static const outcome *find_outcome(const trader *t, const spmd_link *link) {
   spmd_array *arrays = ARENA_ARRAY(a, spmd_array, rule->num_arrays);
   for (int i = 0; i < rule->num_arrays; i++)
     if (link->slots[i])
-      arrays[i] = (spmd_array){t->shardings[link->slots[i]->id], t->copies[link->slots[i]->id]};
+      arrays[i] = (spmd_array){t->shardings[link->slots[i]->id], t->copies[link->slots[i]->id],
+                               .can_overlap = can_overlap(t, link->slots[i])};
   spmd_split split = spmd_choose_split(t->mesh, rule, arrays, SPMD_TO_COMPUTE);
   outcome found = {spmd_split_cost(t->mesh, rule, arrays, &split),
                    ARENA_ARRAY(a, const hlo_sharding *, rule->num_arrays)};
@@ -169,6 +197,7 @@ static spmd_cost estimate(trader *t, const int_vec *links) {
     const spmd_link *link = &t->graph->links.at[*index];
     const outcome *own = outcome_of(t, *index);
     total.traffic += link->runs * own->cost.traffic;
+    total.overlapping += link->runs * own->cost.overlapping;
     total.work += link->runs * own->cost.work;
     for (int i = 0; i < link->rule->num_operands; i++) note_copy(t, link->slots[i], own->needed[i]);
   }
@@ -231,7 +260,11 @@ static int compare_ints(const void *a, const void *b) {
   return compare64(*(const int *)a, *(const int *)b);
 }
 
-/* As a share of the traffic that the ops had before. */
+static double duration(spmd_cost cost) {
+  return fmax(cost.work, cost.overlapping) + cost.traffic - cost.overlapping;
+}
+
+/* In time or in traffic, whichever is less, as a share of the traffic that the ops had before. */
 static double saving_of(trader *t, const change_vec *changes, bool even_if_hidden) {
   int_vec all = {0};
   VEC_FOR_EACH(each, changes)
@@ -246,7 +279,8 @@ static double saving_of(trader *t, const change_vec *changes, bool even_if_hidde
   swap_in(t, changes);
   spmd_cost after = estimate(t, &links);
   swap_in(t, changes);
-  return (before.traffic + before.work - after.traffic - after.work) / (before.traffic + 1);
+  return fmin(duration(before) - duration(after), before.traffic - after.traffic) /
+         (before.traffic + 1);
 }
 
 /* The matmul that is proposing trades, and the best so far. */
@@ -292,13 +326,12 @@ static void try_trades(trader *t, proposal *p, const spmd_factor *from, const sp
     *was_tried = t;
     change_vec changes = changes_of(t, &deal);
     double saving = saving_of(t, &changes, follows_annotations);
-    if (saving > p->saving && saving > (follows_annotations ? least_saving : least_saving_unasked))
-      p->saving = saving, p->best = changes;
+    if (saving > p->saving) p->saving = saving, p->best = changes;
   }
 }
 
 static void trade_around(trader *t, int index) {
-  proposal p = {&t->graph->links.at[index], outcome_of(t, index)};
+  proposal p = {&t->graph->links.at[index], outcome_of(t, index), .saving = least_saving};
   if (p.outcome->cost.traffic == 0) return;
   VEC_FOR_EACH(from, &p.link->rule->factors)
     VEC_FOR_EACH(to, &p.link->rule->factors)
@@ -313,6 +346,8 @@ void spmd_trade_digits(spmd_graph *graph) {
               .first_family = ARENA_ARRAY(a, int, graph->all_slots.count),
               .shardings = ARENA_ARRAY(a, const hlo_sharding *, graph->all_slots.count),
               .copies = ARENA_ARRAY(a, spmd_sharding_vec, graph->all_slots.count),
+              .follows_matmul = find_linked_to_matmuls(graph, true),
+              .feeds_matmul = find_linked_to_matmuls(graph, false),
               .kinds = ARENA_ARRAY(a, int, graph->links.count),
               .key = {a}};
   VEC_FOR_EACH(slot, &graph->all_slots)

@@ -2,6 +2,8 @@
 
 Runs the programs of programs.py through meshc, and compares with what JAX gives on one device. Each
 round draws a mesh, shardings, Shardy or GSPMD, text or a proto, and the platform to lower for.
+XLA's parser must also load the per-device program.
+
 """
 
 import argparse
@@ -25,6 +27,7 @@ os.environ["XLA_FLAGS"] = (
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxlib._hlo import hlo_module_from_text
 from programs import PROGRAMS
 
 MESHES = {"a": 2, "b": 3}, {"a": 2, "b": 2, "c": 2}, {"a": 5}, {"a": 7}, {"a": 4, "b": 2}
@@ -133,7 +136,11 @@ def check(options, name, folder):
         try:
             assert done.returncode == 0, f"exit {done.returncode}: {done.stderr[-500:]}"
             compare(read_results(outputs), expected, program.tolerance)
-        except AssertionError as problem:
+            command = options.meshc, "partition", module
+            hlo_module_from_text(
+                subprocess.check_output(command, stderr=subprocess.DEVNULL).decode()
+            )
+        except (AssertionError, RuntimeError) as problem:
             print(f"{module.name}: {str(problem).strip()[:600]}", flush=True)
             failures += 1
     return failures

@@ -35,6 +35,7 @@ def entry(*lines):
 
 
 X = "x = f32[4,6] parameter(0)"
+LINE = 'metadata={source_file="model.py" source_line=7}'
 MALFORMED = [
     ("", "1:1: expected an ENTRY computation, but found the end of the text"),
     (entry(X)[:-2], "3:1: expected '}', but found the end of the text"),
@@ -72,6 +73,11 @@ MALFORMED = [
 UNSUPPORTED = [
     (entry(X, "y = f32[4,6] frobnicate(x), how=well"), '3:3: the op "frobnicate" is not supported'),
     (entry("x = f32[<=4] parameter(0)"), "2:3: dynamic shapes are not supported"),
+    (entry("x = f32[?] parameter(0)"), "2:3: dynamic shapes are not supported"),
+    (
+        entry("t = token[] after-all()", f"x = (f32[4], token[]) infeed(t), {LINE}"),
+        '3:3: the op "infeed" is not supported\n  in x, from model.py:7',
+    ),
     (entry("x = f99[4] parameter(0)"), "2:7: the type f99 is not supported"),
     (entry("x = " + "(" * 200), "tuples nest over 100 deep"),
 ]

@@ -117,8 +117,12 @@ void meshc_plan_destroy(meshc_plan *own) {
   free(own);
 }
 
+static meshc_error *check_fit(arena *scratch, void *context) {
+  return report_check_fit(((const plan_call *)context)->plan->description->report, scratch);
+}
+
 meshc_error *meshc_plan_check_fit(const meshc_plan *own) {
-  return report_check_fit(own->description->report);
+  return guard_call(NULL, check_fit, &(plan_call){own});
 }
 
 const char *meshc_plan_warning(const meshc_plan *own, size_t index) {

@@ -120,7 +120,8 @@ static flow_task *ready_reader_of_old_value(const scheduler *s, const flow_task 
   return NULL;
 }
 
-/* Runs `goal` after whatever it still waits for, depth first. */
+/* Runs `goal` after whatever it still waits for, depth first. Of those, the ones that could
+ * run at any time go last. */
 static void run_with_predecessors(chainer *c, flow_task *goal) {
   scheduler *s = c->scheduler;
   c->path.count = 0;
@@ -130,8 +131,11 @@ static void run_with_predecessors(chainer *c, flow_task *goal) {
     int *next = &c->next_predecessor[task->id];
     if (s->is_done[task->id]) {
       c->path.count--;
-    } else if (*next < task->predecessors.count) {
-      VEC_PUSH(s->scratch, &c->path, task->predecessors.at[(*next)++]);
+    } else if (*next < 2 * task->predecessors.count) {
+      flow_task *predecessor = task->predecessors.at[*next % task->predecessors.count];
+      if (predecessor->predecessors.count || *next >= task->predecessors.count)
+        VEC_PUSH(s->scratch, &c->path, predecessor);
+      ++*next;
     } else {
       flow_task *reader = ready_reader_of_old_value(s, task);
       run(c, reader ? reader : task);

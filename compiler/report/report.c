@@ -1,7 +1,6 @@
 /* The figures that both forms of the report derive. */
 #include "compiler/report/report.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/integers.h"
@@ -47,14 +46,4 @@ const char *report_space_name(Mexe__Report__Space space) {
     case MEXE__REPORT__SPACE__CONSTANT: return "constant";
     default: return "temp";
   }
-}
-
-meshc_error *report_check_fit(const Mexe__Report *report) {
-  int64_t peak = report_peak_bytes(report), limit = (int64_t)report->limit_bytes;
-  if (!report->has_limit || peak <= limit) return NULL;
-  return error_new(MESHC_DOES_NOT_FIT,
-                   "the program does not fit: each device needs %s (%" PRId64
-                   " bytes), which is %s over the limit of %s",
-                   format_bytes(peak).chars, peak, format_bytes(peak - limit).chars,
-                   format_bytes(limit).chars);
 }

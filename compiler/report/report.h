@@ -17,8 +17,8 @@ report_fullest report_find_fullest(arena *scratch, const Mexe__Report *report);
 
 const char *report_space_name(Mexe__Report__Space space);
 
-/* MESHC_DOES_NOT_FIT if the peak is over the limit. */
-meshc_error *report_check_fit(const Mexe__Report *report);
+/* MESHC_DOES_NOT_FIT, with what is in the way, if the peak is over the limit. */
+meshc_error *report_check_fit(const Mexe__Report *report, arena *scratch);
 
 /* One line, with its place, that is safe to print. */
 const char *report_warning_text(arena *a, const Mexe__Report__Warning *warning);

@@ -1,6 +1,7 @@
 /* The report for people: the verdict, the peak's parts, then the largest buffers alive at the peak.
  */
 #include <inttypes.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -9,7 +10,7 @@
 #include "base/vec.h"
 #include "compiler/report/report.h"
 
-enum { MAX_ROWS = 12, MAX_LABEL = 40 };
+enum { MAX_ROWS = 12, MAX_MOVES = 8, MAX_LABEL = 40 };
 
 /* Buffers that one source line makes in one shape, as each layer of a model does. */
 typedef struct {
@@ -114,33 +115,113 @@ static row_vec rows_alive_at(arena *a, const Mexe__Report *report, uint32_t step
   return rows;
 }
 
-enum { SHAPE, KIND, SOURCE, NAME, NUM_COLUMNS };
+/* A row of a table. The first columns are figures, which line up on the right. */
+enum { MAX_COLUMNS = 8 };
+typedef const char *cells[MAX_COLUMNS];
 
-static void fill_cells(arena *a, const Mexe__Report__Buffer *buffer, const char **cells) {
-  bool is_made = buffer->space == MEXE__REPORT__SPACE__TEMP;
-  cells[SHAPE] = printable(a, buffer->shape);
-  cells[KIND] = is_made ? printable(a, buffer->op) : report_space_name(buffer->space);
-  cells[SOURCE] = *buffer->source_file ? arena_printf(a, "%s:%u", shortened(a, buffer->source_file),
-                                                      buffer->source_line)
-                                       : "";
-  cells[NAME] = shortened(a, is_made && *buffer->op_name ? buffer->op_name : buffer->name);
+static void write_table(text *out, cells *rows, int count, int figures) {
+  int widths[MAX_COLUMNS] = {12};
+  for (int i = 0; i < count; i++)
+    for (int c = 0; rows[i][c]; c++) widths[c] = (int)max64(widths[c], (int64_t)strlen(rows[i][c]));
+  for (int i = 0; i < count; i++) {
+    for (int c = 0; rows[i][c]; c++)
+      text_printf(out, "%s%*s", c ? "  " : "", c < figures ? widths[c] : -widths[c], rows[i][c]);
+    while (out->chars[out->length - 1] == ' ') out->length--;
+    text_add(out, "\n");
+  }
+}
+
+static const char *source_of(arena *a, const char *file, uint32_t line) {
+  return *file ? arena_printf(a, "%s:%u", shortened(a, file), line) : "";
 }
 
 static void write_largest(text *out, const Mexe__Report *report, uint32_t step) {
-  row_vec rows = rows_alive_at(out->arena, report, step);
-  int count = (int)min64(rows.count, MAX_ROWS), widths[NUM_COLUMNS] = {0};
-  const char *cells[MAX_ROWS][NUM_COLUMNS];
+  arena *a = out->arena;
+  row_vec rows = rows_alive_at(a, report, step);
+  int count = (int)min64(rows.count, MAX_ROWS);
+  cells table[MAX_ROWS];
   for (int i = 0; i < count; i++) {
-    fill_cells(out->arena, rows.at[i]->first, cells[i]);
-    for (int c = 0; c < NAME; c++) widths[c] = (int)max64(widths[c], (int64_t)strlen(cells[i][c]));
+    const Mexe__Report__Buffer *buffer = rows.at[i]->first;
+    bool is_made = buffer->space == MEXE__REPORT__SPACE__TEMP;
+    cells own = {arena_strdup(a, format_bytes(rows.at[i]->bytes).chars),
+                 arena_printf(a, "%d x", rows.at[i]->count),
+                 printable(a, buffer->shape),
+                 is_made ? printable(a, buffer->op) : report_space_name(buffer->space),
+                 source_of(a, buffer->source_file, buffer->source_line),
+                 shortened(a, is_made && *buffer->op_name ? buffer->op_name : buffer->name)};
+    memcpy((void *)table[i], (const void *)own, sizeof own);
   }
   if (count) text_add(out, "\nLargest at the peak, by shard shape and source line:\n\n");
+  write_table(out, table, count, 2);
+}
+
+static const char *duration(arena *a, double nanoseconds, const char *sign) {
+  static const char *const units[] = {"ns", "us", "ms", "s"};
+  int unit = 0;
+  for (; unit < 3 && fabs(nanoseconds) >= 999.5; unit++) nanoseconds /= 1000;
+  return arena_printf(a, "%s%.3g %s", nanoseconds < 0 ? "" : sign, nanoseconds, units[unit]);
+}
+
+static void write_moves(text *out, const Mexe__Report *report) {
+  if (!report->n_moves) return;
+  arena *a = out->arena;
+  int count = (int)min64((int64_t)report->n_moves, MAX_MOVES);
+  cells table[MAX_MOVES];
   for (int i = 0; i < count; i++) {
-    text_printf(out, "%12s %4d x", format_bytes(rows.at[i]->bytes).chars, rows.at[i]->count);
-    for (int c = 0; c < NUM_COLUMNS; c++)
-      text_printf(out, "%s%-*s", c ? "  " : " ", widths[c], cells[i][c]);
-    text_add(out, "\n");
+    const Mexe__Report__Move *move = report->moves[i];
+    const char *kind = printable(a, move->kind);
+    cells own = {arena_strdup(a, size_of(move->saved_bytes).chars),
+                 duration(a, (double)move->added_nanoseconds, "+"),
+                 arena_printf(a, "%u x", move->count),
+                 move->pieces ? arena_printf(a, "%s in %" PRIu64, kind, move->pieces) : kind,
+                 printable(a, move->shape),
+                 printable(a, move->op),
+                 source_of(a, move->source_file, move->source_line)};
+    memcpy((void *)table[i], (const void *)own, sizeof own);
   }
+  text_printf(out,
+              "\nMoves made, from a peak of %s, with estimates of what each saves and costs:\n\n",
+              size_of(report->unfitted_bytes).chars);
+  write_table(out, table, count, 3);
+  if (report->n_moves > MAX_MOVES)
+    text_printf(out, "  and %zu smaller kinds, which the JSON report lists\n",
+                report->n_moves - MAX_MOVES);
+}
+
+/* For a plan that does not fit. */
+static const char *obstacle(arena *a, const Mexe__Report *report) {
+  uint64_t fixed = report->argument_bytes + report->output_bytes - report->alias_bytes;
+  if (fixed > report->limit_bytes)
+    return arena_printf(
+        a, "Arguments and results alone take %s: shard them further, or donate more of them.",
+        size_of(fixed).chars);
+  report_fullest fullest = report_find_fullest(a, report);
+  row_vec rows = rows_alive_at(a, report, fullest.step);
+  VEC_FOR_EACH(each, &rows) {
+    const Mexe__Report__Buffer *buffer = (*each)->first;
+    if (buffer->space != MEXE__REPORT__SPACE__TEMP &&
+        buffer->space != MEXE__REPORT__SPACE__CONSTANT)
+      continue;
+    return arena_printf(a,
+                        "Arguments and results leave %s, and no move shrinks the rest below "
+                        "%s.\nIts largest part is %s: %d x %s %s%s%s.",
+                        size_of(report->limit_bytes - fixed).chars,
+                        size_of(report->temp_bytes).chars, format_bytes((*each)->bytes).chars,
+                        (*each)->count, printable(a, buffer->shape), printable(a, buffer->op),
+                        *buffer->source_file ? " from " : "",
+                        source_of(a, buffer->source_file, buffer->source_line));
+  }
+  return "";
+}
+
+meshc_error *report_check_fit(const Mexe__Report *report, arena *scratch) {
+  uint64_t peak = report_peak_bytes(report), limit = report->limit_bytes;
+  if (!report->has_limit || peak <= limit) return NULL;
+  return error_new(MESHC_DOES_NOT_FIT,
+                   "the program does not fit: the smallest plan found needs %s (%" PRIu64
+                   " bytes) on each device, which is %s over the limit of %s.\n%s",
+                   size_of(peak).chars, peak, size_of(peak - limit).chars, size_of(limit).chars,
+                   obstacle(scratch, report));
 }
 
 const char *report_warning_text(arena *a, const Mexe__Report__Warning *warning) {
@@ -159,6 +240,12 @@ void report_write_text(text *out, const Mexe__Executable *executable) {
   write_verdict(out, report);
   write_parts(out, executable, fullest);
   write_largest(out, report, fullest.step);
-  text_printf(out, "\nIn one run each device sends %s, and its matmuls take %.3g FLOP.\n",
+  write_moves(out, report);
+  text_printf(out, "\nA run takes an estimated %s",
+              duration(out->arena, (double)report->step_nanoseconds, ""));
+  if (report->wire_bytes)
+    text_printf(out, ", of which %s is communication that nothing hides",
+                duration(out->arena, (double)report->exposed_nanoseconds, ""));
+  text_printf(out, ".\nIn one run each device sends %s, and its matmuls take %.3g FLOP.\n",
               size_of(report->wire_bytes).chars, (double)report->flops);
 }

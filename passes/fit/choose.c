@@ -60,7 +60,8 @@ static bool conflicts(const fit_move *move) {
 
 static bool is_allowed(const chooser *c, const fit_move *move) {
   fit_signature own = fit_signature_of(&move->record);
-  if (map_get(c->terms->taboo, &own, sizeof own)) return false;
+  if (map_get(c->terms->taboo, &own, sizeof own) || (c->terms->only_gains && !move->is_light))
+    return false;
   if (!c->terms->all_alike || !c->taken.count) return true;
   fit_signature first = fit_signature_of(&c->taken.at[0]->record);
   return memcmp(&own, &first, sizeof own) == 0;

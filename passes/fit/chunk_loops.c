@@ -116,8 +116,13 @@ static void build_loop(const fit_region *r, int phase, hlo_builder *b, piece_run
   p.start = hlo_build_convert(p.b, loop.step, r->size > INT32_MAX ? DTYPE_S64 : DTYPE_S32);
   p.start = hlo_build_with_number(
       p.b, HLO_ADD, hlo_build_with_number(p.b, HLO_MULTIPLY, p.start, run.length), run.start);
-  for (int i = 0; i < w->leaves.count; i++)
-    *fit_copy_of(w, w->leaves.at[i]) = state.at[wanted->count + i];
+  map taken = {0}; /* Of twins, one will do. */
+  for (int i = 0; i < w->leaves.count; i++) {
+    int original = fit_original(w->leaves.at[i])->id;
+    void **slot = map_slot(s->scratch, &taken, &original, sizeof original);
+    if (!*slot) *slot = state.at[wanted->count + i];
+    *fit_copy_of(w, w->leaves.at[i]) = *slot;
+  }
   int done = 0; /* The walk reaches the outputs in their order. */
   VEC_FOR_EACH(instr, &w->passed) {
     hlo_instr *piece = build_in_body(&p, *instr);

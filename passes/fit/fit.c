@@ -10,7 +10,10 @@
 #include "passes/planner.h"
 #include "target/cost.h"
 
-enum { MAX_OVERLAP_ATTEMPTS = 4 };
+enum {
+  MAX_OVERLAP_ATTEMPTS = 4,
+  QUICK_WORK = 400000, /* So much of the search is done even if it looks hopeless. */
+};
 
 /* A later plan must be faster by this share to be worth its moves. */
 static const double NOTICEABLE = 0.005;
@@ -111,11 +114,11 @@ static void find_fastest(fitter *f) {
       continue;
     }
     double ideal = seconds_within(f, stage, FIT_NO_LIMIT, false);
-    if (ideal > f->best_seconds * (1 + HOPELESS)) break;
+    if (ideal > f->best_seconds * (1 + HOPELESS) && f->search.work > QUICK_WORK) break;
     if (ideal * (1 + NOTICEABLE) >= f->best_seconds) continue;
     double seconds = seconds_within(f, stage, f->limit, true);
     if (seconds * (1 + NOTICEABLE) < f->best_seconds) keep(f, peak, seconds);
-    if (!stage->num_records && ideal * (1 + NOTICEABLE) >= seconds) break;
+    if (!f->search.work && ideal * (1 + NOTICEABLE) >= seconds) break;
   } while (fit_advance(&f->search));
   return_to_best(f);
 }
@@ -131,6 +134,7 @@ static fit_record_vec fold_records(const fitter *f, arena *home) {
   map known = {0};
   for (int i = 0; i < f->best->num_records; i++) {
     fit_record *record = &f->search.records.at[i];
+    record->cut = 0;
     fit_signature signature = fit_signature_of(record);
     void **slot = map_slot(scratch, &known, &signature, sizeof signature);
     fit_record *total = *slot;
@@ -144,7 +148,12 @@ static fit_record_vec fold_records(const fitter *f, arena *home) {
   }
   if (totals.count) qsort((void *)totals.at, totals.count, sizeof(fit_record *), compare_records);
   fit_record_vec folded = {0};
-  VEC_FOR_EACH(total, &totals) VEC_PUSH(home, &folded, **total);
+  VEC_FOR_EACH(each, &totals) {
+    fit_record *total = *each;
+    total->bytes /= total->count;
+    total->seconds /= total->count;
+    VEC_PUSH(home, &folded, *total);
+  }
   return folded;
 }
 
@@ -152,13 +161,18 @@ fit_result fit_module(hlo_module *module, const target *t, fit_request request, 
   fitter f = {fit_start_search(module, t, request.kinds, scratch), request.limit, NULL, INT64_MAX,
               INFINITY};
   int64_t first_peak = pack(&f, f.search.stage->plan);
+  fit_take_gains(&f.search);
   if (request.limit == FIT_NO_LIMIT)
-    keep(&f, first_peak, 0);
+    keep(&f, 0, 0);
   else if (request.limit == FIT_SMALLEST)
     find_smallest(&f);
   else
     find_fastest(&f);
 
-  finish(&f, f.best, max64(f.limit, pack(&f, f.best->plan)));
+  int64_t peak = pack(&f, f.best->plan), arena_bytes = f.best->plan->arena_bytes;
+  finish(&f, f.best, max64(f.limit, peak));
+  /* Were overlapping to pack better by luck, the smallest peak would not be met as a limit. */
+  if (request.limit == FIT_SMALLEST)
+    f.best->plan->arena_bytes = max64(f.best->plan->arena_bytes, arena_bytes);
   return (fit_result){f.best->plan, fold_records(&f, module->arena), first_peak};
 }

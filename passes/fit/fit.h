@@ -7,7 +7,7 @@
 
 typedef enum { FIT_RECOMPUTE, FIT_UNSTACK, FIT_CHUNK, FIT_OVERLAP, FIT_NUM_KINDS } fit_kind;
 
-/* A move, or `count` like ones. The figures are estimates, and totals. */
+/* A move, or `count` like ones. The figures are estimates, for one of them. */
 typedef struct {
   fit_kind kind;
   hlo_op op; /* With the next two, the value that it is about. */

@@ -28,7 +28,8 @@ struct fit_move {
   const void *details;
   VEC(fit_effect) effects;
   VEC(fit_claim) claims;
-  double worth; /* Bytes saved at the probes for each second, when it was last weighed. */
+  bool is_light; /* It is known to add no matmul or collective. */
+  double worth;  /* Bytes saved at the probes for each second, when it was last weighed. */
 };
 
 typedef VEC(fit_move *) fit_move_vec;
@@ -57,6 +58,7 @@ typedef struct {
   double seconds;   /* That the moves may add, though the first may add any. */
   const map *taboo; /* Of signatures. */
   bool all_alike;   /* Only moves with the first one's signature. */
+  bool only_gains;  /* Only light moves, and they must turn out to save time. */
 } fit_terms;
 
 /* Picks moves that can be made together (choose.c). */

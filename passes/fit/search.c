@@ -59,7 +59,7 @@ fit_search fit_start_search(hlo_module *module, const target *t, unsigned kinds,
   renumber(module, search.round);
   search.most_work = max64(LEAST_WORK, LEAST_ROUNDS * count_instrs(module, search.round));
   adopt(&search, draft(&search));
-  search.first_seconds = search.stage->plan->duration.seconds;
+
   return search;
 }
 
@@ -92,14 +92,8 @@ static bool are_all_alike(const fit_move_vec *moves) {
   return true;
 }
 
-bool fit_advance(fit_search *search) {
-  double slowdown = search->stage->plan->duration.seconds / search->first_seconds;
-  /* Only a limit below the smallest sensible one gets this far, so steps may be coarse. */
-  double share =
-      SECONDS_PER_ROUND *
-      (slowdown > FIT_SENSIBLE_SLOWDOWN ? 8 : 1 + (double)search->work / WORK_OF_FINE_ROUNDS);
-  fit_terms terms = {search->kinds, share * search->first_seconds, &search->taboo};
-  while (search->work < search->most_work && slowdown < MOST_SLOWDOWN) {
+static bool advance(fit_search *search, fit_terms terms) {
+  while (search->work < search->most_work) {
     arena_release(search->round);
     search->work += WORK_PER_ROUND + count_instrs(search->module, search->round);
     fit_survey *s = fit_make_survey(search->module, search->stage->plan, search->target, GOAL_SHARE,
@@ -109,7 +103,8 @@ bool fit_advance(fit_search *search) {
     VEC_FOR_EACH(move, &moves) (*move)->apply(s, (*move)->details);
     fit_tidy(search->module, search->round);
     fit_stage *next = draft(search);
-    if (is_progress(search, next, s->goal)) {
+    bool is_faster = next->plan->duration.seconds < search->stage->plan->duration.seconds;
+    if (is_progress(search, next, s->goal) && (is_faster || !terms.only_gains)) {
       VEC_FOR_EACH(move, &moves) VEC_PUSH(search->arena, &search->records, (*move)->record);
       adopt(search, next);
       return true;
@@ -120,4 +115,27 @@ bool fit_advance(fit_search *search) {
     if (!terms.all_alike) shun(search, moves.at[0]);
   }
   return false;
+}
+
+/* Only stacks cost enough to store. */
+void fit_take_gains(fit_search *search) {
+  fit_terms terms = {search->kinds & 1U << FIT_UNSTACK, 0, &search->taboo, .only_gains = true};
+  bool has_loops = false;
+  VEC_FOR_EACH(step, &search->stage->plan->steps) has_loops |= step->kind == PLAN_LOOP;
+  while (has_loops && terms.kinds && advance(search, terms)) continue;
+  fit_restore(search->stage->snapshot);
+  search->first_seconds = search->stage->plan->duration.seconds;
+  search->taboo = (map){0};
+  search->work = 0;
+}
+
+bool fit_advance(fit_search *search) {
+  double slowdown = search->stage->plan->duration.seconds / search->first_seconds;
+  /* Only a limit below the smallest sensible one gets that far, so steps may be coarse. */
+  double boldness =
+      slowdown > FIT_SENSIBLE_SLOWDOWN ? 8 : 1 + (double)search->work / WORK_OF_FINE_ROUNDS;
+  return slowdown < MOST_SLOWDOWN &&
+         advance(search,
+                 (fit_terms){search->kinds, boldness * SECONDS_PER_ROUND * search->first_seconds,
+                             &search->taboo});
 }

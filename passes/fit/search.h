@@ -31,5 +31,9 @@ typedef struct {
 
 fit_search fit_start_search(hlo_module *module, const target *t, unsigned kinds, arena *scratch);
 
+/* Comes first. Makes the moves that save time as well as memory, and add no matmul or collective.
+ */
+void fit_take_gains(fit_search *search);
+
 /* Moves on to the next stage, if there is one. The present one's plan must be as drafted. */
 bool fit_advance(fit_search *search);

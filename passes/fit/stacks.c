@@ -5,6 +5,7 @@
 
 #include "base/integers.h"
 #include "hlo/order.h"
+#include "hlo/query.h"
 #include "passes/fit/cone.h"
 #include "passes/fit/move.h"
 #include "passes/loop_state.h"
@@ -236,6 +237,10 @@ static void propose(const stacker *from, const stack *dropped, fit_move_vec *mov
   /* A stack is cleared, written and read. */
   move->record.seconds =
       u->cone.seconds + outer->repeats * target_memory_seconds(s->target, 3 * (double)stacked);
+  move->is_light = true;
+  VEC_FOR_EACH(instr, &s->walker.passed)
+    if (hlo_flops(*instr) || hlo_op_is((*instr)->op, HLO_COLLECTIVE | HLO_CONTROLS))
+      move->is_light = false;
 }
 
 /* Whether the trips fill the element, an entry each, and do nothing else with it. */

@@ -180,7 +180,7 @@ static void add_loop(sequence_assigner *s, const flow_task *task) {
   int *replaced = ARENA_ARRAY(s->scratch, int, count);
   bool *is_writable = ARENA_ARRAY(s->scratch, bool, count);
   for (int i = 0, written = 0; i < count; i++) {
-    is_writable[i] = !loop_is_invariant(loop, i);
+    is_writable[i] = !hlo_loop_keeps(loop, i);
     add_buffer(s, &step.outputs,
                buffer_of(s, is_writable[i] ? task->writes.at[written++] : task->reads.at[i]));
     replaced[i] = i;

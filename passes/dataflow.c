@@ -88,7 +88,7 @@ static void add_loop_or_barrier(flow_builder *f, const hlo_instr *instr) {
       run_after(f, task, initial.after);
     else
       add_read(f, task, initial);
-    if (instr->op == HLO_BARRIER || loop_is_invariant(instr, i)) continue;
+    if (instr->op == HLO_BARRIER || hlo_loop_keeps(instr, i)) continue;
     const hlo_instr *next = instr->attr.callee->root->operands[i];
     results[i].value = add_value(f, next, next->shape, task);
     results[i].value->overwrites = initial.value;

@@ -9,10 +9,6 @@
 static hlo_instr **initial_values(const hlo_instr *loop) { return loop->operands[0]->operands; }
 static hlo_instr **next_values(const hlo_instr *loop) { return loop->attr.callee->root->operands; }
 
-bool loop_is_invariant(const hlo_instr *loop, int index) {
-  return loop_state_index(next_values(loop)[index]) == index;
-}
-
 /* Small enough that sums and differences of these cannot overflow. */
 static bool is_modest_constant(const hlo_instr *instr, int64_t *value) {
   scalar number;
@@ -142,7 +138,7 @@ static void sink_in_sequence(hlo_module *module, hlo_computation *sequence, aren
     for (int i = 0; i < instr->num_operands; i++)
       if (same_as[instr->operands[i]->id]) instr->operands[i] = same_as[instr->operands[i]->id];
     const hlo_instr *loop = instr->op == HLO_TUPLE_ELEMENT ? instr->operands[0] : NULL;
-    if (loop && loop->op == HLO_WHILE && loop_is_invariant(loop, (int)instr->attr.index))
+    if (loop && loop->op == HLO_WHILE && hlo_loop_keeps(loop, (int)instr->attr.index))
       same_as[instr->id] = initial_values(loop)[instr->attr.index];
   }
   if (same_as[sequence->root->id]) sequence->root = same_as[sequence->root->id];
@@ -151,7 +147,7 @@ static void sink_in_sequence(hlo_module *module, hlo_computation *sequence, aren
     if (loop->op != HLO_WHILE) continue;
     hlo_instr **sunk = ARENA_ARRAY(scratch, hlo_instr *, loop->shape->num_elements);
     for (int i = 0; i < loop->shape->num_elements; i++)
-      if (loop_is_invariant(loop, i) && is_worth_sinking(initial_values(loop)[i]))
+      if (hlo_loop_keeps(loop, i) && is_worth_sinking(initial_values(loop)[i]))
         sunk[i] = initial_values(loop)[i];
     sink_into(&(hlo_builder){module, sequence, loop, loop->origin}, loop, sunk, scratch);
   }

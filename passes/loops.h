@@ -1,16 +1,13 @@
 /* What can be known about a loop in normal form. */
 #pragma once
 
-#include "hlo/ir.h"
+#include "hlo/query.h"
 
 /* Which element of its loop's state `instr` is, or -1. */
 static inline int loop_state_index(const hlo_instr *instr) {
   bool is_state = instr->op == HLO_TUPLE_ELEMENT && instr->operands[0]->op == HLO_PARAMETER;
   return is_state ? (int)instr->attr.index : -1;
 }
-
-/* Whether the body passes element `index` of the state on unchanged. */
-bool loop_is_invariant(const hlo_instr *loop, int index);
 
 /* For estimates: a loop that is not counted counts once. */
 static inline int64_t loop_trips(const hlo_instr *loop) {

@@ -9,7 +9,7 @@
 #include "passes/loops.h"
 
 /* In additions. */
-enum { COSTLY_OP = 10, RANDOM_OP = 30 };
+enum { COSTLY_OP = 10, RANDOM_OP = 30, FFT_PASS = 3 };
 
 /* How many elements the kernel works through. It touches no more than that of any array. */
 static int64_t iterations_of(const kernel *k) {
@@ -43,9 +43,9 @@ static target_work work_of(const kernel *k) {
     int weight = op == HLO_RANDOM_BITS ? RANDOM_OP : hlo_op_is(op, HLO_COSTLY) ? COSTLY_OP : 1;
     work.element_ops += (double)count * weight;
   }
-  if (k->kind != KERNEL_SORT) return work;
-  const hlo_shape *keys = k->hero->operands[0]->shape;
-  int passes = 1 + ceil_log2(keys->dims[keys->rank - 1]);
+  if (k->kind != KERNEL_SORT && k->kind != KERNEL_FFT) return work;
+  int passes = 1 + ceil_log2(k->hero->operands[0]->shape->dims[k->hero->attr.dims.at[0]]);
+  if (k->kind == KERNEL_FFT) return (target_work){work.bytes, work.element_ops * passes * FFT_PASS};
   return (target_work){work.bytes * passes, work.element_ops * passes};
 }
 

@@ -83,7 +83,7 @@ static hlo_instr *passed_on(const hlo_instr *instr) {
   if (instr->op == HLO_RESHAPE) return source->shape == instr->shape ? source : NULL;
   int index = (int)instr->attr.index;
   bool is_kept =
-      source->op == HLO_BARRIER || (source->op == HLO_WHILE && loop_is_invariant(source, index));
+      source->op == HLO_BARRIER || (source->op == HLO_WHILE && hlo_loop_keeps(source, index));
   return is_kept ? source->operands[0]->operands[index] : NULL;
 }
 

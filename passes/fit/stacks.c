@@ -58,7 +58,7 @@ static bool is_index(const unstacking *u, const hlo_instr *value) {
 static hlo_instr *invariant_source(const unstacking *u, const hlo_instr *value) {
   const hlo_instr *loop = u->from.forward->caller;
   int index = loop_state_index(value);
-  return index >= 0 && loop_is_invariant(loop, index) ? loop->operands[0]->operands[index] : NULL;
+  return index >= 0 && hlo_loop_keeps(loop, index) ? loop->operands[0]->operands[index] : NULL;
 }
 
 typedef struct {
@@ -98,7 +98,7 @@ static hlo_instr *take_in(const unstacking *u, hlo_builder *b, hlo_instr *outsid
   hlo_instr *loop = u->backward->caller;
   for (int i = 0; i < loop->shape->num_elements; i++)
     if (fit_original(loop->operands[0]->operands[i]) == fit_original(outside) &&
-        loop_is_invariant(loop, i))
+        hlo_loop_keeps(loop, i))
       return hlo_build_tuple_element(b, b->computation->parameters.at[0], i);
   return loop_add_state(b->module, loop, outside);
 }
@@ -189,7 +189,7 @@ static bool find_reads(unstacking *u) {
   const fit_sequence *q = u->backward = s->steps[step + 1].sequence;
   VEC_FOR_EACH(element, &fit_facts_of(q, q->computation->parameters.at[0])->users) {
     if (tuple->operands[(*element)->attr.index] != u->dropped->whole) continue;
-    if (!loop_is_invariant(q->caller, (int)(*element)->attr.index)) return false;
+    if (!hlo_loop_keeps(q->caller, (int)(*element)->attr.index)) return false;
     VEC_FOR_EACH(read, &fit_facts_of(q, *element)->users) {
       if (*read == q->computation->root) continue;
       if ((*read)->op != HLO_DYNAMIC_SLICE || !fit_is_stack_access(*read) ||

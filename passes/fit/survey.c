@@ -31,8 +31,7 @@ static void add_instr(fit_survey *s, fit_sequence *q, hlo_instr *instr) {
 static void charge_overwritten(const plan *p, fit_sequence *q) {
   HLO_FOR_EACH(instr, q->computation) {
     int index = loop_state_index(instr);
-    if (index >= 0 && q->computation == q->caller->attr.callee &&
-        !loop_is_invariant(q->caller, index))
+    if (index >= 0 && q->computation == q->caller->attr.callee && !hlo_loop_keeps(q->caller, index))
       fit_facts_of(q, instr)->bytes = hlo_shape_bytes(instr->shape);
   }
   if (q->parent) return;

@@ -122,13 +122,18 @@ typedef struct {
 
 static bool run_transfer(sim_work *work) {
   transfer *t = (transfer *)work;
-  if (!t->from || sim_read(work->device, t->from, t->staged, t->bytes))
+  if (!t->from) {
     sim_write(work->device, t->to, t->staged, t->bytes);
+    return true;
+  }
+  const uint8_t *from = host_bytes(work->device, t->from, t->bytes);
+  uint8_t *to = from ? host_bytes(work->device, t->to, t->bytes) : NULL;
+  if (to) memcpy(to, from, t->bytes);
   return true;
 }
 
 static transfer *new_transfer(uint64_t to, uint64_t from, size_t bytes) {
-  transfer *t = sim_new(sizeof *t + bytes);
+  transfer *t = sim_new(sizeof *t + (from ? 0 : bytes));
   *t = (transfer){{run_transfer}, to, from, bytes};
   return t;
 }

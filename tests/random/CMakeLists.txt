@@ -8,6 +8,7 @@ endforeach()
 
 add_test(NAME reshard_pairs COMMAND reshard_test cpu)
 add_test(NAME random_cpu COMMAND random_test cpu 0 120)
-add_test(NAME random_gpusim COMMAND random_test h100 1000 40)
+# An A100 runs the same PTX as an H100, and has a smaller matmul workspace to poison.
+add_test(NAME random_gpusim COMMAND random_test a100 1000 40)
 set_tests_properties(random_gpusim PROPERTIES
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/gpusim)

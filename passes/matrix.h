@@ -90,11 +90,11 @@ typedef struct {
 } matrix_lu;
 
 matrix_lu matrix_factor_lu(hlo_builder *b, hlo_instr *a);
-hlo_instr *matrix_order_of_pivots(hlo_builder *b, hlo_instr *pivots, int64_t height);
+hlo_instr *matrix_order_of_pivots(hlo_builder *outer, hlo_instr *pivots, int64_t height);
 
 /* Each row of `bands` holds the elements before, on and after the diagonal. Also writes the pivots'
  * values, as a column. */
-hlo_instr *matrix_solve_tridiagonal(hlo_builder *b, hlo_instr *bands, hlo_instr *right,
+hlo_instr *matrix_solve_tridiagonal(hlo_builder *outer, hlo_instr *bands, hlo_instr *right,
                                     hlo_instr **pivots);
 
 /* Householder's factorization, in LAPACK's form (matrix_qr.c). */

@@ -16,7 +16,6 @@ typedef struct {
   hlo_instr_vec members;
   int64_t bytes;
   int deadline; /* The position of the first instruction that needs any of them. */
-
 } bundle;
 
 typedef struct {
@@ -35,7 +34,8 @@ static int64_t larger_side(const hlo_instr *instr) {
 }
 
 static bool is_companion(const combiner *c, const hlo_instr *instr) {
-  return (instr->op == HLO_CONVERT || instr->op == HLO_RESHAPE || instr->op == HLO_TRANSPOSE) &&
+  return (instr->op == HLO_CONVERT || instr->op == HLO_RESHAPE || instr->op == HLO_TRANSPOSE ||
+          instr->op == HLO_SLICE) &&
          c->uses[instr->id] == 1;
 }
 
@@ -59,7 +59,10 @@ static void add_to_a_bundle(combiner *c, hlo_instr *instr) {
   text key = {c->scratch};
   TEXT_ADD_VALUE(&key, instr->op);
   TEXT_ADD_VALUE(&key, instr->shape->type);
-  TEXT_ADD_VALUE(&key, instr->attr.group);
+  if (instr->op == HLO_PERMUTE)
+    text_add_bytes(&key, instr->attr.pairs.at, instr->attr.pairs.count * sizeof(int64_t));
+  else
+    TEXT_ADD_VALUE(&key, instr->attr.group);
   TEXT_ADD_VALUE(&key, instr->attr.callee);
   void **slot = map_slot(c->scratch, &c->open, key.chars, key.length);
   bundle *own = *slot;
@@ -78,10 +81,11 @@ static int split_dim(const hlo_instr *collective) {
   return collective->attr.dims.count ? (int)collective->attr.dims.at[0] : 0;
 }
 
-/* The operand as a matrix, with a row for each peer if it is to be scattered. */
+/* The operand as a matrix, with a row for each peer if it is dealt out among them. */
 static hlo_instr *to_rows(hlo_builder *b, const hlo_instr *member) {
   hlo_instr *x = member->operands[0];
-  int64_t rows = member->op == HLO_REDUCE_SCATTER ? x->shape->count / member->shape->count : 1;
+  bool is_dealt = member->op == HLO_REDUCE_SCATTER || member->op == HLO_ALL_TO_ALL;
+  int64_t rows = is_dealt ? hlo_digits_size(&b->module->mesh, &member->attr.group) : 1;
   if (split_dim(member)) x = hlo_build_move_dim(b, x, split_dim(member), 0);
   return hlo_build_reshape(b, x, HLO_INTS(rows, x->shape->count / rows));
 }
@@ -131,9 +135,8 @@ static void combine_in(hlo_module *module, hlo_computation *sequence, arena *scr
       if (!c.first_user[instr->operands[i]->id]) c.first_user[instr->operands[i]->id] = instr;
   }
   HLO_FOR_EACH(instr, sequence) {
-    bool can_join = instr->op == HLO_ALL_REDUCE || instr->op == HLO_ALL_GATHER ||
-                    instr->op == HLO_REDUCE_SCATTER;
-    if (can_join && c.first_user[instr->id] && larger_side(instr) <= SMALL_BYTES)
+    if (is_collective(instr) && instr->shape->count && c.first_user[instr->id] &&
+        larger_side(instr) <= SMALL_BYTES)
       add_to_a_bundle(&c, instr);
   }
   VEC_FOR_EACH(own, &c.bundles)

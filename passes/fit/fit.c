@@ -108,7 +108,8 @@ static void find_smallest(fitter *f) {
 static void find_fastest(fitter *f) {
   do {
     const fit_stage *stage = f->search.stage;
-    int64_t peak = stage->live_bytes <= f->limit ? pack(f, stage->plan) : stage->live_bytes;
+    int64_t peak =
+        stage->live_bytes <= max64(f->limit, f->best_peak) ? pack(f, stage->plan) : INT64_MAX;
     if (peak > f->limit) {
       if (peak < f->best_peak) keep(f, peak, INFINITY);
       continue;

@@ -76,10 +76,13 @@ meshc_error *gpu_check_room(meshc_executable *exe, int device) {
                            "the --hbm-limit that suits this GPU is %lld", (long long)available);
 }
 
+/* LLVM may widen neighbouring loads to one aligned vector, which can reach past a buffer's end. */
+enum { WIDEST_LOAD_BYTES = 16 };
+
 static meshc_error *allocate(meshc_client *client, int device, size_t size, void **address) {
   const cuda_libraries *api = gpu_api(client);
   CUdeviceptr pointer = 0;
-  CUresult status = api->cuMemAlloc(&pointer, size);
+  CUresult status = api->cuMemAlloc(&pointer, round_up((int64_t)size, WIDEST_LOAD_BYTES));
   *address = (void *)pointer;
   if (status != CUDA_ERROR_OUT_OF_MEMORY) return cuda_driver_error(api, "cuMemAlloc", status);
   memory_use use;

@@ -94,7 +94,7 @@ static void require_gpusim(void) {
 static void a_fault_ends_the_client(void **state) {
   require_gpusim();
   fixture *f = fixture_begin(state, 1);
-  assert_ok(load_kernel(f, "st.global.u32 [%rd0+4], 42;"));
+  assert_ok(load_kernel(f, "st.global.u32 [%rd0+16], 42;"));
   assert_error(fixture_run(f), MESHC_DEVICE_FAILURE, "while running test on device 0");
   assert_error(fixture_run(f), MESHC_DEVICE_FAILURE, "make a new client");
   a_kernel_runs(state);

@@ -111,7 +111,8 @@ def plan(meshc: Path, graph: Graph, limit: object, moves: str) -> dict[str, int]
 
 def summary(name: str, ratios: list[float]) -> str:
     best = sum(ratio <= 1 for ratio in ratios) / len(ratios)
-    return f"| {name} | {len(ratios)} | {best:.0%} | {statistics.mean(ratios):.3f} | {max(ratios):.2f} |"
+    mean = statistics.mean(ratios)
+    return f"| {name} | {len(ratios)} | {best:.0%} | {mean:.3f} | {max(ratios):.2f} |"
 
 
 def main() -> None:
@@ -135,12 +136,11 @@ def main() -> None:
             if fitted["temp_bytes"] <= peak:
                 works.append(fitted["flops"] / flops)
         floors.append(plan(options.meshc, graph, 0, "recompute")["temp_bytes"] / peak)
-    print(
-        "| meshc over the optimum | cases | optimal | mean | worst |\n| --- | --: | --: | --: | --: |"
-    )
-    print(summary("arena, by order alone", orders))
-    print(summary("smallest arena, with recomputation", floors))
-    print(summary("flops, at limits that need recomputation and are met", works))
+    print("| meshc over the optimum | Cases | Optimal | Mean | Worst |")
+    print("| --- | --: | --: | --: | --: |")
+    print(summary("Arena, by order alone", orders))
+    print(summary("Smallest arena, with recomputation", floors))
+    print(summary("Flops, at limits that need recomputation and are met", works))
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ MODELS = {
     "train_dropout_fsdp2": training(
         replace(SMALL, dropout=True, gated=False), Mesh(fsdp=2), batch=2
     ),
-    "train_scan": training(replace(SMALL, scan=True), Mesh(), batch=2),
+    "train_scan": training(replace(SMALL, scan=True, checkpoint="full"), Mesh(), batch=2),
     "decode": decoding(DECODER, Mesh(), batch=8),
 }
 KERNELS = {

@@ -6,7 +6,7 @@ accelerator: lowering only has to know the shapes and the mesh.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -30,9 +30,13 @@ class Model:
     vocab: int
     seq: int
     gated: bool = True  # SwiGLU, or else GELU.
+    parallel: bool = False  # Attention and the MLP read the same input.
+    experts: int = 0  # Each token goes to two of them.
     dropout: bool = False
-    scan: bool = False  # One loop over stacked layers, each recomputed in the backward pass.
-    compute_dtype: str = "float32"  # Weights are kept in float32 either way.
+    scan: bool = False  # One loop over stacked layers.
+    checkpoint: Literal["none", "full", "dots"] = "none"  # "dots" keeps the weights' products.
+    weight_dtype: str = "float32"
+    compute_dtype: str = "float32"
 
     @property
     def head_dim(self) -> int:
@@ -45,6 +49,12 @@ class Mesh:
 
     fsdp: int = 1
     model: int = 1
+    replica: int = 1  # Splits the batch alone.
+    whole_weights: bool = False  # ZeRO-2: `fsdp` splits only the optimizer's state.
+
+    @property
+    def batch_axes(self) -> tuple[str, ...]:
+        return ("replica", "fsdp") if self.replica > 1 else ("fsdp",)
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Spec:
     """An argument's shape and type, and the mesh axis, if any, that splits each dimension."""
 
     shape: tuple[int, ...]
-    axes: tuple[str | None, ...] = ()
+    axes: tuple[str | tuple[str, ...] | None, ...] = ()
     dtype: str = "float32"
 
 
@@ -66,27 +76,33 @@ class Program(NamedTuple):
     results: Tree = None  # Of Specs; None leaves their sharding to the compiler.
 
 
-def parameter_specs(model: Model) -> Tree:
+def parameter_specs(model: Model, fsdp: str | None = "fsdp") -> Tree:
+    def spec(shape: tuple[int, ...], *axes: str | None) -> Spec:
+        return Spec(shape, (None,) * (len(shape) - len(axes)) + axes, model.weight_dtype)
+
     hidden, kv = model.hidden, model.kv_heads * model.head_dim
-    widen, narrow = ("fsdp", "model"), ("model", "fsdp")
+    stack = (model.layers,) if model.scan else ()
+    experts = (*stack, model.experts) if model.experts else stack
     layer = {
-        "attn_norm": Spec((hidden,)),
-        "wq": Spec((hidden, hidden), widen),
-        "wk": Spec((hidden, kv), widen),
-        "wv": Spec((hidden, kv), widen),
-        "wo": Spec((hidden, hidden), narrow),
-        "mlp_norm": Spec((hidden,)),
-        "up": Spec((hidden, model.ffn), widen),
-        "down": Spec((model.ffn, hidden), narrow),
+        "attn_norm": spec((*stack, hidden)),
+        "wq": spec((*stack, hidden, hidden), fsdp, "model"),
+        "wk": spec((*stack, hidden, kv), fsdp, "model"),
+        "wv": spec((*stack, hidden, kv), fsdp, "model"),
+        "wo": spec((*stack, hidden, hidden), "model", fsdp),
+        "mlp_norm": spec((*stack, hidden)),
+        "up": spec((*experts, hidden, model.ffn), fsdp, "model"),
+        "down": spec((*experts, model.ffn, hidden), "model", fsdp),
     }
     if model.gated:
         layer["gate"] = layer["up"]
-    stacked = {name: Spec((model.layers, *w.shape), (None, *w.axes)) for name, w in layer.items()}
+    if model.experts:
+        layer["router"] = spec((*stack, hidden, model.experts))
+    vocab = None if model.vocab % 8 else "model"
     return {
-        "embed": Spec((model.vocab, hidden), narrow),
-        "layers": stacked if model.scan else [layer] * model.layers,
-        "norm": Spec((hidden,)),
-        "head": Spec((hidden, model.vocab), widen),
+        "embed": spec((model.vocab, hidden), vocab, fsdp),
+        "layers": layer if model.scan else [layer] * model.layers,
+        "norm": spec((hidden,)),
+        "head": spec((hidden, model.vocab), fsdp, vocab),
     }
 
 
@@ -125,38 +141,65 @@ def attend(model: Model, q: Array, k: Array, v: Array, visible: Array) -> Array:
     return jnp.einsum("bkgqs,bskd->bqkgd", weights.astype(v.dtype), v).reshape(batch, length, -1)
 
 
+def mixture(model: Model, w: Weights, x: Array) -> Array:
+    """An expert has room for a quarter more than its even share of each sequence."""
+    batch, length, _ = x.shape
+    logits, chosen = lax.top_k((x @ w["router"]).astype(jnp.float32), 2)
+    picks = jax.nn.one_hot(chosen, model.experts, dtype=jnp.int32)
+    order = jnp.cumsum(picks.reshape(batch, -1, model.experts), axis=1).reshape(picks.shape)
+    room = int(1.25 * 2 * length / model.experts)
+    slots = jax.nn.one_hot((order * picks).sum(-1) - 1, room, dtype=x.dtype)
+    gates = jax.nn.softmax(logits, axis=-1).astype(x.dtype)
+    dispatch = jnp.einsum("bske,bskc->bsec", picks.astype(x.dtype), slots)
+    combine = jnp.einsum("bske,bskc->bsec", picks.astype(x.dtype) * gates[..., None], slots)
+    routed = jnp.einsum("bsec,bsh->ebch", dispatch, x)
+    inner = jax.nn.silu(jnp.einsum("ebch,ehf->ebcf", routed, w["gate"]))
+    inner *= jnp.einsum("ebch,ehf->ebcf", routed, w["up"])
+    return jnp.einsum("bsec,ebch->bsh", combine, jnp.einsum("ebcf,efh->ebch", inner, w["down"]))
+
+
 def mlp(model: Model, w: Weights, x: Array) -> Array:
     x = rms_norm(x, w["mlp_norm"])
+    if model.experts:
+        return mixture(model, w, x)
     up = x @ w["up"]
     inner: Array = jax.nn.silu(x @ w["gate"]) * up if model.gated else jax.nn.gelu(up)
     return inner @ w["down"]
 
 
-def layer(model: Model, carry: tuple[Array, Array], weights: Weights) -> tuple[Array, Array]:
+def layer(
+    model: Model, mesh: Mesh, carry: tuple[Array, Array], weights: Weights
+) -> tuple[Array, Array]:
     x, rng = carry
     w = {name: weight.astype(model.compute_dtype) for name, weight in weights.items()}
-    x = lax.with_sharding_constraint(x, PartitionSpec("fsdp", "model", None))
+    x = lax.with_sharding_constraint(x, PartitionSpec(mesh.batch_axes, "model", None))
     with jax.named_scope("attention"):
         positions = jnp.arange(model.seq)
         q, k, v = project_qkv(model, w, x, positions)
         mixed = attend(model, q, k, v, positions[:, None] >= positions[None, :]) @ w["wo"]
         mixed, rng = dropout(model, mixed, rng)
     with jax.named_scope("mlp"):
-        fed, rng = dropout(model, mlp(model, w, x + mixed), rng)
+        fed, rng = dropout(model, mlp(model, w, x if model.parallel else x + mixed), rng)
     return x + mixed + fed, rng
 
 
-def next_token_loss(model: Model, params: Tree, tokens: Array, rng: Array) -> tuple[Array, Array]:
+def next_token_loss(
+    model: Model, mesh: Mesh, params: Tree, tokens: Array, rng: Array
+) -> tuple[Array, Array]:
     carry = params["embed"].astype(model.compute_dtype)[tokens], rng
+    step: Callable[..., tuple[Array, Array]] = partial(layer, model, mesh)
+    if model.checkpoint != "none":
+        dots = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+        policy = dots if model.checkpoint == "dots" else None
+        step = jax.checkpoint(step, policy=policy, prevent_cse=not model.scan)
     if model.scan:
-        recomputed = jax.checkpoint(partial(layer, model), prevent_cse=False)
-        carry, _ = lax.scan(lambda c, w: (recomputed(c, w), None), carry, params["layers"])
+        carry, _ = lax.scan(lambda c, w: (step(c, w), None), carry, params["layers"])
     else:
         for weights in params["layers"]:
-            carry = layer(model, carry, weights)
+            carry = step(carry, weights)
     x, rng = carry
     with jax.named_scope("loss"):
-        x = lax.with_sharding_constraint(x, PartitionSpec("fsdp", None, None))
+        x = lax.with_sharding_constraint(x, PartitionSpec(mesh.batch_axes, None, None))
         logits = rms_norm(x, params["norm"].astype(x.dtype)) @ params["head"].astype(x.dtype)
         log_probs = jax.nn.log_softmax(logits.astype(jnp.float32), axis=-1)
         targets = jnp.roll(tokens, -1, axis=1)
@@ -172,18 +215,26 @@ def adamw(params: Tree, grads: Tree, moments: Tree) -> tuple[Tree, Tree]:
     return jax.tree.map(step, params, mu, nu), {"mu": mu, "nu": nu}
 
 
-def training(model: Model, mesh: Mesh, batch: int) -> Program:
-    """One step of AdamW. Its last result is the loss."""
+class Optimizer(NamedTuple):
+    update: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]]
+    state_specs: Callable[[Tree], Tree]  # From the parameters'.
+
+
+ADAMW = Optimizer(adamw, lambda params: {"mu": params, "nu": params})
+
+
+def training(model: Model, mesh: Mesh, batch: int, optimizer: Optimizer = ADAMW) -> Program:
+    """One step. Its last result is the loss."""
 
     def train_step(params: Tree, moments: Tree, rng: Array, tokens: Array) -> Tree:
-        differentiated = jax.value_and_grad(partial(next_token_loss, model), has_aux=True)
+        differentiated = jax.value_and_grad(partial(next_token_loss, model, mesh), has_aux=True)
         (loss, rng), grads = differentiated(params, tokens, rng)
         with jax.named_scope("optimizer"):
-            return *adamw(params, grads, moments), rng, loss
+            return *optimizer.update(params, grads, moments), rng, loss
 
-    params = parameter_specs(model)
-    state = params, {"mu": params, "nu": params}, Spec((4,), dtype="uint32")
-    tokens = Spec((batch, model.seq), ("fsdp",), "int32")
+    params = parameter_specs(model, None if mesh.whole_weights else "fsdp")
+    state = params, optimizer.state_specs(parameter_specs(model)), Spec((4,), dtype="uint32")
+    tokens = Spec((batch, model.seq), (mesh.batch_axes,) if batch > 1 else (), "int32")
     return Program(train_step, (*state, tokens), mesh, (0, 1, 2), (*state, Spec(())))
 
 
@@ -202,7 +253,8 @@ def decoding(model: Model, mesh: Mesh, batch: int) -> Program:
             updated.append((keys, values))
         return updated, jnp.argmax(rms_norm(x, params["norm"])[:, 0] @ params["head"], axis=-1)
 
-    entry = Spec((batch, model.seq, model.kv_heads, model.head_dim), ("fsdp", None, "model"))
+    shape = batch, model.seq, model.kv_heads, model.head_dim
+    entry = Spec(shape, ("fsdp", None, "model"), model.compute_dtype)
     cache = [(entry, entry)] * model.layers
     tokens = Spec((batch,), ("fsdp",), "int32")
     arguments = parameter_specs(model), cache, tokens, Spec((), dtype="int32")
@@ -212,9 +264,10 @@ def decoding(model: Model, mesh: Mesh, batch: int) -> Program:
 def lower(program: Program, platform: Literal["cpu", "gpu"] = "cpu") -> jax.stages.Lowered:
     # A module names source files without their folders, so it is the same wherever it is made.
     jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
-    sizes = program.mesh.fsdp, program.mesh.model
+    names = *program.mesh.batch_axes, "model"
+    sizes = tuple(getattr(program.mesh, name) for name in names)
     devices = jax.devices(platform)[: math.prod(sizes)]
-    mesh = jax.make_mesh(sizes, ("fsdp", "model"), (AxisType.Auto,) * 2, devices=devices)
+    mesh = jax.make_mesh(sizes, names, (AxisType.Auto,) * len(names), devices=devices)
 
     def shardings(specs: Tree) -> Tree:
         return jax.tree.map(lambda spec: NamedSharding(mesh, PartitionSpec(*spec.axes)), specs)
@@ -235,8 +288,10 @@ def hlo_text(lowered: jax.stages.Lowered) -> str:
     return lowered.as_text("hlo", debug_info=True)
 
 
-TINY = Model(layers=2, hidden=64, ffn=128, heads=4, kv_heads=2, vocab=256, seq=32, scan=True)
-LLAMA_70B = replace(Model(80, 8192, 28672, 64, 8, 32000, 4096), scan=True, compute_dtype="bfloat16")
+TINY = Model(2, 64, 128, heads=4, kv_heads=2, vocab=256, seq=32, scan=True, checkpoint="full")
+LLAMA_70B = Model(
+    80, 8192, 28672, 64, 8, 32000, 4096, scan=True, checkpoint="full", compute_dtype="bfloat16"
+)
 EXAMPLES = {
     "tiny_train": training(TINY, Mesh(fsdp=2, model=2), batch=4),
     "llama_70b_train": training(LLAMA_70B, Mesh(fsdp=8, model=8), batch=32),

@@ -135,6 +135,10 @@ static spmd_slot ***link_sequence(spmd_graph *g, const hlo_computation *sequence
       *own = slots[instr->operands[0]->id] + instr->attr.index;
     else
       *own = instr->op == HLO_PARAMETER && state ? state : new_slots(g, instr->shape);
+    for (int i = 0; i < instr->shape->num_leaves; i++)
+      if (instr->op == HLO_WHILE || instr->op == HLO_BARRIER ||
+          (instr->op == HLO_PARAMETER && !state))
+        (*own)[i]->is_carried = true;
     if (instr->shardings && (instr->op == HLO_CONSTRAINT || (instr->op == HLO_PARAMETER && !state)))
       apply_annotation(g, instr, **own);
     if (instr->op == HLO_WHILE || instr->op == HLO_BARRIER)

@@ -10,6 +10,7 @@ typedef struct {
   int id;
   int_vec links;
   bool is_annotated;
+  bool is_carried; /* Into the program, a loop or a barrier. It may be held for long. */
   uint32_t
       free_dims; /* Once the sharding is closed: the dimensions that may still be rearranged. */
   const hlo_sharding *annotation; /* If its dimensions take effect in the order of priorities. */

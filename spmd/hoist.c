@@ -1,7 +1,7 @@
 /* An array that a loop never changes, and always reads in one other sharding, can enter the loop in
  * that one: a recurrent net then gathers its weights once. But they are then held all at once,
  * which must not happen to the many layers of a model whose gradients a loop accumulates. */
-#include "spmd/hoist.h"
+#include "spmd/revise.h"
 
 #include "base/integers.h"
 #include "hlo/query.h"

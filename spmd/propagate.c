@@ -6,11 +6,11 @@
 #include "base/heap.h"
 #include "base/integers.h"
 #include "spmd/graph.h"
-#include "spmd/hoist.h"
+
 #include "spmd/relocate.h"
+#include "spmd/revise.h"
 #include "spmd/split.h"
 #include "spmd/spmd.h"
-#include "spmd/trade.h"
 
 typedef struct {
   spmd_graph graph;
@@ -130,9 +130,14 @@ meshc_error *spmd_propagate(hlo_module *module, arena *scratch) {
     (*slot)->free_dims = (*slot)->is_annotated ? 0 : (*slot)->sharding.open_dims;
     (*slot)->sharding.open_dims = 0;
   }
-  /* Whoever gives priorities has said how conflicts are to end. */
-  if (module->mesh.num_devices > 1 && !p.graph.prioritized.count) spmd_trade_digits(&p.graph);
   spmd_hoist_reshards(&p.graph);
+  /* Whoever gives priorities has said how conflicts are to end. */
+  if (module->mesh.num_devices > 1 && !p.graph.prioritized.count) {
+    spmd_estimator estimator = spmd_start_estimating(&p.graph);
+    spmd_trade_digits(&estimator);
+    spmd_advance_reshards(&estimator);
+    spmd_finish_estimating(&estimator);
+  }
   shard_results(&p);
   hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
   VEC_FOR_EACH(sequence, &sequences) {

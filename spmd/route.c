@@ -47,7 +47,7 @@ void spmd_make_move(const hlo_mesh *mesh, const spmd_move *move, spmd_tiling *ti
     hlo_digits_add(&lists[move->joins], move->digits.at[i]);
 }
 
-static int64_t count_shards(const hlo_mesh *mesh, const hlo_sharding *sharding) {
+int64_t spmd_count_shards(const hlo_mesh *mesh, const hlo_sharding *sharding) {
   hlo_digits all = spmd_all_digits(sharding);
   return hlo_digits_size(mesh, &all);
 }
@@ -58,7 +58,7 @@ static void take(journey *j, spmd_move move) {
   j->unreduced &= ~hlo_digits_set(&move.digits);
   hlo_dims tile = spmd_tile_dims(j->mesh, &j->now);
   j->largest_tile = max64(j->largest_tile, hlo_ints_product(hlo_ints_of(&tile)));
-  j->fewest_shards = min64(j->fewest_shards, count_shards(j->mesh, &j->now.sharding));
+  j->fewest_shards = min64(j->fewest_shards, spmd_count_shards(j->mesh, &j->now.sharding));
 }
 
 static void permute_to(journey *j, const hlo_sharding *sharding) {
@@ -217,8 +217,8 @@ static hlo_digit_set digits_in_play(const journey *j) {
 
 static void slice_by_any_digits(journey *j) {
   for (int digit = 0; digit < j->mesh->num_digits; digit++) {
-    int64_t shards = count_shards(j->mesh, &j->now.sharding),
-            wanted = count_shards(j->mesh, j->goal);
+    int64_t shards = spmd_count_shards(j->mesh, &j->now.sharding),
+            wanted = spmd_count_shards(j->mesh, j->goal);
     if (wanted / gcd64(wanted, shards) % j->mesh->digits[digit].size == 0 &&
         (digits_in_play(j) & ~hlo_sharding_digits(&j->now.sharding)) >> digit & 1)
       take(j, (spmd_move){HLO_DYNAMIC_SLICE, {1, {digit}}, SPMD_NO_DIM, find_taker(j, digit)});
@@ -296,7 +296,7 @@ static void combine_exchanges(spmd_route *route, int rank) {
 void spmd_find_route(const hlo_mesh *mesh, const hlo_shape *shape, spmd_layout from,
                      const hlo_sharding *to, spmd_route *out) {
   out->count = 0;
-  int64_t bound = min64(count_shards(mesh, from.sharding), count_shards(mesh, to));
+  int64_t bound = min64(spmd_count_shards(mesh, from.sharding), spmd_count_shards(mesh, to));
   journey direct = {
       mesh, {hlo_dims_copy(hlo_shape_dims(shape)), *from.sharding}, from.unreduced, to, out, 0,
       bound};

@@ -46,3 +46,4 @@ hlo_dims spmd_tile_dims(const hlo_mesh *mesh, const spmd_tiling *tiling);
 
 /* The digits of every dimension in turn. */
 hlo_digits spmd_all_digits(const hlo_sharding *sharding);
+int64_t spmd_count_shards(const hlo_mesh *mesh, const hlo_sharding *sharding);

@@ -165,16 +165,23 @@ static void demand_in_memory(fuser *f, const hlo_instr *value, int position) {
   if (position < d->memory_position) d->memory_position = position;
 }
 
+/* Dimensions of size 1 may come anywhere. */
+static bool adds_trailing_dims(const hlo_instr *instr) {
+  if (instr->op != HLO_BROADCAST) return false;
+  hlo_ints places = instr->attr.dims;
+  int leading = places.count ? (int)places.at[places.count - 1] + 1 : 0;
+  return hlo_ints_product((hlo_ints){leading, instr->shape->dims}) ==
+         instr->operands[0]->shape->count;
+}
+
 /* What `instr` asks of an operand, given what is asked of it. */
 static demand demand_on_operand(const hlo_instr *instr, int index, demand d) {
   const hlo_shape *operand = instr->operands[index]->shape;
   bool is_row = is_row_reduce(instr) && operand->rank > 0;
-  bool adds_trailing_dims =
-      instr->op == HLO_BROADCAST &&
-      (operand->rank == 0 || instr->attr.dims.at[operand->rank - 1] == operand->rank - 1);
+
   if (is_row) return (demand){d.earliest, ALIGNED};
   if (hlo_op_is(instr->op, HLO_ELEMENTWISE) || instr->op == HLO_RESHAPE) return d;
-  if (!adds_trailing_dims || d.access != ALIGNED)
+  if (!adds_trailing_dims(instr) || d.access != ALIGNED)
     d.access = (d.access ^ ((uint64_t)instr->id << 8 | (uint8_t)index)) * 0x9e3779b97f4a7c15 | 1;
   bool is_lookup = instr->op == HLO_GATHER || instr->op == HLO_SCATTER;
   bool is_start =

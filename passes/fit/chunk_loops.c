@@ -128,10 +128,15 @@ static void build_loop(const fit_region *r, int phase, hlo_builder *b, piece_run
     hlo_instr *piece = build_in_body(&p, *instr);
     *fit_copy_of(w, *instr) = piece;
     if (*instr != wanted->at[done]) continue;
-    int64_t cut = fit_member_of(r, *instr)->cut;
-    state.at[done] = cut ? write_piece(&p, state.at[done], piece, cut)
-                         : hlo_build_binary(p.b, fit_accumulator_op(*instr), state.at[done], piece);
+    if (!fit_member_of(r, *instr)->cut)
+      state.at[done] = hlo_build_binary(p.b, fit_accumulator_op(*instr), state.at[done], piece);
     done++;
+  }
+  /* Written last, a row's maximum can still come from the kernel that goes on to use it. */
+  for (int i = 0; i < wanted->count; i++) {
+    int64_t cut = fit_member_of(r, wanted->at[i])->cut;
+    p.b->origin = wanted->at[i]->origin;
+    if (cut) state.at[i] = write_piece(&p, state.at[i], *fit_copy_of(w, wanted->at[i]), cut);
   }
   hlo_end_loop(b, &loop, run.count);
   fit_lower_sequence(s->module, loop.body.computation, s->target, s->scratch);

@@ -1,6 +1,6 @@
-/* A sort, an FFT or a roll along a split dimension runs with the split moved to another one. Its
- * neighbours can often run so too, and the all-to-alls there and back then go where the arrays are
- * smallest: before a real array turns complex, and after it has turned real again. */
+/* A sort, an FFT or a roll along a split dimension runs with the split moved to another one. What
+ * follows can often run so too, and the all-to-all back then goes where the arrays are smallest, as
+ * after a complex array has turned real again. */
 #include "spmd/relocate.h"
 
 #include "spmd/split.h"
@@ -45,23 +45,6 @@ static const hlo_sharding **results_under(const relocator *r, const spmd_rule *r
 static bool is_sent(const relocator *r, const hlo_instr *value) {
   return !r->generated[value->id] && value->shardings &&
          hlo_sharding_digits(hlo_sharding_of(value));
-}
-
-/* While an operand is made from something smaller, makes it where it is needed. */
-static void widen_backwards(const relocator *r, hlo_instr *value, const hlo_sharding *needed) {
-  while (r->uses[value->id] == 1 && hlo_op_is(value->op, HLO_INDEX_FUNCTION) && is_sent(r, value)) {
-    const spmd_rule *rule = spmd_rule_of(r->scratch, value);
-    spmd_split split = spmd_split_like(&r->module->mesh, rule, rule->num_operands, needed);
-    hlo_instr *source = value->operands[0];
-    for (int i = 1; i < value->num_operands; i++)
-      if (value->operands[i] != source && is_sent(r, value->operands[i])) return;
-    if (interned_under(r, rule, &split, rule->num_operands) != needed ||
-        hlo_shape_bytes(source->shape) >= hlo_shape_bytes(value->shape))
-      return;
-    hlo_set_sharding(r->module, value, needed);
-    needed = interned_under(r, rule, &split, 0);
-    value = source;
-  }
 }
 
 /* The shardings of `instr` if it can go on from its moved operands as they lie, or else NULL. */
@@ -136,8 +119,7 @@ static void relocate_around(const relocator *r, hlo_instr *hero) {
   spmd_split split = spmd_choose_split(&r->module->mesh, rule, arrays, SPMD_TO_COMPUTE);
   const hlo_sharding **results = results_under(r, rule, &split), *own = hero->shardings[0];
   if (results[0] == own || hlo_sharding_digits(results[0]) != hlo_sharding_digits(own)) return;
-  for (int i = 0; i < hero->num_operands; i++)
-    widen_backwards(r, hero->operands[i], interned_under(r, rule, &split, i));
+
   widen_forwards(r, hero, results);
 }
 

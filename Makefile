@@ -9,7 +9,7 @@ BUILD_PACKAGES := g++ cmake ninja-build pkg-config python3 llvm-22-dev zlib1g-de
 VENV := .venv/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
-.PHONY: meshc all configure demo test lint format examples bench gpu-kit clean
+.PHONY: meshc all configure demo test lint format examples bench fit-table gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc
@@ -58,6 +58,9 @@ examples: $(VENV)/installed
 bench: meshc $(VENV)/installed
 	@$(INSTALL) time
 	$(VENV)/python -m bench.race --meshc $(BUILD)/meshc
+
+fit-table: meshc $(VENV)/installed
+	@$(VENV)/python -m bench.fit --meshc $(BUILD)/meshc
 
 gpu-kit: all $(VENV)/installed
 	@$(INSTALL) git xz-utils

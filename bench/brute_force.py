@@ -123,7 +123,7 @@ def main() -> None:
     orders, floors, works = [], [], []
     for seed in range(options.graphs):
         graph = Graph(random.Random(seed))
-        ordered = plan(options.meshc, graph, "none", "none")
+        ordered = plan(options.meshc, graph, 0, "none")
         resident = ordered["peak_bytes"] - ordered["temp_bytes"]
         found = graph.best(math.inf, recomputes=False)
         assert found

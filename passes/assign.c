@@ -279,7 +279,7 @@ void assign_sequence(assigner *a, hlo_computation *sequence, const assign_bindin
                      plan_sequence *steps) {
   arena *scratch = a->scratch;
   dataflow flow = flow_build(a->module, sequence, bindings->replaced, a->home, scratch);
-  flow_schedule(&flow, scratch);
+  flow_schedule(&flow, a->is_thrifty, scratch);
   int values = flow.values.count;
   sequence_assigner s = {a,
                          scratch,

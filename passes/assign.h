@@ -7,6 +7,7 @@
 typedef struct {
   hlo_module *module;
   const target *target;
+  bool is_thrifty;
   arena *home, *scratch; /* The plan goes in `home`. */
   plan *plan;
   plan_buffer *partition_id;

@@ -43,5 +43,6 @@ typedef struct {
 dataflow flow_build(hlo_module *module, hlo_computation *sequence, const int *replaced, arena *home,
                     arena *scratch);
 
-/* Reorders the tasks to keep little memory alive. */
-void flow_schedule(dataflow *flow, arena *scratch);
+/* Reorders the tasks to keep little memory alive. Unless `is_thrifty`, it tries only orders that
+ * spread collectives among the matmuls. */
+void flow_schedule(dataflow *flow, bool is_thrifty, arena *scratch);

@@ -110,10 +110,11 @@ void plan_reorder(plan *p, plan_sequence steps, const target *t) {
   plan_time(p, t);
 }
 
-plan *plan_draft(hlo_module *module, const target *t, arena *home, arena *scratch) {
+plan *plan_draft(hlo_module *module, const target *t, bool is_thrifty, arena *home,
+                 arena *scratch) {
   plan *p = ARENA_NEW(home, plan);
   p->module = module;
-  assign_entry(&(assigner){module, t, home, scratch, p});
+  assign_entry(&(assigner){module, t, is_thrifty, home, scratch, p});
   plan_reorder(p, p->steps, t);
   VEC_FOR_EACH(buffer, &p->buffers) {
     if ((*buffer)->space != PLAN_CONSTANT) continue;

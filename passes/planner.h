@@ -6,8 +6,8 @@
 
 /* Fuses, schedules and assigns a module that has been partitioned, lowered and laid out. The plan
  * goes in `home`. Its temporaries have lifetimes but no offsets yet, and each collective's wait
- * follows its start at once. */
-plan *plan_draft(hlo_module *module, const target *t, arena *home, arena *scratch);
+ * follows its start at once. With `is_thrifty`, orders that are worse to overlap are tried too. */
+plan *plan_draft(hlo_module *module, const target *t, bool is_thrifty, arena *home, arena *scratch);
 
 /* Gives the plan its steps in another order, with the lifetimes and times that follow from it. */
 void plan_reorder(plan *p, plan_sequence steps, const target *t);

@@ -155,12 +155,12 @@ static scheduler start_schedule(const dataflow *flow, arena *scratch) {
 
 /* The average counts too: it is what fitting faces once the peak is gone. A later strategy must win
  * clearly, because this count knows nothing of what happens within a task. */
-void flow_schedule(dataflow *flow, arena *scratch) {
+void flow_schedule(dataflow *flow, bool is_thrifty, arena *scratch) {
   static void (*const strategies[])(scheduler *) = {follow_chains, follow_shared_chains,
                                                     follow_source, be_greedy};
   flow_task_vec best = flow->tasks;
   double least = INFINITY;
-  for (int i = 0; i < COUNT_OF(strategies) && flow->tasks.count; i++) {
+  for (int i = 0; i < (is_thrifty ? COUNT_OF(strategies) : 2) && flow->tasks.count; i++) {
     scheduler s = start_schedule(flow, scratch);
     strategies[i](&s);
     double bytes = (double)s.peak + s.area / (double)max64(s.heavy_tasks, 1) / 4;

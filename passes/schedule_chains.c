@@ -56,7 +56,7 @@ static bool try_followers(const chainer *c, flow_task *task, int64_t live) {
   scheduler *s = c->scheduler;
   schedule_consumption consumed = schedule_consumed_by(s, task);
   /* A reduction takes little, and brings its operand's death nearer. */
-  int64_t allowance = c->shares ? consumed.shared - consumed.freed : consumed.read / 16;
+  int64_t allowance = max64(c->shares ? consumed.shared - consumed.freed : 0, consumed.read / 16);
   if (s->live > live) allowance = -1; /* Helpers must pay. */
   for (int length = 0; task && length < MAX_FOLLOWERS; length++) {
     if (schedule_taken_by(s, task) < 0 || hlo_op_is(task->instr->op, HLO_CONTROLS)) return false;

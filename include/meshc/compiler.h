@@ -40,8 +40,8 @@ typedef struct meshc_options meshc_options;
 MESHC_API meshc_error *meshc_options_create(meshc_options **out);
 
 /* Names and values are those of the command line, without the dashes: "target", "hbm-limit",
- * "reserve", "mesh" and "dump". Both strings are copied. An unknown name or a malformed value is
- * MESHC_INVALID_OPTION, and changes nothing. */
+ * "moves", "reserve", "mesh" and "dump". Both strings are copied. An unknown name or a malformed
+ * value is MESHC_INVALID_OPTION, and changes nothing. */
 MESHC_API meshc_error *meshc_options_set(meshc_options *options, const char *name,
                                          const char *value);
 
@@ -83,7 +83,7 @@ typedef struct meshc_plan meshc_plan;
 MESHC_API meshc_error *meshc_plan_create(const meshc_program *program, const meshc_options *options,
                                          meshc_plan **out);
 
-/* MESHC_DOES_NOT_FIT, saying by how much, if the plan is over its memory limit. */
+/* MESHC_DOES_NOT_FIT, saying by how much and why, if the plan is over its memory limit. */
 MESHC_API meshc_error *meshc_plan_check_fit(const meshc_plan *plan);
 
 /* What the user should know about the plan, one line each: a tensor that is replicated for lack of

@@ -119,7 +119,7 @@ static void find_fastest(fitter *f) {
     if (ideal * (1 + NOTICEABLE) >= f->best_seconds) continue;
     double seconds = seconds_within(f, stage, f->limit, true);
     if (seconds * (1 + NOTICEABLE) < f->best_seconds) keep(f, peak, seconds);
-    if (!f->search.work && ideal * (1 + NOTICEABLE) >= seconds) break;
+    if (!f->search.is_thrifty && ideal * (1 + NOTICEABLE) >= seconds) break;
   } while (fit_advance(&f->search));
   return_to_best(f);
 }

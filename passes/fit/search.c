@@ -39,7 +39,8 @@ static void renumber(hlo_module *module, arena *scratch) {
 static fit_stage *draft(fit_search *search) {
   fit_stage *stage = ARENA_NEW(search->arena, fit_stage);
   stage->home = arena_new_child(search->module->arena);
-  plan *p = stage->plan = plan_draft(search->module, search->target, stage->home, search->round);
+  plan *p = stage->plan =
+      plan_draft(search->module, search->target, search->is_thrifty, stage->home, search->round);
   stage->live_bytes = plan_resident_bytes(p) +
                       plan_most_live_bytes(p, target_alignment(search->target), search->round);
   return stage;
@@ -55,7 +56,8 @@ static void adopt(fit_search *search, fit_stage *stage) {
 }
 
 fit_search fit_start_search(hlo_module *module, const target *t, unsigned kinds, arena *scratch) {
-  fit_search search = {module, t, kinds, scratch, arena_new_child(scratch), .lowest = INT64_MAX};
+  fit_search search = {
+      module, t, kinds, false, scratch, arena_new_child(scratch), .lowest = INT64_MAX};
   renumber(module, search.round);
   search.most_work = max64(LEAST_WORK, LEAST_ROUNDS * count_instrs(module, search.round));
   adopt(&search, draft(&search));
@@ -129,7 +131,19 @@ void fit_take_gains(fit_search *search) {
   search->work = 0;
 }
 
+static bool try_thrifty_order(fit_search *search) {
+  search->is_thrifty = true;
+  fit_stage *next = draft(search);
+  bool is_lower = next->live_bytes < search->lowest;
+  if (is_lower)
+    adopt(search, next);
+  else
+    arena_release(next->home);
+  return is_lower;
+}
+
 bool fit_advance(fit_search *search) {
+  if (!search->is_thrifty && try_thrifty_order(search)) return true;
   double slowdown = search->stage->plan->duration.seconds / search->first_seconds;
   /* Only a limit below the smallest sensible one gets that far, so steps may be coarse. */
   double boldness =

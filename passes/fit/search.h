@@ -20,6 +20,7 @@ typedef struct {
   hlo_module *module;
   const target *target;
   unsigned kinds;
+  bool is_thrifty;      /* From the second stage on. */
   arena *arena, *round; /* The second is emptied after each round. */
   fit_stage *stage;
   fit_record_vec records;

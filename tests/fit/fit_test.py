@@ -57,8 +57,8 @@ class Limits(unittest.TestCase):
                 for limit in (low + (high - low) * i // 6 for i in range(7)):
                     found = plan(module, limit, target=target)
                     self.assertLessEqual(found["peak_bytes"], limit)
-                    # Computing can beat storing, but what fits as it is gets no added work.
-                    if limit < high or not any(m["kind"] == "unstack" for m in least["moves"]):
+                    # What fits as it is gets no moves, even where a toy would gain by them.
+                    if limit < high or module not in MODULES:
                         self.assertLessEqual(found["step_nanoseconds"], 1.01 * fastest)
                     fastest = min(fastest, found["step_nanoseconds"])
                 for figure in "flops", "wire_bytes", "moves":

@@ -46,14 +46,14 @@ hlo_dims hlo_dot_free_dims(const hlo_instr *dot, int operand) {
   return hlo_dims_except(dot->operands[operand]->shape->rank, side->batch, side->summed);
 }
 
-int64_t hlo_dot_flops(const hlo_instr *dot) {
+static int64_t dot_flops(const hlo_instr *dot) {
   hlo_dims summed =
       hlo_dims_pick(hlo_shape_dims(dot->operands[0]->shape), dot->attr.dot.lhs.summed);
   return saturating_multiply(2 * dot->shape->count, hlo_ints_product(hlo_ints_of(&summed)));
 }
 
 int64_t hlo_flops(const hlo_instr *instr) {
-  if (instr->op == HLO_DOT) return hlo_dot_flops(instr);
+  if (instr->op == HLO_DOT) return dot_flops(instr);
   if (instr->op != HLO_CONVOLUTION) return 0;
   const hlo_shape *input = instr->operands[0]->shape;
   const hlo_window *window = &instr->attr.window;

@@ -18,8 +18,11 @@ function(policy_hash content result)
   set(${result} "'sha256-${encoded}='" PARENT_SCOPE)
 endfunction()
 
-# The scripts only declare things until the document has loaded, so their order does not matter.
+# The scripts only declare things until the document has loaded, so their order does not matter,
+# except that a class comes before those that extend it.
 file(GLOB script_files ${CMAKE_CURRENT_LIST_DIR}/*.js)
+list(PREPEND script_files ${CMAKE_CURRENT_LIST_DIR}/plot.js)
+list(REMOVE_DUPLICATES script_files)
 set(SCRIPT "\"use strict\";\n")
 foreach(script_file ${script_files})
   file(READ ${script_file} source)

@@ -1,0 +1,53 @@
+// This report beside the one given with --against.
+
+function changeText(change, format) {
+  const tone = change > 0 ? ".bad" : change < 0 ? ".good" : ".muted";
+  return element(`span${tone}`, formatChange(change, format));
+}
+
+function showComparedTable(id, title, rows, firstColumns) {
+  const change = (row) => row.bytes - row.other_bytes;
+  fill(byId(id), element("div.heading", element("h3", `At the peak, by ${title}`)));
+  showTable(byId(id), rows, {
+    label: `${title}s`,
+    columns: [
+      ...firstColumns,
+      bytesColumn("This", (row) => row.bytes),
+      bytesColumn("Other", (row) => row.other_bytes),
+      {
+        title: "Change",
+        isNumber: true,
+        value: change,
+        cell: (row) => changeText(change(row), formatBytes),
+      },
+    ],
+  });
+}
+
+function showComparison(report) {
+  const { against } = report;
+  if (!against) return;
+  const figure = (term, field, format) =>
+    definition(
+      term,
+      element("strong", changeText(report[field] - against[field], format)),
+      ` against ${format(against[field])}`,
+    );
+  byId("comparison").hidden = false;
+  fill(byId("compared-with"), `With ${against.name}`);
+  fill(
+    byId("compared-figures"),
+    figure("Peak", "peak_bytes", formatBytes),
+    figure("Modelled time", "step_nanoseconds", formatTime),
+    figure("Sent", "wire_bytes", formatBytes),
+    figure("Dots", "flops", formatFlops),
+  );
+  const kinds = against.kinds.filter((row) => row.bytes || row.other_bytes);
+  showComparedTable("compared-kinds", "kind", kinds, [
+    { title: "Kind", value: (row) => kindLabel(row.kind), cell: (row) => labelledSwatch(row.kind) },
+  ]);
+  showComparedTable("compared-lines", "line", against.lines, [
+    sourceColumn(),
+    { title: "Op", style: "wide", value: (row) => row.op },
+  ]);
+}

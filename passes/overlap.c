@@ -11,7 +11,6 @@
 enum {
   MAX_DISTANCE = 96, /* In steps: about a layer. */
   MAX_ESCORTS = 12,
-
 };
 
 typedef struct {
@@ -25,6 +24,7 @@ typedef struct {
   arena *arena, *scratch;
   int64_t room, alignment;
   const int64_t *live; /* By step number. */
+  int64_t used;        /* The most of the room that any step was found to need. */
 } overlapper;
 
 /* A start or a wait, and the steps that must stay beyond it. */
@@ -103,7 +103,7 @@ static void move_convoy(slot *slots, const convoy *c, int end) {
     slots[to] = (slot){moved[i].step, live, moved[i].unused, true};
 }
 
-static void hide(const overlapper *o, slot *slots, int count, int first, int direction) {
+static void hide(overlapper *o, slot *slots, int count, int first, int direction) {
   plan_transfer *transfer = slots[first].step.transfer;
   convoy c = {direction, 1, {first}};
   int64_t held[MAX_DISTANCE + 1] = {0};
@@ -122,6 +122,7 @@ static void hide(const overlapper *o, slot *slots, int count, int first, int dir
     }
     held[distance] = bytes_held(o, slots, &c, passed->step.number);
     if (held[distance] > o->room - passed->live) break;
+    o->used = max64(o->used, passed->live + held[distance]);
     double claimed = fmin(passed->unused, transfer->exposed);
     passed->unused -= claimed;
     transfer->exposed -= claimed;
@@ -133,7 +134,7 @@ static void hide(const overlapper *o, slot *slots, int count, int first, int dir
 }
 
 /* Returns a reordered copy of `steps`. */
-static plan_sequence overlap_sequence(const overlapper *o, const plan_sequence *steps) {
+static plan_sequence overlap_sequence(overlapper *o, const plan_sequence *steps) {
   int count = steps->count;
   slot *slots = ARENA_ARRAY(o->scratch, slot, count);
   for (int i = 0; i < count; i++) {
@@ -167,8 +168,9 @@ static plan_sequence overlap_sequence(const overlapper *o, const plan_sequence *
   return reordered;
 }
 
-void plan_overlap(plan *p, const target *t, int64_t room, arena *home, arena *scratch) {
+int64_t plan_overlap(plan *p, const target *t, int64_t room, arena *home, arena *scratch) {
   overlapper o = {home, scratch, room, target_alignment(t),
                   plan_live_bytes(p, target_alignment(t), scratch)};
   plan_reorder(p, overlap_sequence(&o, &p->steps), t);
+  return o.used;
 }

@@ -24,8 +24,9 @@ int64_t plan_resident_bytes(const plan *p);
 void plan_pack(plan *p, int64_t alignment, arena *scratch);
 
 /* Moves the starts and waits of a draft apart, keeping the temporaries alive at any step within
- * about `room` bytes. The draft's own order of steps stays intact, to go back to (overlap.c). */
-void plan_overlap(plan *p, const target *t, int64_t room, arena *home, arena *scratch);
+ * about `room` bytes. Returns the least room that gives the same order. The draft's own order of
+ * steps stays intact, to go back to (overlap.c). */
+int64_t plan_overlap(plan *p, const target *t, int64_t room, arena *home, arena *scratch);
 
 /* Checks, sharing no code with the planner, that each step's buffers are alive at that step and
  * that no two live buffers overlap (plan_verify.c). */

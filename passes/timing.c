@@ -68,7 +68,9 @@ static plan_duration time_sequence(const hlo_mesh *mesh, const target *t, plan_s
 static plan_duration time_step(const hlo_mesh *mesh, const target *t, plan_step *step) {
   plan_duration own = {0};
   if (step->kind == PLAN_KERNEL) {
-    own.seconds = target_kernel_seconds(t, work_of(step->kernel));
+    /* A plan is timed in many orders, and none changes this. */
+    own.seconds =
+        step->seconds > 0 ? step->seconds : target_kernel_seconds(t, work_of(step->kernel));
   } else if (step->kind == PLAN_LOOP) {
     plan_duration test = time_sequence(mesh, t, &step->condition),
                   body = time_sequence(mesh, t, &step->body);

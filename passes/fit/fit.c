@@ -6,14 +6,9 @@
 
 #include "base/integers.h"
 #include "passes/fit/move.h"
-#include "passes/fit/search.h"
-#include "passes/planner.h"
-#include "target/cost.h"
+#include "passes/fit/overlaps.h"
 
-enum {
-  MAX_OVERLAP_ATTEMPTS = 4,
-  QUICK_WORK = 400000, /* So much of the search is done even if it looks hopeless. */
-};
+enum { QUICK_WORK = 400000 }; /* So much of the search is done even if it looks hopeless. */
 
 /* A later plan must be faster by this share to be worth its moves. */
 static const double NOTICEABLE = 0.005;
@@ -22,106 +17,98 @@ static const double HOPELESS = 0.015;
 
 typedef struct {
   fit_search search;
-  int64_t limit;
   fit_stage *best;
+  fit_overlap way;
   int64_t best_peak;
-  double best_seconds;
 } fitter;
 
-static int64_t pack(fitter *f, plan *p) {
-  plan_pack(p, target_alignment(f->search.target), f->search.round);
-  return plan_resident_bytes(p) + p->arena_bytes;
-}
-
-static bool can_overlap(const fitter *f, const plan *p) {
-  return f->search.kinds >> FIT_OVERLAP & 1 && target_overlaps(f->search.target) &&
-         p->duration.exposed > 0;
-}
-
-/* Overlaps and packs a draft that fits `limit`. Packing may lose more than before, and then less is
- * overlapped. */
-static void finish(fitter *f, const fit_stage *stage, int64_t limit) {
-  plan *p = stage->plan, drafted = *p;
-  int64_t room = limit - plan_resident_bytes(p);
-  for (int attempt = 0; attempt < MAX_OVERLAP_ATTEMPTS && can_overlap(f, p); attempt++) {
-    plan_overlap(p, f->search.target, room, stage->home, f->search.round);
-    int64_t over = pack(f, p) - limit;
-    if (over <= 0 && p->duration.seconds < drafted.duration.seconds) return;
-    plan_reorder(p, drafted.steps, f->search.target);
-    if (over <= 0) break;
-    room -= over << attempt;
-  }
-  pack(f, p);
-}
-
-/* Takes packing to lose nothing, or else `packs`. Leaves the draft as it was. */
-static double seconds_within(fitter *f, const fit_stage *stage, int64_t limit, bool packs) {
-  plan *p = stage->plan, drafted = *p;
-  if (!can_overlap(f, p)) return p->duration.seconds;
-  if (packs)
-    finish(f, stage, limit);
-  else
-    plan_overlap(p, f->search.target, limit - plan_resident_bytes(p), f->search.round,
-                 f->search.round);
-  double seconds = fmin(p->duration.seconds, drafted.duration.seconds);
-  plan_reorder(p, drafted.steps, f->search.target);
-  return seconds;
-}
-
-static void keep(fitter *f, int64_t peak, double seconds) {
-  if (f->best) arena_release(f->best->home);
+/* Makes the present stage the best. */
+static void keep(fitter *f, fit_overlap way, int64_t peak) {
+  if (f->best && f->best != f->search.stage) arena_release(f->best->home);
   f->best = f->search.stage;
   f->best->is_kept = true;
+  f->way = way;
   f->best_peak = peak;
-  f->best_seconds = seconds;
+}
+
+static void keep_if_smaller(fitter *f, fit_overlap way) {
+  if (f->best && way.live_bytes >= f->best_peak) return;
+  int64_t peak = fit_peak_with(&f->search, f->search.stage, way);
+  if (!f->best || peak < f->best_peak) keep(f, way, peak);
+}
+
+/* Keeps the fastest way that fits, if it takes under `seconds`. */
+static bool keep_if_faster(fitter *f, const fit_overlap_vec *ways, int64_t limit, double seconds) {
+  VEC_FOR_EACH(way, ways) {
+    if (way->seconds >= seconds) break;
+    if (way->live_bytes > limit) continue;
+    int64_t peak = fit_peak_with(&f->search, f->search.stage, *way);
+    if (peak > limit) continue;
+    keep(f, *way, peak);
+    return true;
+  }
+  return false;
 }
 
 static void return_to_best(fitter *f) {
   if (f->search.stage != f->best) arena_release(f->search.stage->home);
+  f->search.stage = f->best;
   fit_restore(f->best->snapshot);
 }
 
-/* A small plan may be fast enough only with some room to overlap, and gets half of what it gained.
- */
+static void overlap_best_within(fitter *f, int64_t limit) {
+  fit_overlap_vec ways = fit_list_overlaps(&f->search, f->best);
+  keep_if_faster(f, &ways, limit, f->way.seconds);
+}
+
+/* Packing is slow, so only the likeliest way is packed. */
+static void keep_smallest_way(fitter *f, const fit_overlap_vec *ways, double slowest) {
+  const fit_overlap *smallest = NULL;
+  VEC_FOR_EACH(way, ways)
+    if (way->seconds <= slowest && (!smallest || way->live_bytes <= smallest->live_bytes))
+      smallest = way;
+  if (smallest) keep_if_smaller(f, *smallest);
+}
+
+/* A small plan may be fast enough only with some room to overlap. */
 static void find_smallest(fitter *f) {
-  double slowest = FIT_SENSIBLE_SLOWDOWN * seconds_within(f, f->search.stage, FIT_NO_LIMIT, false);
-  do {
+  fit_overlap_vec ways = fit_list_overlaps(&f->search, f->search.stage);
+  double slowest = FIT_SENSIBLE_SLOWDOWN * ways.at[0].seconds;
+  keep_if_smaller(f, ways.at[0]);
+  keep_smallest_way(f, &ways, slowest);
+  while (fit_advance(&f->search)) {
     const fit_stage *stage = f->search.stage;
     plan_duration drafted = stage->plan->duration;
-    if (drafted.seconds - (can_overlap(f, stage->plan) ? drafted.exposed : 0) > slowest) break;
-    int64_t peak = stage->live_bytes < f->best_peak ? pack(f, stage->plan) : INT64_MAX;
-    if (peak >= f->best_peak) continue;
-    int64_t roomy = f->best ? peak + (f->best_peak - peak) / 2 : FIT_NO_LIMIT;
-    if (drafted.seconds <= slowest || seconds_within(f, stage, peak, false) <= slowest)
-      keep(f, peak, 0);
-    else if (seconds_within(f, stage, roomy, false) <= slowest)
-      keep(f, roomy, 0);
-  } while (fit_advance(&f->search));
+    if (drafted.seconds - (fit_can_overlap(&f->search, stage) ? drafted.exposed : 0) > slowest)
+      break;
+    if (drafted.seconds <= slowest) {
+      keep_if_smaller(f, fit_no_overlap(stage));
+    } else if (stage->live_bytes < f->best_peak) {
+      ways = fit_list_overlaps(&f->search, stage);
+      keep_smallest_way(f, &ways, slowest);
+    }
+  }
   return_to_best(f);
-  int64_t more = (f->best_peak - plan_resident_bytes(f->best->plan)) / 32 + 1;
-  for (f->limit = f->best_peak; seconds_within(f, f->best, f->limit, true) > slowest; more *= 2)
-    f->limit = saturating_add(f->limit, more);
+  overlap_best_within(f, f->best_peak);
 }
 
 /* After the first plan that fits, a smaller one may still be faster: it leaves room to overlap, and
  * some values take longer to store than to compute. A program that fits as it is stays as it is. */
-static void find_fastest(fitter *f) {
+static void find_fastest(fitter *f, int64_t limit) {
+  double seconds = INFINITY;
   do {
     const fit_stage *stage = f->search.stage;
-    int64_t peak =
-        stage->live_bytes <= max64(f->limit, f->best_peak) ? pack(f, stage->plan) : INT64_MAX;
-    if (peak > f->limit) {
-      if (peak < f->best_peak) keep(f, peak, INFINITY);
-      continue;
+    if (stage->live_bytes <= limit) {
+      fit_overlap_vec ways = fit_list_overlaps(&f->search, stage);
+      double ideal = ways.at[0].seconds;
+      if (ideal > seconds * (1 + HOPELESS) && f->search.work > QUICK_WORK) break;
+      if (keep_if_faster(f, &ways, limit, seconds / (1 + NOTICEABLE))) seconds = f->way.seconds;
+      if (!f->search.is_thrifty && ideal * (1 + NOTICEABLE) >= seconds) break;
     }
-    double ideal = seconds_within(f, stage, FIT_NO_LIMIT, false);
-    if (ideal > f->best_seconds * (1 + HOPELESS) && f->search.work > QUICK_WORK) break;
-    if (ideal * (1 + NOTICEABLE) >= f->best_seconds) continue;
-    double seconds = seconds_within(f, stage, f->limit, true);
-    if (seconds * (1 + NOTICEABLE) < f->best_seconds) keep(f, peak, seconds);
-    if (!f->search.is_thrifty && ideal * (1 + NOTICEABLE) >= seconds) break;
+    if (isinf(seconds)) keep_if_smaller(f, fit_no_overlap(stage));
   } while (fit_advance(&f->search));
   return_to_best(f);
+  if (isinf(seconds)) overlap_best_within(f, f->best_peak);
 }
 
 static int compare_records(const void *a, const void *b) {
@@ -159,21 +146,13 @@ static fit_record_vec fold_records(const fitter *f, arena *home) {
 }
 
 fit_result fit_module(hlo_module *module, const target *t, fit_request request, arena *scratch) {
-  fitter f = {fit_start_search(module, t, request.kinds, scratch), request.limit, NULL, INT64_MAX,
-              INFINITY};
-  int64_t first_peak = pack(&f, f.search.stage->plan);
+  fitter f = {fit_start_search(module, t, request.kinds, scratch)};
+  int64_t first_peak = fit_peak_with(&f.search, f.search.stage, fit_no_overlap(f.search.stage));
   fit_take_gains(&f.search);
-  if (request.limit == FIT_NO_LIMIT)
-    keep(&f, 0, 0);
-  else if (request.limit == FIT_SMALLEST)
+  if (request.limit == FIT_SMALLEST)
     find_smallest(&f);
   else
-    find_fastest(&f);
-
-  int64_t peak = pack(&f, f.best->plan), arena_bytes = f.best->plan->arena_bytes;
-  finish(&f, f.best, max64(f.limit, peak));
-  /* Were overlapping to pack better by luck, the smallest peak would not be met as a limit. */
-  if (request.limit == FIT_SMALLEST)
-    f.best->plan->arena_bytes = max64(f.best->plan->arena_bytes, arena_bytes);
+    find_fastest(&f, request.limit);
+  fit_finish_with(&f.search, f.best, f.way);
   return (fit_result){f.best->plan, fold_records(&f, module->arena), first_peak};
 }

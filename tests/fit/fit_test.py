@@ -1,7 +1,7 @@
 """What a limit promises, checked on reports: python fit_test.py MESHC
 
 Each .hlo file here says which kinds of `// moves:` its smallest plan needs and, perhaps, the
-dimensions of an array that is then `// never whole:`.
+dimensions of an array that is then `// never whole:`. Those in overlap/ are only planned.
 """
 
 import json
@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parents[1] / "examples"
 MODULES = sorted(HERE.glob("*.hlo"))
 MODELS = [(EXAMPLES / "tiny_train.hlo", "cpu"), (EXAMPLES / "llama_70b_train.hlo", "h100")]
+OVERLAPPED = [(module, "h100") for module in sorted(HERE.glob("overlap/*.hlo"))]
 MESHC = sys.argv.pop(1)
 
 
@@ -49,11 +50,12 @@ class Limits(unittest.TestCase):
                     self.assertLess(largest, elements("[" + gone[1]))
 
     def test_every_limit_from_min_fits_and_a_higher_one_is_no_slower(self):
-        for module, target in [(module, "cpu") for module in MODULES] + MODELS:
+        for module, target in [(module, "cpu") for module in MODULES] + MODELS + OVERLAPPED:
             with self.subTest(module.name):
                 least, free = (plan(module, limit, target=target) for limit in ("min", "none"))
                 self.assertLessEqual(least["step_nanoseconds"], 1.5 * free["step_nanoseconds"] + 1)
                 low, high, fastest = least["peak_bytes"], free["peak_bytes"], math.inf
+                self.assertLessEqual(low, high)
                 for limit in (low + (high - low) * i // 6 for i in range(7)):
                     found = plan(module, limit, target=target)
                     self.assertLessEqual(found["peak_bytes"], limit)

@@ -6,10 +6,14 @@ JOBS ?= $(shell nproc)
 INSTALL := scripts/install-packages
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config python3 llvm-22-dev zlib1g-dev libzstd-dev \
   libprotobuf-c-dev protobuf-c-compiler libjansson-dev libxxhash-dev libcmocka-dev
+BROWSER_PACKAGES := chromium chromium-driver python3-selenium fonts-inter fonts-dejavu-core
+# The one that sees the system's packages.
+SYSTEM_PYTHON ?= /usr/bin/python3
 VENV := .venv/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
-.PHONY: meshc all configure demo test lint format examples bench fit-table gpu-kit clean
+.PHONY: meshc all configure demo test test-page screenshot venv lint format examples bench \
+  fit-table gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc
@@ -30,6 +34,18 @@ demo: meshc
 
 test: all
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --timeout 600
+
+test-page: meshc
+	@$(INSTALL) $(BROWSER_PACKAGES)
+	MESHC=$(BUILD)/meshc $(SYSTEM_PYTHON) -B tests/page/page_test.py
+
+screenshot: meshc
+	@$(INSTALL) $(BROWSER_PACKAGES) python3-pil
+	$(BUILD)/meshc report examples/llama_70b_train.hlo --target h100 --hbm-limit 21GiB \
+	  --format html >$(BUILD)/report.html
+	$(SYSTEM_PYTHON) -B tests/page/screenshot.py $(BUILD)/report.html docs/images/report.png
+
+venv: $(VENV)/installed
 
 $(VENV)/installed: .ci/requirements.txt bench/requirements.txt
 	@$(INSTALL) python3-venv

@@ -21,10 +21,11 @@ function deviceGrid(mesh, deviceCount, width) {
   for (let columns = 1; columns <= deviceCount; columns++) {
     const rows = Math.ceil(deviceCount / columns);
     const cell = Math.min(width / columns, MESH_HEIGHT / rows, LARGEST_DEVICE_CELL);
-    const score = cell * (axesInRow.has(columns) ? 2.5 : deviceCount % columns ? 1 : 1.5);
+    const evenness = deviceCount % columns ? 1 : 1.5;
+    const score = cell * (axesInRow.has(columns) ? (rows > 1 ? 2.5 : 2) : evenness);
     if (score >= best.score) best = { score, columns, rows, cell: Math.max(1, Math.floor(cell)) };
   }
-  const names = (some) => some.map((axis) => axis.name).join(", ");
+  const names = (some) => some.map((axis) => axis.name).join(" × ");
   const split = axesInRow.get(best.columns);
   const order = `in order, ${best.columns} to a row`;
   const down = split > 0 ? `${names(axes.slice(0, split))} down, ` : "";
@@ -39,6 +40,7 @@ function drawHatching(context, x, y, width, height) {
   context.rect(x, y, width, height);
   context.clip();
   context.fillStyle = themeValue("card");
+  context.globalAlpha = 0.6;
   context.fill();
   context.beginPath();
   for (let start = x - height; start < x + width; start += 4) {
@@ -46,6 +48,7 @@ function drawHatching(context, x, y, width, height) {
     context.lineTo(start + height, y);
   }
   context.strokeStyle = themeValue("muted");
+  context.lineWidth = 1;
   context.stroke();
   context.restore();
 }
@@ -182,13 +185,13 @@ class Placement {
       const { index, length, axes, ways, shardLength } = dimension;
       const direction = dimension === across ? " across" : dimension === down ? " down" : "";
       if (!direction && ways === 1) return null;
-      const names = axes.map((axis) => axis.name).join(", ");
-      const cut = `in ${formatCount(ways)} × ${formatCount(shardLength)} over ${names}`;
+      const names = axes.map((axis) => axis.name).join(" × ");
+      const cut = `as ${formatCount(ways)} × ${formatCount(shardLength)} over ${names}`;
       const padding = ways * shardLength - length;
       return element(
         "div",
         `Dimension ${index}${direction}: ${formatCount(length)} ${ways > 1 ? cut : "uncut"}`,
-        padding > 0 && `, ${formatCount(padding)} padded (hatched)`,
+        padding > 0 && `, padded by ${formatCount(padding)}`,
       );
     });
     fill(byId("tensor-caption"), lines);
@@ -204,8 +207,8 @@ class Placement {
     const marksCopies = tiling.copies > 1 && tiling.shardCount > 1;
     for (let device = 0; device < deviceCount; device++) {
       const [shard, [x, y]] = [tiling.shardOf(device), corner(device)];
+      this.#drawShard(context, shard, x, y, cell, cell);
       if (tiling.filledShareOf(device) === 0) drawHatching(context, x, y, cell - 1, cell - 1);
-      else this.#drawShard(context, shard, x, y, cell, cell);
       if (marksCopies && shard === chosenShard) this.#outline(context, x, y, cell, cell, 1);
     }
     this.#outline(context, ...corner(this.#device), cell, cell, 2);

@@ -2,6 +2,7 @@
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -51,4 +52,27 @@ bytes_text format_bytes(int64_t bytes) {
   (void)snprintf(result.chars, sizeof result.chars, "%d.%02d %s", hundredths / 100,
                  hundredths % 100, units[unit]);
   return result;
+}
+
+/* The length of the printable character that starts here, or 0. */
+static int printable_length(const unsigned char *c) {
+  if (*c < 0x80) return *c >= ' ' && *c != 0x7f;
+  static const uint32_t least[] = {[2] = 0xa0, 0x800, 0x10000}; /* The C1 controls end at 0xa0. */
+  int length = __builtin_clz(~((uint32_t)*c << 24));
+  if (length < 2 || length > 4) return 0;
+  uint32_t code = *c & 0x7f >> length;
+  for (int i = 1; i < length; i++) {
+    if ((c[i] & 0xc0) != 0x80) return 0;
+    code = code << 6 | (c[i] & 0x3f);
+  }
+  bool is_surrogate = code >> 11 == 0x1b;
+  bool turns_text = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return code >= least[length] && code <= 0x10ffff && !is_surrogate && !turns_text ? length : 0;
+}
+
+const char *text_printable(arena *a, const char *string) {
+  unsigned char *copy = (unsigned char *)arena_strdup(a, string);
+  for (unsigned char *c = copy; *c; c += printable_length(c))
+    if (!printable_length(c)) *c = '?';
+  return (const char *)copy;
 }

@@ -20,6 +20,9 @@ PRINTF_LIKE(2) void text_printf(text *t, const char *format, ...);
 #define TEXT_ADD_VALUE(t, variable) \
   text_add_bytes(t, (const void *)&(variable), sizeof(__typeof__(variable)))
 
+/* A copy with a ? for each byte that is not valid UTF-8, or could steer a terminal. */
+const char *text_printable(arena *a, const char *string);
+
 /* A size for people to read, such as "31.75 GiB". Use it in place: `format_bytes(n).chars`. */
 typedef struct {
   char chars[24];

@@ -44,7 +44,10 @@ static getopt_tables tables_for(const command_spec *command) {
   for (int i = 0; i < NUM_OPTIONS; i++) {
     const option_spec *spec = &cli_options[i];
     if (!(spec->commands & command->bit)) continue;
-    *name++ = (struct option){spec->name, spec->value_name != NULL, NULL, code_of(i)};
+    int argument = !spec->value_name          ? no_argument
+                   : *spec->value_name == '[' ? optional_argument
+                                              : required_argument;
+    *name++ = (struct option){spec->name, argument, NULL, code_of(i)};
     if (spec->letter) *letter++ = spec->letter;
     if (spec->letter && spec->value_name) *letter++ = ':';
   }
@@ -62,6 +65,7 @@ static bool take_operand(request *r, const char *operand) {
 static bool read_words(request *r, int argc, char **argv) {
   getopt_tables tables = tables_for(r->command);
   const char **next_input = r->inputs;
+  compile_setting *next_setting = r->settings;
   for (int code; (code = getopt_long(argc, argv, tables.letters, tables.names, NULL)) != -1;) {
     if (code == ':') return cli_usage_error(r->command, "%s needs a value", argv[optind - 1]);
     if (code == '?' && optopt && optopt < FIRST_LONG_CODE && !strchr(tables.letters, optopt))
@@ -70,9 +74,14 @@ static bool read_words(request *r, int argc, char **argv) {
       return cli_usage_error(r->command, "%s has no option %s", r->command->name, argv[optind - 1]);
     if (code == OPERAND && !take_operand(r, optarg)) return false;
     if (code == code_of(OPTION_INPUTS)) *next_input++ = optarg;
-    for (int i = 0; i < NUM_OPTIONS; i++)
-      if (code == code_of(i)) r->values[i] = optarg ? optarg : "";
+    for (int i = 0; i < NUM_OPTIONS; i++) {
+      if (code != code_of(i)) continue;
+      r->values[i] = optarg ? optarg : "";
+      if (i >= FIRST_COMPILE_OPTION)
+        *next_setting++ = (compile_setting){cli_options[i].name, optarg ? optarg : "always"};
+    }
   }
+  *next_setting = (compile_setting){0};
   *next_input = NULL;
   while (optind < argc)
     if (!take_operand(r, argv[optind++])) return false;
@@ -96,9 +105,12 @@ static bool read_number(const request *r, option_id option, uint64_t least, uint
 
 static bool check_values(request *r) {
   const char *format = r->values[OPTION_FORMAT];
-  if (format && strcmp(format, "text") != 0 && strcmp(format, "json") != 0)
-    return cli_usage_error(r->command, "--format is text or json, not '%s'", format);
-  int from_stdin = !strcmp(r->module, "-");
+  if (format && strcmp(format, "text") != 0 && strcmp(format, "json") != 0 &&
+      strcmp(format, "html") != 0)
+    return cli_usage_error(r->command, "--format is text, json or html, not '%s'", format);
+  const char *other = r->values[OPTION_AGAINST], *model = r->values[OPTION_SHARDINGS_FROM];
+  int from_stdin =
+      !strcmp(r->module, "-") + (other && !strcmp(other, "-")) + (model && !strcmp(model, "-"));
   for (const char **input = r->inputs; *input; input++) from_stdin += !strcmp(*input, "-");
   if (from_stdin > 1) return cli_usage_error(r->command, "only one input can be standard input");
   r->repeat = 1;

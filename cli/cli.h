@@ -23,7 +23,7 @@ typedef enum {
 typedef struct {
   const char *name;
   char letter;
-  const char *value_name; /* NULL if it takes no value. */
+  const char *value_name; /* NULL if it takes no value, and in brackets if it may. */
   int commands, required_by;
   const char *help;
 } option_spec;
@@ -32,6 +32,10 @@ extern const option_spec cli_options[NUM_OPTIONS];
 
 /* The options from here on go to the compiler under their own names. */
 #define FIRST_COMPILE_OPTION OPTION_TARGET
+
+typedef struct {
+  const char *name, *value;
+} compile_setting;
 
 typedef struct request request;
 
@@ -48,6 +52,7 @@ struct request {
   const char *module;
   const char *values[NUM_OPTIONS]; /* The last given: NULL if none was, and "" for a flag. */
   const char **inputs;             /* Every --inputs, then NULL. */
+  compile_setting *settings;       /* Every compile option, in order, then one without a name. */
   uint64_t repeat, seed, threads, timeout;
   meshc_options *compile_options;
 };

@@ -34,17 +34,36 @@ meshc_error *cli_compile(const request *r, const meshc_program *program) {
   return deliver(r, error, executable);
 }
 
+/* The other plan is only a baseline, so it gets no cures and does not replace the dumps. */
+static meshc_error *plan_other(const request *r, meshc_plan **plan) {
+  meshc_options *options;
+  meshc_program *program = NULL;
+  meshc_error *error = meshc_options_create(&options);
+  for (const compile_setting *setting = r->settings; !error && setting->name; setting++)
+    if (setting->name != cli_options[OPTION_DUMP].name)
+      error = meshc_options_set(options, setting->name, setting->value);
+  if (!error) error = meshc_options_set(options, "advise", "never");
+  if (!error) error = meshc_program_read_file(r->values[OPTION_AGAINST], &program);
+  if (!error) error = meshc_plan_create(program, options, plan);
+  meshc_program_destroy(program);
+  meshc_options_destroy(options);
+  return error;
+}
+
 /* A plan that does not fit is shown all the same, since it says what is in the way. */
 static meshc_error *show_plan(const request *r, const meshc_program *program, const char *format) {
-  meshc_plan *plan;
+  meshc_plan *plan = NULL, *other = NULL;
   meshc_bytes *text = NULL;
-  meshc_error *error = make_plan(r, program, &plan);
+  meshc_error *error = r->values[OPTION_AGAINST] ? plan_other(r, &other) : NULL;
+  if (!error) error = make_plan(r, program, &plan);
   if (!error)
-    error =
-        format ? meshc_plan_report(plan, format, &text) : meshc_plan_partitioned_hlo(plan, &text);
+    error = !format ? meshc_plan_partitioned_hlo(plan, &text)
+            : other ? meshc_plan_compare(plan, other, format, &text)
+                    : meshc_plan_report(plan, format, &text);
   error = deliver(r, error, text);
   if (!error) error = meshc_plan_check_fit(plan);
   meshc_plan_destroy(plan);
+  meshc_plan_destroy(other);
   return error;
 }
 

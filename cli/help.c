@@ -21,7 +21,8 @@ void cli_print_overview(FILE *stream) {
 
 static void print_option(const option_spec *option) {
   int column = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
-  column += printf("--%s %s", option->name, option->value_name ? option->value_name : "");
+  const char *value = option->value_name ? option->value_name : "";
+  column += printf("--%s%s%s", option->name, *value == '[' ? "" : " ", value);
   printf("%*s", HELP_COLUMN - column, "");
   for (const char *c = option->help; *c; c++) printf("%c%*s", *c, *c == '\n' ? HELP_COLUMN : 0, "");
   putchar('\n');

@@ -15,7 +15,8 @@ const command_spec cli_commands[] = {
      cli_run},
     {REPORT, "report", "MODULE|FILE", "say how much memory each device needs, and for what",
      "It generates no code and needs no device. A plan that is over the memory limit is still\n"
-     "reported, with exit status 3.",
+     "reported, with exit status 3 and the cures that were tried. FILE is an executable, or a\n"
+     "report saved as JSON.",
      cli_report},
     {PARTITION, "partition", "MODULE", "print the program that each device runs, as HLO text",
      "Shapes are those of one device's shards, and all communication is explicit.", cli_partition},
@@ -46,9 +47,8 @@ static void show_stage(void *context, const char *stage) {
 
 static meshc_error *perform(request *r) {
   meshc_error *error = meshc_options_create(&r->compile_options);
-  for (int i = FIRST_COMPILE_OPTION; !error && i < NUM_OPTIONS; i++)
-    if (r->values[i])
-      error = meshc_options_set(r->compile_options, cli_options[i].name, r->values[i]);
+  for (const compile_setting *setting = r->settings; !error && setting->name; setting++)
+    error = meshc_options_set(r->compile_options, setting->name, setting->value);
   meshc_program *program = NULL;
   if (!error) error = meshc_program_read_file(r->module, &program);
   if (!error) {
@@ -62,7 +62,8 @@ static meshc_error *perform(request *r) {
 
 static int run_subcommand(const command_spec *command, int argc, char **argv) {
   const char *inputs[argc];
-  request r = {.command = command, .inputs = inputs};
+  compile_setting settings[argc];
+  request r = {.command = command, .inputs = inputs, .settings = settings};
   if (!cli_parse_arguments(&r, argc, argv)) return EXIT_USAGE;
   if (!r.values[OPTION_HELP]) return exit_status(perform(&r));
   cli_print_help(command);

@@ -5,14 +5,18 @@
 #include "compiler/describe.h"
 #include "compiler/guard.h"
 #include "compiler/program.h"
+#include "compiler/report/html.h"
 #include "compiler/report/report.h"
+#include "compiler/what_if/cures.h"
 #include "hlo/print.h"
 
 struct meshc_plan {
   arena arena;
-  Mexe__Executable *description;
+  const char *name; /* The program's. */
+  Mexe__Report *report;
   const char **warnings;
-  /* The rest is missing from a plan that was read from an executable. */
+  /* The rest is missing from a plan that was read from an executable or a report. */
+  Mexe__Executable *description;
   const plan *plan;
   target target;
   meshc_options options; /* Those that code generation needs. */
@@ -31,12 +35,14 @@ typedef struct {
   const meshc_plan *plan;
   const char *format;
   meshc_bytes **out;
+  const meshc_plan *other;
 } plan_call;
 
 static const meshc_options default_options;
 
 static meshc_error *refuse_executable(const char *wanted) {
-  return error_new(MESHC_INVALID_INPUT, "%s needs a module, and this is an executable", wanted);
+  return error_new(MESHC_INVALID_INPUT, "%s needs a module, and this is an executable or a report",
+                   wanted);
 }
 
 static meshc_error *run_passes(arena *scratch, void *context) {
@@ -66,8 +72,8 @@ static meshc_error *read_description(const meshc_program *program, meshc_plan *o
   mexe_container container;
   TRY_WITH(mexe_read(&own->arena, program->bytes.data, program->bytes.size, &container), "in %s",
            program->name);
-  own->description = container.executable;
-  if (own->description->report && own->description->target && own->description->mesh) return NULL;
+  own->report = container.executable->report;
+  if (own->report) return NULL;
   return error_at(MESHC_INVALID_INPUT, (file_place){program->name}, "the executable has no report");
 }
 
@@ -78,20 +84,30 @@ static meshc_error *plan_module(arena *scratch, const program_call *call) {
   TRY(pipeline_start(&p, &own->arena, scratch, call->program, options));
   TRY(pipeline_run(&p, "plan"));
   own->description = describe_plan(&own->arena, &p);
+  own->report = own->description->report;
   own->plan = p.fit.plan;
   own->target = p.target;
   meshc_options_set_progress(&own->options, options->progress, options->progress_context);
   if (options->dump_directory)
     own->options.dump_directory = arena_strdup(&own->arena, options->dump_directory);
-  return NULL;
+  bool is_advised = options->advise == ADVISE_AUTO ? report_is_over(own->report)
+                                                   : options->advise == ADVISE_ALWAYS;
+  return is_advised ? cures_try(&own->arena, call->program, &p, own->report) : NULL;
 }
 
 static meshc_error *make_plan(arena *scratch, void *context) {
   const program_call *call = context;
   meshc_plan *own = call->plan;
-  TRY(meshc_program_is_executable(call->program) ? read_description(call->program, own)
-                                                 : plan_module(scratch, call));
-  const Mexe__Report *report = own->description->report;
+  const meshc_program *program = call->program;
+  own->name = arena_strdup(&own->arena, program->name);
+  if (meshc_program_is_executable(program))
+    TRY(read_description(program, own));
+  else if (report_looks_like_json(program->bytes.data))
+    TRY(report_read_json(&own->arena, own->name, program->bytes.data, program->bytes.size,
+                         &own->report));
+  else
+    TRY(plan_module(scratch, call));
+  const Mexe__Report *report = own->report;
   own->warnings = ARENA_ARRAY(&own->arena, const char *, report->n_warnings);
   for (size_t i = 0; i < report->n_warnings; i++)
     own->warnings[i] = report_warning_text(&own->arena, report->warnings[i]);
@@ -118,7 +134,7 @@ void meshc_plan_destroy(meshc_plan *own) {
 }
 
 static meshc_error *check_fit(arena *scratch, void *context) {
-  return report_check_fit(((const plan_call *)context)->plan->description->report, scratch);
+  return report_check_fit(((const plan_call *)context)->plan->report, scratch);
 }
 
 meshc_error *meshc_plan_check_fit(const meshc_plan *own) {
@@ -126,25 +142,37 @@ meshc_error *meshc_plan_check_fit(const meshc_plan *own) {
 }
 
 const char *meshc_plan_warning(const meshc_plan *own, size_t index) {
-  return index < own->description->report->n_warnings ? own->warnings[index] : NULL;
+  return index < own->report->n_warnings ? own->warnings[index] : NULL;
 }
 
 static meshc_error *write_report(arena *scratch, void *context) {
   const plan_call *call = context;
-  text out = {scratch};
-  if (strcmp(call->format, "text") == 0)
-    report_write_text(&out, call->plan->description);
-  else if (strcmp(call->format, "json") == 0)
-    TRY(report_write_json(&out, call->plan->description));
-  else
-    return error_new(MESHC_INVALID_OPTION, "the format is \"%s\", but must be text or json",
+  Mexe__Report report = *call->plan->report;
+  if (call->other)
+    report.against = report_compare(scratch, &report, call->other->report, call->other->name);
+  text out = {scratch}, json = {scratch};
+  if (strcmp(call->format, "text") == 0) {
+    report_write_text(&out, &report);
+  } else if (strcmp(call->format, "json") == 0) {
+    report_write_json(&out, &report);
+  } else if (strcmp(call->format, "html") == 0) {
+    report_write_json(&json, &report);
+    report_write_html(&out, &json);
+  } else {
+    return error_new(MESHC_INVALID_OPTION, "the format is \"%s\", but must be text, json or html",
                      call->format);
+  }
   return bytes_from_text(&out, call->out);
 }
 
-meshc_error *meshc_plan_report(const meshc_plan *own, const char *format, meshc_bytes **out) {
+meshc_error *meshc_plan_compare(const meshc_plan *own, const meshc_plan *other, const char *format,
+                                meshc_bytes **out) {
   *out = NULL;
-  return guard_call(NULL, write_report, &(plan_call){own, format, out});
+  return guard_call(NULL, write_report, &(plan_call){own, format, out, other});
+}
+
+meshc_error *meshc_plan_report(const meshc_plan *own, const char *format, meshc_bytes **out) {
+  return meshc_plan_compare(own, NULL, format, out);
 }
 
 static meshc_error *write_hlo(arena *scratch, void *context) {

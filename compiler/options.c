@@ -10,6 +10,7 @@
 #include "passes/fit/fit.h"
 
 typedef struct {
+  arena *arena;
   meshc_options *options;
   const char *name, *value;
 } setting;
@@ -63,7 +64,7 @@ static meshc_error *set_moves(const setting *s) {
                {"chunk", 1U << FIT_CHUNK},
                {"overlap", 1U << FIT_OVERLAP}};
   unsigned allowed = 0;
-  char *rest = arena_strdup(&s->options->arena, s->value);
+  char *rest = arena_strdup(s->arena, s->value);
   for (const char *name; (name = strsep(&rest, ", "));) {
     int i = 0;
     while (i < COUNT_OF(moves) && strcasecmp(name, moves[i].name) != 0) i++;
@@ -94,7 +95,7 @@ static bool parse_axis(arena *a, const char *item, hlo_axes *axes) {
 }
 
 static meshc_error *set_mesh(const setting *s) {
-  arena *a = &s->options->arena;
+  arena *a = s->arena;
   hlo_axes axes = {0};
   for (char *rest = arena_strdup(a, s->value); rest;)
     if (!parse_axis(a, strsep(&rest, ","), &axes))
@@ -106,20 +107,79 @@ static meshc_error *set_mesh(const setting *s) {
 
 static meshc_error *set_string(const setting *s, const char **field) {
   if (!*s->value) return refuse(s, "a name");
-  *field = arena_strdup(&s->options->arena, s->value);
+  *field = s->value;
   return NULL;
+}
+
+static meshc_error *set_target(const setting *s) { return set_string(s, &s->options->target); }
+static meshc_error *set_dump(const setting *s) {
+  return set_string(s, &s->options->dump_directory);
+}
+static meshc_error *set_model(const setting *s) {
+  return set_string(s, &s->options->shardings_from);
+}
+
+static meshc_error *add_sharding(const setting *s) {
+  if (!strchr(s->value, '=')) return refuse(s, "a glob and a sharding, such as *wq*=[data,model]");
+  VEC_PUSH(s->arena, &s->options->shardings, s->value);
+  return NULL;
+}
+
+static meshc_error *add_donation(const setting *s) {
+  VEC_PUSH(s->arena, &s->options->donations, s->value);
+  return NULL;
+}
+
+static meshc_error *set_advise(const setting *s) {
+  static const char *const names[] = {
+      [ADVISE_AUTO] = "auto", [ADVISE_ALWAYS] = "always", [ADVISE_NEVER] = "never"};
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    if (strcasecmp(s->value, names[i]) != 0) continue;
+    s->options->advise = i;
+    return NULL;
+  }
+  return refuse(s, "auto, always or never");
+}
+
+static const struct {
+  const char *name;
+  meshc_error *(*set)(const setting *);
+  enum { REPLACES, ADDS, LEAVES_PLAN } effect;
+} known_options[] = {
+    {"target", set_target},
+    {"hbm-limit", set_limit},
+    {"reserve", set_reserve},
+    {"moves", set_moves},
+    {"mesh", set_mesh},
+    {"shardings-from", set_model},
+    {"shard", add_sharding, ADDS},
+    {"donate", add_donation, ADDS},
+    {"advise", set_advise, LEAVES_PLAN},
+    {"dump", set_dump, LEAVES_PLAN},
+};
+
+meshc_error *options_apply(arena *a, meshc_options *options, option_setting given) {
+  for (int i = 0; i < COUNT_OF(known_options); i++) {
+    if (strcmp(given.name, known_options[i].name) != 0) continue;
+    given = (option_setting){known_options[i].name, arena_strdup(a, given.value)};
+    TRY(known_options[i].set(&(setting){a, options, given.name, given.value}));
+    if (known_options[i].effect == LEAVES_PLAN) return NULL;
+    VEC_FOR_EACH(earlier, &options->settings) {
+      if (known_options[i].effect == ADDS) break;
+      if (earlier->name != given.name) continue;
+      *earlier = given;
+      return NULL;
+    }
+    VEC_PUSH(a, &options->settings, given);
+    return NULL;
+  }
+  return error_new(MESHC_INVALID_OPTION, "there is no option called \"%s\"", given.name);
 }
 
 static meshc_error *set(arena *scratch, void *context) {
   (void)scratch;
   const setting *s = context;
-  if (strcmp(s->name, "target") == 0) return set_string(s, &s->options->target);
-  if (strcmp(s->name, "dump") == 0) return set_string(s, &s->options->dump_directory);
-  if (strcmp(s->name, "hbm-limit") == 0) return set_limit(s);
-  if (strcmp(s->name, "reserve") == 0) return set_reserve(s);
-  if (strcmp(s->name, "moves") == 0) return set_moves(s);
-  if (strcmp(s->name, "mesh") == 0) return set_mesh(s);
-  return error_new(MESHC_INVALID_OPTION, "there is no option called \"%s\"", s->name);
+  return options_apply(s->arena, s->options, (option_setting){s->name, s->value});
 }
 
 meshc_error *meshc_options_create(meshc_options **out) {
@@ -128,7 +188,7 @@ meshc_error *meshc_options_create(meshc_options **out) {
 }
 
 meshc_error *meshc_options_set(meshc_options *options, const char *name, const char *value) {
-  return guard_call(&options->arena, set, &(setting){options, name, value});
+  return guard_call(&options->arena, set, &(setting){&options->arena, options, name, value});
 }
 
 void meshc_options_set_progress(meshc_options *options, meshc_progress_fn *report, void *context) {

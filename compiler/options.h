@@ -9,15 +9,27 @@ typedef struct {
   int64_t bytes;
 } size_option;
 
+typedef struct {
+  const char *name, *value;
+} option_setting;
+
+typedef VEC(option_setting) option_settings;
+
 /* A zeroed one has the defaults. */
 struct meshc_options {
   arena arena;
-  const char *target, *dump_directory;
+  option_settings settings; /* Those in force that bear on the plan, as they were given. */
+  const char *target, *dump_directory, *shardings_from;
+  VEC(const char *) shardings, donations; /* GLOB=SPEC, and GLOB. */
+  enum { ADVISE_AUTO, ADVISE_ALWAYS, ADVISE_NEVER } advise;
   size_option limit, reserve;
   unsigned forbidden_moves; /* A bit for each fit_kind. */
   hlo_axes mesh;
   meshc_progress_fn *progress;
   void *progress_context;
 };
+
+/* As meshc_options_set, but what it keeps goes in `a`. */
+meshc_error *options_apply(arena *a, meshc_options *options, option_setting given);
 
 void options_report_progress(const meshc_options *options, const char *stage);

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/integers.h"
 #include "compiler/program.h"
+#include "compiler/what_if/overrides.h"
 #include "hlo/print.h"
 #include "hlo/query.h"
 #include "hlo/read.h"
@@ -15,7 +16,11 @@
 #include "passes/planner.h"
 #include "spmd/spmd.h"
 
-static meshc_error *run_inline(pipeline *p) { return passes_inline(p->module, p->scratch); }
+static meshc_error *run_inline(pipeline *p) {
+  TRY(passes_inline(p->module, p->scratch));
+  return overrides_apply(p->module, p->options, p->model, p->scratch);
+}
+
 static meshc_error *run_expand(pipeline *p) { return passes_expand(p->module, p->scratch); }
 static meshc_error *run_simplify(pipeline *p) { return passes_simplify(p->module, p->scratch); }
 
@@ -50,6 +55,10 @@ static int64_t count_flops(const hlo_computation *sequence) {
 
 /* Dots are counted here, because lowering turns some into other ops. */
 static meshc_error *run_partition(pipeline *p) {
+  p->values = values_of(p->module, p->module->arena);
+  values_find_roles(&p->values);
+  values_find_causes(&p->values);
+  values_label_origins(&p->values);
   TRY(spmd_partition(p->module, p->scratch));
   TRY(run_simplify(p));
   p->flops = count_flops(p->module->entry);
@@ -80,8 +89,8 @@ static int64_t estimate_reserve(const pipeline *p) {
   VEC_FOR_EACH(sequence, &sequences) {
     HLO_FOR_EACH(instr, *sequence) {
       if (!hlo_op_is(instr->op, HLO_COLLECTIVE)) continue;
-      hlo_digits group = instr->op == HLO_PERMUTE ? hlo_digits_of_set((1U << mesh->num_digits) - 1)
-                                                  : instr->attr.group;
+      hlo_digits group =
+          instr->op == HLO_PERMUTE ? hlo_digits_of_set(hlo_mesh_digits(mesh)) : instr->attr.group;
       *map_slot(p->scratch, &groupings, &group, sizeof group) = instr;
       if (instr->op == HLO_PERMUTE) direct_peers = max64(direct_peers, 2);
       if (instr->op == HLO_ALL_TO_ALL)
@@ -156,6 +165,8 @@ meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_p
   options_report_progress(options, "reading");
   hlo_input input = {arena_strdup(a, program->name), program->bytes.data, program->bytes.size,
                      options->mesh};
+  if (options->shardings_from)
+    TRY(overrides_read_model(a, options->shardings_from, &p->model, &input.default_axes));
   TRY(hlo_read(a, scratch, &input, &p->module));
   return dump(p, "read");
 }

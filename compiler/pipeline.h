@@ -1,8 +1,10 @@
 /* The passes from a program's bytes to its plan. */
 #pragma once
 
+#include "compiler/explain/values.h"
 #include "compiler/options.h"
 #include "passes/fit/fit.h"
+#include "proto/executable.pb-c.h"
 #include "target/target.h"
 
 typedef struct {
@@ -10,7 +12,10 @@ typedef struct {
   arena *scratch; /* Emptied after each pass. */
   target target;
   hlo_module *module;
-  int64_t flops; /* Known once partitioned. */
+  const Mexe__Executable *model; /* Whose shardings the arguments take. May be NULL. */
+  /* Known once partitioned. */
+  value_graph values;
+  int64_t flops;
   /* Known once planned. The limit is FIT_NO_LIMIT if there is none. */
   fit_result fit;
   int64_t reserve, limit;

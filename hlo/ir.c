@@ -112,6 +112,19 @@ void hlo_restore_complex_signature(hlo_module *module) {
     if (module->complex_results[i]) restore_complex(module, &module->results.at[i]);
 }
 
+hlo_origin *hlo_copy_origin(hlo_module *module, const hlo_origin *origin) {
+  return ARENA_COPY(module->arena, hlo_origin, origin, 1);
+}
+
+void hlo_annotate(hlo_module *module, hlo_instr *instr, const hlo_sharding *sharding) {
+  hlo_set_sharding(module, instr, sharding);
+  hlo_origin *origin = hlo_copy_origin(module, instr->origin);
+  bool is_all_open = sharding->open_dims == (1U << sharding->rank) - 1;
+  origin->annotation =
+      is_all_open && !hlo_sharding_digits(sharding) ? NULL : hlo_sharding_of(instr);
+  instr->origin = origin;
+}
+
 void hlo_warn(hlo_module *module, const hlo_instr *instr, int64_t bytes, const char *format, ...) {
   arena *a = module->arena;
   const hlo_origin *origin = instr->origin;

@@ -10,6 +10,14 @@ typedef struct {
   const char *op_name;     /* The frontend's: "jit(step)/mlp/dot_general". May be NULL. */
   const char *source_file; /* In the user's program. May be NULL. */
   int source_line;
+  const hlo_sharding *annotation; /* What the user gave this parameter or constraint, or NULL. */
+
+  /* What a shard is a shard of, for the report, which numbers the global values from 1. */
+  int value;
+  const hlo_sharding *sharding;
+  const hlo_sharding *resharded_from; /* NULL unless this is a step in moving a whole value. */
+  int needed_by;                      /* The value for whose sake it is moved. */
+  bool is_piece;                      /* Fitting computes the shard in pieces, and this is one. */
 } hlo_origin;
 
 typedef struct hlo_instr hlo_instr;
@@ -104,6 +112,14 @@ hlo_computation *hlo_callee(const hlo_instr *instr, int number);
 /* Whether it must run even if nothing uses its value. */
 bool hlo_has_effects(const hlo_instr *instr);
 
+/* A copy for the caller to change. */
+hlo_origin *hlo_copy_origin(hlo_module *module, const hlo_origin *origin);
+
+/* The name by which the caller knows a parameter of the entry. */
+static inline const char *hlo_argument_name(const hlo_instr *parameter) {
+  return parameter->origin->op_name ? parameter->origin->op_name : parameter->name;
+}
+
 /* On a mesh of one device, and with no entry yet. */
 hlo_module *hlo_module_new(arena *a);
 hlo_computation *hlo_computation_new(hlo_module *module, const char *name);
@@ -124,7 +140,8 @@ int *hlo_count_uses(const hlo_computation *computation, arena *scratch);
 /* The module's one copy of `sharding`. */
 const hlo_sharding *hlo_intern_sharding(hlo_module *module, const hlo_sharding *sharding);
 
-/* These two are for instructions whose shape is an array. */
+/* These three are for instructions whose shape is an array. The first is for a user's choice. */
+void hlo_annotate(hlo_module *module, hlo_instr *instr, const hlo_sharding *sharding);
 void hlo_set_sharding(hlo_module *module, hlo_instr *instr, const hlo_sharding *sharding);
 static inline const hlo_sharding *hlo_sharding_of(const hlo_instr *instr) {
   return instr->shardings ? instr->shardings[0] : NULL;

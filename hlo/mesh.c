@@ -5,6 +5,19 @@
 
 #include "base/integers.h"
 
+const hlo_axis *hlo_find_axis(const hlo_axes *axes, const char *name) {
+  VEC_FOR_EACH(axis, axes)
+    if (strcmp(axis->name, name) == 0) return axis;
+  return NULL;
+}
+
+const char *hlo_axes_string(arena *a, const hlo_axes *axes) {
+  text out = {a};
+  VEC_FOR_EACH(axis, axes)
+    text_printf(&out, "%s%s=%" PRId64, out.length ? "," : "", axis->name, axis->size);
+  return out.chars ? out.chars : "";
+}
+
 void hlo_digits_add(hlo_digits *list, int digit) { list->at[list->count++] = (uint8_t)digit; }
 
 hlo_digits hlo_digits_range(const hlo_digits *list, int start, int end) {
@@ -71,6 +84,21 @@ int hlo_digits_sub_axes(const hlo_mesh *mesh, const hlo_digits *list,
   return count;
 }
 
+bool hlo_digits_add_sub_axis(const hlo_mesh *mesh, hlo_sub_axis axis, hlo_digit_set *used,
+                             hlo_digits *list) {
+  int64_t missing = axis.size;
+  for (int digit = 0; digit < mesh->num_digits; digit++) {
+    hlo_sub_axis own = mesh->digits[digit];
+    bool is_within =
+        !axis.stride || (own.stride >= axis.stride && own.stride < axis.stride * axis.size);
+    if (!is_within || missing % own.size || *used >> digit & 1) continue;
+    hlo_digits_add(list, digit);
+    *used |= 1U << digit;
+    missing /= own.size;
+  }
+  return missing == 1;
+}
+
 hlo_digit_set hlo_sharding_digits(const hlo_sharding *sharding) {
   hlo_digit_set set = 0;
   for (int d = 0; d < sharding->rank; d++) set |= hlo_digits_set(&sharding->dims[d]);
@@ -101,20 +129,26 @@ static void print_axis_name(text *out, const char *name) {
   text_add(out, "'");
 }
 
-/* Prints the part of each named axis that `span` covers, as 'x' or 'x':(pre_size)size. */
-static void print_span(text *out, const hlo_mesh *mesh, hlo_sub_axis span, const char **separator) {
-  int64_t top = mesh->num_devices;
-  VEC_FOR_EACH(axis, &mesh->axes) {
-    int64_t high = min64(top, span.stride * span.size), low = max64(top / axis->size, span.stride);
-    if (low < high) {
-      text_add(out, *separator);
-      *separator = ", ";
-      print_axis_name(out, axis->name);
-      if (high / low < axis->size)
-        text_printf(out, ":(%" PRId64 ")%" PRId64, top / high, high / low);
+int hlo_digits_axis_parts(const hlo_mesh *mesh, const hlo_digits *list,
+                          hlo_axis_part out[HLO_MAX_DIGITS]) {
+  hlo_sub_axis spans[HLO_MAX_DIGITS];
+  int count = 0, num_spans = hlo_digits_sub_axes(mesh, list, spans);
+  for (const hlo_sub_axis *span = spans; span < spans + num_spans; span++) {
+    int64_t top = mesh->num_devices;
+    VEC_FOR_EACH(axis, &mesh->axes) {
+      int64_t high = min64(top, span->stride * span->size);
+      int64_t low = max64(top / axis->size, span->stride);
+      if (low < high) out[count++] = (hlo_axis_part){axis, top / high, {low, high / low}};
+      top /= axis->size;
     }
-    top /= axis->size;
   }
+  return count;
+}
+
+void hlo_print_axis_part(text *out, const hlo_axis_part *part, bool is_quoted) {
+  (is_quoted ? print_axis_name : text_add)(out, part->axis->name);
+  if (part->span.size < part->axis->size)
+    text_printf(out, ":(%" PRId64 ")%" PRId64, part->pre_size, part->span.size);
 }
 
 void hlo_print_sharding(text *out, const hlo_mesh *mesh, const hlo_sharding *sharding) {
@@ -131,11 +165,13 @@ void hlo_print_sharding(text *out, const hlo_mesh *mesh, const hlo_sharding *sha
   text_add(out, "], [");
   for (int d = 0; d < sharding->rank; d++) {
     text_add(out, d ? ", {" : "{");
-    const char *separator = "";
-    hlo_sub_axis spans[HLO_MAX_DIGITS];
-    int count = hlo_digits_sub_axes(mesh, &sharding->dims[d], spans);
-    for (int i = 0; i < count; i++) print_span(out, mesh, spans[i], &separator);
-    if (sharding->open_dims >> d & 1) text_printf(out, "%s?", separator);
+    hlo_axis_part parts[HLO_MAX_DIGITS];
+    int count = hlo_digits_axis_parts(mesh, &sharding->dims[d], parts);
+    for (int i = 0; i < count; i++) {
+      if (i) text_add(out, ", ");
+      hlo_print_axis_part(out, &parts[i], true);
+    }
+    if (sharding->open_dims >> d & 1) text_add(out, count ? ", ?" : "?");
     text_printf(out, sharding->priorities[d] ? "}p%d" : "}", sharding->priorities[d]);
   }
   text_add(out, "]}");

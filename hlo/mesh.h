@@ -32,12 +32,22 @@ typedef struct {
 
 typedef VEC(hlo_axis) hlo_axes;
 
+/* NULL if none has that name. */
+const hlo_axis *hlo_find_axis(const hlo_axes *axes, const char *name);
+
+/* "data=4,model=2" */
+const char *hlo_axes_string(arena *a, const hlo_axes *axes);
+
 typedef struct {
   int64_t num_devices;
   hlo_axes axes;
   int num_digits;
   hlo_sub_axis digits[HLO_MAX_DIGITS]; /* Major first. */
 } hlo_mesh;
+
+static inline hlo_digit_set hlo_mesh_digits(const hlo_mesh *mesh) {
+  return (1U << mesh->num_digits) - 1;
+}
 
 void hlo_digits_add(hlo_digits *list, int digit);
 hlo_digits hlo_digits_range(const hlo_digits *list, int start, int end);
@@ -56,6 +66,25 @@ int64_t hlo_digits_device(const hlo_mesh *mesh, const hlo_digits *list, int64_t 
 /* The list as the fewest sub-axes, which may span named axes. Returns how many it wrote. */
 int hlo_digits_sub_axes(const hlo_mesh *mesh, const hlo_digits *list,
                         hlo_sub_axis out[HLO_MAX_DIGITS]);
+
+/* A named axis, or the part of one that comes after a major part of `pre_size`. */
+typedef struct {
+  const hlo_axis *axis;
+  int64_t pre_size;
+  hlo_sub_axis span;
+} hlo_axis_part;
+
+/* The list as the fewest such parts. Returns how many it wrote. */
+int hlo_digits_axis_parts(const hlo_mesh *mesh, const hlo_digits *list,
+                          hlo_axis_part out[HLO_MAX_DIGITS]);
+
+/* x, or x:(pre_size)size */
+void hlo_print_axis_part(text *out, const hlo_axis_part *part, bool is_quoted);
+
+/* Appends the digits of a sub-axis to `list`, and to `*used`. False if the mesh's digits do not
+ * make it up, or one is used already. A stride of 0 stands for any. */
+bool hlo_digits_add_sub_axis(const hlo_mesh *mesh, hlo_sub_axis axis, hlo_digit_set *used,
+                             hlo_digits *list);
 
 /* Splitting n elements k ways gives shards of ceil(n / k); what lies past n is padding, and may
  * hold anything. Devices that differ only in digits that no dimension uses hold copies. */

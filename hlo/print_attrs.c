@@ -73,7 +73,7 @@ static void print_orders(text *out, const hlo_convolution_orders *orders) {
 
 /* As a reshaped and transposed iota, whose length does not grow with the number of devices. */
 static void print_groups(text *out, const hlo_mesh *mesh, const hlo_digits *group) {
-  hlo_digits order = hlo_digits_of_set(((1U << mesh->num_digits) - 1) & ~hlo_digits_set(group));
+  hlo_digits order = hlo_digits_of_set(hlo_mesh_digits(mesh) & ~hlo_digits_set(group));
   for (int i = 0; i < group->count; i++) hlo_digits_add(&order, group->at[i]);
   hlo_sub_axis axes[HLO_MAX_DIGITS] = {{1, 1}};
   int count = order.count ? hlo_digits_sub_axes(mesh, &order, axes) : 1;

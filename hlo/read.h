@@ -7,8 +7,11 @@ typedef struct {
   const char *name; /* Of the input, for messages. Must outlive the module. */
   const char *data; /* A NUL follows it. */
   size_t size;
-  /* If there are any: names the axes of a GSPMD module, or gives an unannotated one its devices. */
+  /* If there are any: names the axes of a GSPMD module, gives an unannotated one its devices, or
+   * changes the sizes of a module's own axes. */
   hlo_axes mesh_axes;
+  /* Stands in for them where it would do the first two. */
+  hlo_axes default_axes;
 } hlo_input;
 
 /* The module, which has been verified, goes in `a`. */

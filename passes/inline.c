@@ -46,7 +46,7 @@ static leaves constrain(inliner *in, hlo_builder *b, const hlo_instr *instr, lea
     if (says_nothing(instr->shardings[i])) continue;
     constrained[i] = hlo_build_unary(b, HLO_CONSTRAINT, parts[i]);
     constrained[i]->name = instr->name;
-    hlo_set_sharding(in->module, constrained[i], instr->shardings[i]);
+    hlo_annotate(in->module, constrained[i], instr->shardings[i]);
   }
   return constrained;
 }
@@ -64,7 +64,7 @@ static const leaves *spread_parameters(inliner *in, hlo_builder *b,
       hlo_instr *leaf = arguments[p][i] = hlo_build_parameter(b, shapes[i]);
       leaf->name = parameter->name;
       if (original == in->module->entry && parameter->shardings && parameter->shardings[i])
-        hlo_set_sharding(in->module, leaf, parameter->shardings[i]);
+        hlo_annotate(in->module, leaf, parameter->shardings[i]);
     }
   }
   return arguments;

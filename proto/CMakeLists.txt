@@ -1,7 +1,7 @@
 find_program(PROTOC_C protoc-c REQUIRED)
 meshc_library(proto meshc_base PkgConfig::PROTOBUF_C)
 
-foreach(schema executable hlo)
+foreach(schema executable report hlo)
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/${schema}.pb-c)
   add_custom_command(
     OUTPUT ${generated}.c ${generated}.h

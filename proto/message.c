@@ -2,6 +2,7 @@
 #include "proto/message.h"
 
 #include <stdint.h>
+#include <string.h>
 
 enum { MAX_UNPACK_STACK_BYTES = 256 << 10 };
 
@@ -31,4 +32,14 @@ void *message_unpack(arena *a, const ProtobufCMessageDescriptor *descriptor, con
   unpacker u = {a, (uintptr_t)__builtin_frame_address(0)};
   ProtobufCAllocator allocator = {allocate, leave_to_arena, &u};
   return protobuf_c_message_unpack(descriptor, &allocator, size, bytes);
+}
+
+void *message_append(arena *a, void ***items, size_t *count,
+                     const ProtobufCMessageDescriptor *descriptor) {
+  if ((*count & (*count - 1)) == 0) { /* There is room up to the next power of two. */
+    void **larger = ARENA_ARRAY(a, void *, *count ? 2 * *count : 1);
+    if (*count) memcpy((void *)larger, (const void *)*items, *count * sizeof *larger);
+    *items = larger;
+  }
+  return (*items)[(*count)++] = message_new(a, descriptor);
 }

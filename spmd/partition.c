@@ -42,6 +42,15 @@ static hlo_instr *hold(partitioner *p, holdings *h, const hlo_sharding *sharding
   return shard;
 }
 
+/* Makes what is built next known as a shard of `value`. The source line stays the cursor's. */
+static void build_shards_of(partitioner *p, const hlo_instr *value, const hlo_sharding *sharding) {
+  hlo_origin *origin = hlo_copy_origin(p->b.module, p->b.origin);
+  origin->needed_by = origin->value;
+  origin->value = value->origin->value;
+  origin->sharding = hlo_intern_sharding(p->b.module, sharding);
+  p->b.origin = origin;
+}
+
 /* A broadcast is made to order too: its operand is the smaller thing to send. */
 static bool is_made_to_order(const partitioner *p, const hlo_instr *instr) {
   return p->generated[instr->id] || instr->op == HLO_BROADCAST;
@@ -79,12 +88,13 @@ static hlo_instr *make_to_order(partitioner *p, const hlo_instr *value,
                                 const hlo_sharding *wanted) {
   const spmd_rule *rule = spmd_rule_of(p->scratch, value);
   spmd_split split = spmd_split_like(p->mesh, rule, rule->num_operands, wanted);
+  hlo_sharding made = spmd_sharding_under(p->mesh, rule, &split, rule->num_operands);
   const hlo_origin *user = p->b.origin;
   p->b.origin = value->origin;
+  build_shards_of(p, value, &made);
   hlo_instr *shard;
   spmd_build_local_op(&p->b, rule, &split, shard_operands(p, rule, &split), &shard);
   p->b.origin = user;
-  hlo_sharding made = spmd_sharding_under(p->mesh, rule, &split, rule->num_operands);
   return spmd_reshard(&p->b, shard, value->shape, (spmd_layout){&made}, wanted);
 }
 
@@ -92,10 +102,13 @@ static hlo_instr *shard_of(partitioner *p, const hlo_instr *value, const hlo_sha
   holdings *h = holdings_of(p, value);
   for (int i = 0; i < h->shards.count; i++)
     if (hlo_sharding_equal(h->shardings.at[i], wanted)) return h->shards.at[i];
-  return hold(p, h, wanted,
-              is_made_to_order(p, value) || is_widened_in_place(value)
-                  ? make_to_order(p, value, wanted)
-                  : reshard_cheapest(p, h, value->shape, wanted));
+  const hlo_origin *user = p->b.origin;
+  build_shards_of(p, value, wanted);
+  hlo_instr *shard = is_made_to_order(p, value) || is_widened_in_place(value)
+                         ? make_to_order(p, value, wanted)
+                         : reshard_cheapest(p, h, value->shape, wanted);
+  p->b.origin = user;
+  return hold(p, h, wanted, shard);
 }
 
 static void define(partitioner *p, const hlo_instr *instr, int leaf, hlo_instr *shard,
@@ -138,6 +151,7 @@ static bool partition_partial(partitioner *p, const spmd_rule *rule) {
   hlo_sharding needed = spmd_sharding_under(p->mesh, rule, &split, 0);
   hlo_sharding made = spmd_sharding_under(p->mesh, rule, &split, rule->num_operands);
   if (!hlo_sharding_equal(&needed, layout.sharding)) return false;
+  build_shards_of(p, instr, &made);
   spmd_build_local_op(&p->b, rule, &split, operands, &shard);
   layout.sharding = &made;
   define(p, instr, 0, shard, layout);
@@ -191,6 +205,9 @@ static void partition_op(partitioner *p, const hlo_instr *instr) {
   for (int i = 0; i < instr->num_operands; i++)
     if (arrays[i].sharding) warn_if_replicated(p, rule, &split, i);
   hlo_instr **results = ARENA_ARRAY(p->scratch, hlo_instr *, num_results);
+  hlo_sharding first = num_results ? spmd_sharding_under(p->mesh, rule, &split, instr->num_operands)
+                                   : (hlo_sharding){0};
+  build_shards_of(p, instr, &first);
   hlo_digit_set unreduced =
       spmd_build_local_op(&p->b, rule, &split, shard_operands(p, rule, &split), results);
   for (int i = 0; i < num_results; i++) {
@@ -291,6 +308,7 @@ static hlo_computation *partition_sequence(hlo_module *module, arena *scratch,
       shape = hlo_builder_shape(&p.b, parameter->shape->type, hlo_ints_of(&shard));
     }
     p.b.origin = parameter->origin;
+    if (!state) build_shards_of(&p, parameter, hlo_sharding_of(parameter));
     define_all(&p, parameter, hlo_build_parameter(&p.b, shape));
   }
   HLO_FOR_EACH(instr, sequence) partition_instr(&p, instr);
@@ -306,9 +324,9 @@ meshc_error *spmd_partition(hlo_module *module, arena *scratch) {
   const hlo_instr *root = entry->root;
   VEC_FOR_EACH(each, &entry->parameters) {
     const hlo_instr *parameter = *each;
-    const char *name = parameter->origin->op_name ? parameter->origin->op_name : parameter->name;
     VEC_PUSH(module->arena, &module->arguments,
-             (hlo_global_value){name, parameter->shape, hlo_sharding_of(parameter)});
+             (hlo_global_value){hlo_argument_name(parameter), parameter->shape,
+                                hlo_sharding_of(parameter)});
   }
   for (int i = 0; i < root->num_operands; i++)
     VEC_PUSH(module->arena, &module->results,

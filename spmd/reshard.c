@@ -156,10 +156,16 @@ hlo_instr *spmd_reshard(hlo_builder *b, hlo_instr *shard, const hlo_shape *shape
   spmd_route route;
   spmd_find_route(&b->module->mesh, shape, from, to, &route);
   spmd_tiling now = {hlo_dims_copy(hlo_shape_dims(shape)), *from.sharding};
+  const hlo_origin *user = b->origin;
   for (const spmd_move *m = route.moves, *last; m < route.moves + route.count; m = last + 1) {
     for (last = m; last->is_combined;) last++;
+    hlo_origin *origin = hlo_copy_origin(b->module, user);
+    b->origin = origin;
     shard = m->op == HLO_ALL_TO_ALL ? build_exchange(b, shard, m, (int)(last - m) + 1, &now)
                                     : build_move(b, shard, m, &now, from.combiner);
+    origin->sharding = hlo_intern_sharding(b->module, &now.sharding);
+    origin->resharded_from = from.unreduced ? NULL : hlo_intern_sharding(b->module, from.sharding);
   }
+  b->origin = user;
   return shard;
 }

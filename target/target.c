@@ -108,13 +108,29 @@ static meshc_error *read_target_file(arena *a, const char *path, target *out) {
   return error;
 }
 
+static target built_in_gpu(int number) {
+  __auto_type gpu = &built_in_gpus[number];
+  target t =
+      gpu_target(gpu->name, gpu->memory_mib * MIB, gpu->compute_capability, gpu->multiprocessors);
+  t.speeds = gpu->speeds;
+  return t;
+}
+
+bool target_find_larger(const target *t, int64_t bytes, target *out) {
+  int64_t noticeably_more = t->memory_bytes + t->memory_bytes / 16;
+  for (int i = 0; i < COUNT_OF(built_in_gpus); i++) {
+    *out = built_in_gpu(i);
+    if (out->memory_bytes >= max64(bytes, noticeably_more) &&
+        out->compute_capability >= t->compute_capability)
+      break;
+  }
+  return t->platform == TARGET_CUDA && out->memory_bytes >= noticeably_more;
+}
+
 meshc_error *target_find(arena *a, const char *name, target *out) {
   for (int i = 0; i < COUNT_OF(built_in_gpus); i++) {
-    __auto_type gpu = &built_in_gpus[i];
-    if (strcasecmp(name, gpu->name) != 0) continue;
-    *out =
-        gpu_target(gpu->name, gpu->memory_mib * MIB, gpu->compute_capability, gpu->multiprocessors);
-    out->speeds = gpu->speeds;
+    if (strcasecmp(name, built_in_gpus[i].name) != 0) continue;
+    *out = built_in_gpu(i);
     return NULL;
   }
   if (strcasecmp(name, "native") == 0) {

@@ -39,6 +39,10 @@ typedef struct {
  * "cpu" for this machine's, and "cpu-portable", "cpu-avx2" and "cpu-avx512". */
 meshc_error *target_find(arena *a, const char *name, target *out);
 
+/* The smallest built-in GPU with more memory than `t` that has `bytes`, or else the largest. False
+ * if `t` is no GPU, or none is larger. */
+bool target_find_larger(const target *t, int64_t bytes, target *out);
+
 /* Of every buffer in device memory. */
 int64_t target_alignment(const target *t);
 

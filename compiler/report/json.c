@@ -1,118 +1,204 @@
-/* The report for programs. docs/report.md defines its fields, which may be added to but never
- * change. */
+/* The report for programs: its message, with the same field names and enums in lower case. Both
+ * directions follow protobuf-c's descriptors, so a new field needs no code here. */
+#include <ctype.h>
 #include <jansson.h>
-#include <stdlib.h>
-#include <string.h>
+#include <strings.h>
 
-#include "base/integers.h"
+#include "base/file.h"
 #include "compiler/report/report.h"
+#include "proto/message.h"
+
+typedef const ProtobufCFieldDescriptor *field;
+
+static void *member(const void *message, size_t offset) { return (char *)message + offset; }
+
+static size_t item_size(field f) {
+  switch (f->type) {
+    case PROTOBUF_C_TYPE_UINT32:
+    case PROTOBUF_C_TYPE_ENUM:
+    case PROTOBUF_C_TYPE_BOOL: return sizeof(uint32_t);
+    case PROTOBUF_C_TYPE_STRING:
+    case PROTOBUF_C_TYPE_MESSAGE: return sizeof(void *);
+    default: return sizeof(uint64_t);
+  }
+}
+
+static bool is_present(const ProtobufCMessage *message, field f) {
+  if (f->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
+    return *(uint32_t *)member(message, f->quantifier_offset) == f->id;
+  return f->type != PROTOBUF_C_TYPE_MESSAGE || f->label == PROTOBUF_C_LABEL_REPEATED ||
+         *(void **)member(message, f->offset);
+}
 
 /* JSON holds only valid UTF-8, and a module's names may be any bytes. */
-static json_t *name_of(const char *bytes) {
+static json_t *string_to_json(arena *a, const char *bytes) {
   json_t *string = json_string(bytes);
-  char *ascii = string ? NULL : strdup(bytes);
-  for (char *c = ascii; c && *c; c++)
-    if (*c & 0x80) *c = '?';
-  if (ascii) string = json_string(ascii);
-  free(ascii);
-  return string;
+  return string ? string : json_string(text_printable(a, bytes));
 }
 
-/* Any failure leaves `*array` NULL. */
-static void append(json_t **array, json_t *item) {
-  if (json_array_append_new(*array, item) == 0) return;
-  json_decref(*array);
-  *array = NULL;
+static json_t *enum_to_json(arena *a, field f, int number) {
+  const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(f->descriptor, number);
+  char *name = arena_strdup(a, value ? value->name : "other");
+  for (char *c = name; *c; c++) *c = (char)tolower(*c);
+  return json_string(name);
 }
 
-static json_t *buffers_of(const Mexe__Report *report) {
-  json_t *buffers = json_array();
-  for (size_t i = 0; i < report->n_buffers; i++) {
-    const Mexe__Report__Buffer *b = report->buffers[i];
-    json_t *buffer = json_pack(
-        "{so ss sI sI sI sI so so so so sI}", "name", name_of(b->name), "space",
-        report_space_name(b->space), "offset", (json_int_t)b->offset, "bytes", (json_int_t)b->bytes,
-        "first_step", (json_int_t)b->first_step, "last_step", (json_int_t)b->last_step, "shape",
-        name_of(b->shape), "op", name_of(b->op), "op_name", name_of(b->op_name), "source_file",
-        name_of(b->source_file), "source_line", (json_int_t)b->source_line);
-    append(&buffers, buffer);
+static json_t *message_to_json(arena *a, const ProtobufCMessage *message);
+
+static json_t *item_to_json(arena *a, field f, const void *item) {
+  switch (f->type) {
+    case PROTOBUF_C_TYPE_STRING: return string_to_json(a, *(char *const *)item);
+    case PROTOBUF_C_TYPE_MESSAGE: return message_to_json(a, *(ProtobufCMessage *const *)item);
+    case PROTOBUF_C_TYPE_ENUM: return enum_to_json(a, f, *(const int *)item);
+    case PROTOBUF_C_TYPE_BOOL: return json_boolean(*(const protobuf_c_boolean *)item);
+    case PROTOBUF_C_TYPE_UINT32: return json_integer(*(const uint32_t *)item);
+    default: return json_integer(*(const int64_t *)item);
   }
-  return buffers;
 }
 
-static json_t *warnings_of(const Mexe__Report *report) {
-  json_t *warnings = json_array();
-  for (size_t i = 0; i < report->n_warnings; i++) {
-    const Mexe__Report__Warning *w = report->warnings[i];
-    append(&warnings, json_pack("{so so sI sI sI}", "message", name_of(w->message), "source_file",
-                                name_of(w->source_file), "source_line", (json_int_t)w->source_line,
-                                "bytes", (json_int_t)w->bytes, "count", (json_int_t)w->count));
+static size_t *count_of(const ProtobufCMessage *message, field f) {
+  return member(message, f->quantifier_offset);
+}
+
+static void *item_at(const ProtobufCMessage *message, field f, size_t index) {
+  return member(*(void **)member(message, f->offset), index * item_size(f));
+}
+
+/* These two give NULL if memory runs out. */
+static json_t *field_to_json(arena *a, const ProtobufCMessage *message, field f) {
+  if (f->label != PROTOBUF_C_LABEL_REPEATED) return item_to_json(a, f, member(message, f->offset));
+  json_t *array = json_array();
+  for (size_t i = 0; i < *count_of(message, f); i++) {
+    if (json_array_append_new(array, item_to_json(a, f, item_at(message, f, i))) == 0) continue;
+    json_decref(array);
+    return NULL;
   }
-  return warnings;
+  return array;
 }
 
-static json_t *moves_of(const Mexe__Report *report) {
-  json_t *moves = json_array();
-  for (size_t i = 0; i < report->n_moves; i++) {
-    const Mexe__Report__Move *m = report->moves[i];
-    append(&moves, json_pack("{so sI sI sI sI so so so so sI}", "kind", name_of(m->kind), "count",
-                             (json_int_t)m->count, "pieces", (json_int_t)m->pieces, "saved_bytes",
-                             (json_int_t)m->saved_bytes, "added_nanoseconds",
-                             (json_int_t)m->added_nanoseconds, "shape", name_of(m->shape), "op",
-                             name_of(m->op), "op_name", name_of(m->op_name), "source_file",
-                             name_of(m->source_file), "source_line", (json_int_t)m->source_line));
+static json_t *message_to_json(arena *a, const ProtobufCMessage *message) {
+  json_t *object = json_object();
+  const ProtobufCMessageDescriptor *type = message->descriptor;
+  for (field f = type->fields; f < type->fields + type->n_fields; f++) {
+    if (!is_present(message, f) ||
+        json_object_set_new(object, f->name, field_to_json(a, message, f)) == 0)
+      continue;
+    json_decref(object);
+    return NULL;
   }
-  return moves;
+  return object;
 }
 
-static json_t *mesh_of(const Mexe__Mesh *mesh) {
-  json_t *axes = json_array();
-  for (size_t i = 0; i < mesh->n_axes; i++) {
-    json_t *axis = json_pack("{so sI}", "name", name_of(mesh->axes[i]->name), "size",
-                             (json_int_t)mesh->axes[i]->size);
-    append(&axes, axis);
+static int add_dumped(const char *chars, size_t size, void *out) {
+  text_add_bytes(out, chars, size);
+  return 0;
+}
+
+static void add_json(text *out, json_t *json) {
+  int failed = !json || json_dump_callback(json, add_dumped, out, JSON_ENCODE_ANY);
+  json_decref(json);
+  if (failed) arena_exhausted(out->arena);
+}
+
+/* Each item of a list has a line, which suits diff and grep. */
+void report_write_json(text *out, const Mexe__Report *report) {
+  const ProtobufCMessage *message = &report->base;
+  const ProtobufCMessageDescriptor *type = message->descriptor;
+  for (field f = type->fields; f < type->fields + type->n_fields; f++) {
+    if (!is_present(message, f)) continue;
+    text_printf(out, "%s\n \"%s\": ", f == type->fields ? "{" : ",", f->name);
+    size_t count = f->label == PROTOBUF_C_LABEL_REPEATED ? *count_of(message, f) : 0;
+    for (size_t i = 0; i < count; i++) {
+      text_add(out, i ? ",\n  " : "[\n  ");
+      add_json(out, item_to_json(out->arena, f, item_at(message, f, i)));
+    }
+    if (count)
+      text_add(out, "\n ]");
+    else
+      add_json(out, field_to_json(out->arena, message, f));
   }
-  return axes;
+  text_add(out, "\n}\n");
 }
 
-meshc_error *report_write_json(text *out, const Mexe__Executable *executable) {
-  const Mexe__Report *r = executable->report;
-  report_fullest fullest = report_find_fullest(out->arena, r);
-  const struct {
-    const char *name;
-    uint64_t value;
-  } figures[] = {
-      {"argument_bytes", r->argument_bytes},
-      {"output_bytes", r->output_bytes},
-      {"alias_bytes", r->alias_bytes},
-      {"temp_bytes", r->temp_bytes},
-      {"peak_bytes", report_peak_bytes(r)},
-      {"reserve_bytes", r->reserve_bytes},
-      {"host_bytes", 0},
-      {"wire_bytes", r->wire_bytes},
-      {"flops", r->flops},
-      {"steps", r->steps},
-      {"peak_step", fullest.step},
-      {"unfitted_peak_bytes", r->unfitted_bytes},
-      {"step_nanoseconds", r->step_nanoseconds},
-      {"exposed_nanoseconds", r->exposed_nanoseconds},
-  };
-  json_t *root = json_pack("{so so so}", "name", name_of(executable->name), "target",
-                           name_of(executable->target->name), "mesh", mesh_of(executable->mesh));
-  int failed = 0;
-  for (int i = 0; i < COUNT_OF(figures); i++)
-    failed |=
-        json_object_set_new(root, figures[i].name, json_integer((json_int_t)figures[i].value));
-  if (r->has_limit)
-    failed |= json_object_set_new(root, "limit_bytes", json_integer((json_int_t)r->limit_bytes));
-  failed |= json_object_set_new(root, "moves", moves_of(r));
-  failed |= json_object_set_new(root, "warnings", warnings_of(r));
-  failed |= json_object_set_new(root, "buffers", buffers_of(r));
-  char *dumped = failed ? NULL : json_dumps(root, JSON_INDENT(1));
-  json_decref(root);
-  if (!dumped) return error_out_of_memory();
-  text_add(out, dumped);
-  text_add(out, "\n");
-  free(dumped);
-  return NULL;
+/* These return the field whose value has the wrong form, or NULL. Unknown fields are passed over.
+ */
+static field message_from_json(arena *a, const json_t *json, ProtobufCMessage *message);
+
+static field item_from_json(arena *a, field f, const json_t *json, void *item) {
+  json_int_t number = json_integer_value(json);
+  const ProtobufCEnumDescriptor *names = f->descriptor;
+  switch (f->type) {
+    case PROTOBUF_C_TYPE_MESSAGE:
+      *(void **)item = message_new(a, f->descriptor);
+      return json_is_object(json) ? message_from_json(a, json, *(ProtobufCMessage **)item) : f;
+    case PROTOBUF_C_TYPE_STRING:
+      if (!json_is_string(json)) return f;
+      *(char **)item = arena_strdup(a, json_string_value(json));
+      return NULL;
+    case PROTOBUF_C_TYPE_ENUM:
+      *(int *)item = -1; /* Perhaps a later release's. */
+      for (unsigned i = 0; i < names->n_values && json_is_string(json); i++)
+        if (strcasecmp(names->values[i].name, json_string_value(json)) == 0)
+          *(int *)item = names->values[i].value;
+      return json_is_string(json) ? NULL : f;
+    case PROTOBUF_C_TYPE_BOOL:
+      *(protobuf_c_boolean *)item = json_is_true(json);
+      return json_is_boolean(json) ? NULL : f;
+    case PROTOBUF_C_TYPE_UINT32:
+      *(uint32_t *)item = (uint32_t)number;
+      return json_is_integer(json) && number >= 0 && number <= UINT32_MAX ? NULL : f;
+    default:
+      *(int64_t *)item = number;
+      return json_is_integer(json) && (number >= 0 || f->type != PROTOBUF_C_TYPE_UINT64) ? NULL : f;
+  }
+}
+
+static field field_from_json(arena *a, field f, const json_t *json, ProtobufCMessage *message) {
+  if (f->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
+    *(uint32_t *)member(message, f->quantifier_offset) = f->id;
+  if (f->label != PROTOBUF_C_LABEL_REPEATED)
+    return item_from_json(a, f, json, member(message, f->offset));
+  size_t count = *count_of(message, f) = json_array_size(json);
+  *(void **)member(message, f->offset) = arena_alloc(a, count, item_size(f));
+  field wrong = json_is_array(json) ? NULL : f;
+  for (size_t i = 0; i < count && !wrong; i++)
+    wrong = item_from_json(a, f, json_array_get(json, i), item_at(message, f, i));
+  return wrong;
+}
+
+static field message_from_json(arena *a, const json_t *json, ProtobufCMessage *message) {
+  const ProtobufCMessageDescriptor *type = message->descriptor;
+  field wrong = NULL;
+  for (field f = type->fields; f < type->fields + type->n_fields && !wrong; f++) {
+    const json_t *value = json_object_get(json, f->name);
+    if (value) wrong = field_from_json(a, f, value, message);
+  }
+  return wrong;
+}
+
+/* A proto can begin with a newline and a brace too, but then has a name and not a quote. */
+bool report_looks_like_json(const char *chars) {
+  static const char spaces[] = " \t\r\n";
+  chars += byte_order_mark_length(chars);
+  chars += strspn(chars, spaces);
+  return *chars == '{' && strchr("\"}", chars[1 + strspn(chars + 1, spaces)]);
+}
+
+meshc_error *report_read_json(arena *a, const char *name, const char *chars, size_t size,
+                              Mexe__Report **out) {
+  size_t mark = byte_order_mark_length(chars);
+  json_error_t problem;
+  json_t *json = json_loadb(chars + mark, size - mark, 0, &problem);
+  if (!json)
+    return error_at(MESHC_INVALID_INPUT, (file_place){name, problem.line, problem.column}, "%s",
+                    problem.text);
+  *out = MESSAGE_NEW(a, Mexe__Report, mexe__report);
+  field wrong = message_from_json(a, json, &(*out)->base);
+  json_decref(json);
+  if (wrong)
+    return error_at(MESHC_INVALID_INPUT, (file_place){name},
+                    "a value of the report's field \"%s\" has the wrong form", wrong->name);
+  if ((*out)->n_kinds) return NULL;
+  return error_at(MESHC_INVALID_INPUT, (file_place){name},
+                  "this JSON is not a report: it has no \"kinds\"");
 }

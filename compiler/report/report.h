@@ -1,27 +1,45 @@
-/* The memory report. It is made from the executable's message alone, so a module and the executable
- * compiled from it give the same one. */
+/* The memory report, in its forms. Each is made from the report's message alone, so a module, the
+ * executable compiled from it and its JSON all give the same one. A message that was read from a
+ * file may hold any figures, so nothing here trusts an index. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/text.h"
-#include "proto/executable.pb-c.h"
+#include "proto/report.pb-c.h"
 
-int64_t report_peak_bytes(const Mexe__Report *report);
+enum { REPORT_NUM_KINDS = MEXE__REPORT__KIND__PACKING + 1 };
 
-/* The step at which the most temporary bytes are alive. */
-typedef struct {
-  uint32_t step;
-  int64_t live_bytes;
-} report_fullest;
+static inline bool report_has_limit(const Mexe__Report *report) {
+  return report->limit_case == MEXE__REPORT__LIMIT_LIMIT_BYTES;
+}
 
-report_fullest report_find_fullest(arena *scratch, const Mexe__Report *report);
+static inline bool report_is_over(const Mexe__Report *report) {
+  return report_has_limit(report) && report->peak_bytes > report->limit_bytes;
+}
 
-const char *report_space_name(Mexe__Report__Space space);
+static inline bool report_is_alive(const Mexe__Report__Buffer *buffer, uint32_t step) {
+  return buffer->space != MEXE__REPORT__SPACE__TEMP ||
+         (buffer->first_step <= step && step <= buffer->last_step);
+}
 
-/* MESHC_DOES_NOT_FIT, with what is in the way, if the peak is over the limit. */
+/* "saved activations" */
+const char *report_kind_name(Mexe__Report__Kind kind);
+
+/* MESHC_DOES_NOT_FIT, with what is in the way, if the peak is over the limit (messages.c). */
 meshc_error *report_check_fit(const Mexe__Report *report, arena *scratch);
 
-/* One line, with its place, that is safe to print. */
+/* One line, with its place, that is safe to print (messages.c). */
 const char *report_warning_text(arena *a, const Mexe__Report__Warning *warning);
 
-void report_write_text(text *out, const Mexe__Executable *executable);
-meshc_error *report_write_json(text *out, const Mexe__Executable *executable);
+/* For a report's `against` (compare.c). */
+Mexe__Report__Comparison *report_compare(arena *a, const Mexe__Report *report,
+                                         const Mexe__Report *other, const char *other_name);
+
+void report_write_text(text *out, const Mexe__Report *report);
+void report_write_json(text *out, const Mexe__Report *report);
+
+/* `chars` ends in a NUL. */
+bool report_looks_like_json(const char *chars);
+meshc_error *report_read_json(arena *a, const char *name, const char *chars, size_t size,
+                              Mexe__Report **out);

@@ -1,251 +1,263 @@
-/* The report for people: the verdict, the peak's parts, then the largest buffers alive at the peak.
- */
+/* The report for a terminal, section by section. */
 #include <inttypes.h>
-#include <math.h>
-#include <stdbool.h>
-#include <stdlib.h>
 
-#include "base/integers.h"
-#include "base/map.h"
-#include "base/vec.h"
-#include "compiler/report/report.h"
+#include "compiler/report/layout.h"
+#include "compiler/report/rows.h"
+#include "proto/message.h"
 
-enum { MAX_ROWS = 12, MAX_MOVES = 8, MAX_LABEL = 40 };
+enum {
+  MARGIN = 14,
+  MAX_RESIDENT_ROWS = 3,
+  MAX_TEMPORARY_ROWS = 5,
+  MAX_FINDINGS = 5,
+  MAX_GROUPINGS = 4,
+  MAX_LINES = 3,
+  MAX_MOVES = 4,
+  MAX_CHANGES = 10,
+  BAR_WIDTH = 40,
+};
 
-/* Buffers that one source line makes in one shape, as each layer of a model does. */
-typedef struct {
-  const Mexe__Report__Buffer *first;
-  int number, count;
-  int64_t bytes;
-} row;
-
-static bytes_text size_of(uint64_t bytes) { return format_bytes((int64_t)bytes); }
-
-/* A module's names must not be able to steer the terminal. */
-static const char *printable(arena *a, const char *string) {
-  unsigned char *copy = (unsigned char *)arena_strdup(a, string);
-  for (unsigned char *c = copy; *c; c++) {
-    if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0) c[0] = c[1] = '?'; /* The C1 controls. */
-    if (*c < ' ' || *c == 0x7f) *c = '?';
-  }
-  return (const char *)copy;
-}
-
-/* The end of a long name says the most. */
-static const char *shortened(arena *a, const char *name) {
-  size_t length = strlen(name);
-  if (length <= MAX_LABEL) return printable(a, name);
-  const char *tail = name + length - (MAX_LABEL - 3);
-  while ((*tail & 0xc0) == 0x80) tail++;
-  return arena_printf(a, "...%s", printable(a, tail));
-}
-
-static void write_heading(text *out, const Mexe__Executable *executable) {
-  const Mexe__Mesh *mesh = executable->mesh;
-  uint64_t devices = 1;
-  for (size_t i = 0; i < mesh->n_axes; i++) devices *= mesh->axes[i]->size;
-  text_printf(out, "%s on %" PRIu64 " x %s", printable(out->arena, executable->name), devices,
-              printable(out->arena, executable->target->name));
-  for (size_t i = 0; i < mesh->n_axes; i++)
-    text_printf(out, "%s%s=%u", i ? ", " : " (", printable(out->arena, mesh->axes[i]->name),
-                mesh->axes[i]->size);
-  text_add(out, mesh->n_axes ? ")\n\n" : "\n\n");
+static void write_more(text *out, size_t count, size_t shown) {
+  if (count > shown)
+    layout_paragraph(out, MARGIN, "", "and %zu more, in the JSON and HTML reports", count - shown);
 }
 
 static void write_verdict(text *out, const Mexe__Report *report) {
-  uint64_t peak = report_peak_bytes(report), limit = report->limit_bytes;
-  if (!report->has_limit)
-    text_printf(out, "Peak: %s on each device, with no limit set.\n\n", size_of(peak).chars);
+  arena *a = out->arena;
+  uint64_t devices = 1, peak = report->peak_bytes, limit = report->limit_bytes;
+  text axes = {a};
+  MESSAGE_FOR_EACH(axis, report, mesh) {
+    devices *= axis->size;
+    text_printf(&axes, "%s%s=%u", axes.length ? ", " : " (", axis->name, axis->size);
+  }
+  text_add(&axes, axes.length ? ")" : "");
+  layout_paragraph(out, 0, "", "%s on %" PRIu64 " x %s%s", report->name, devices, report->target,
+                   axes.chars);
+  if (!report_has_limit(report))
+    text_printf(out, "\nPeak: %s on each device, with no limit set.\n", layout_bytes(a, peak));
   else if (peak <= limit)
-    text_printf(out, "Fits: %s of %s on each device, with %s to spare.\n\n", size_of(peak).chars,
-                size_of(limit).chars, size_of(limit - peak).chars);
+    text_printf(out, "\nFits: %s of %s on each device, with %s to spare.\n", layout_bytes(a, peak),
+                layout_bytes(a, limit), layout_bytes(a, limit - peak));
   else
-    text_printf(out, "Does not fit: %s of %s on each device, %s over.\n\n", size_of(peak).chars,
-                size_of(limit).chars, size_of(peak - limit).chars);
+    text_printf(out, "\nDoes not fit: %s of %s on each device, %s over.\n", layout_bytes(a, peak),
+                layout_bytes(a, limit), layout_bytes(a, peak - limit));
 }
 
-static void write_part(text *out, const char *name, uint64_t bytes, const char *remark) {
-  text_printf(out, "  %-14s%12s%s%s\n", name, size_of(bytes).chars, *remark ? "  " : "", remark);
-}
-
-static void write_parts(text *out, const Mexe__Executable *executable, report_fullest fullest) {
-  const Mexe__Report *report = executable->report;
+static void write_kinds(text *out, const Mexe__Report *report) {
+  static const char bar[BAR_WIDTH + 1] = "########################################";
   arena *a = out->arena;
-  write_part(out, "arguments", report->argument_bytes,
-             report->alias_bytes
-                 ? arena_printf(a, "of which results reuse %s", size_of(report->alias_bytes).chars)
-                 : "");
-  write_part(out, "other results", report->output_bytes - report->alias_bytes, "");
-  write_part(
-      out, "temporaries", fullest.live_bytes,
-      report->steps ? arena_printf(a, "alive at step %u of %u", fullest.step, report->steps) : "");
-  write_part(out, "packing loss", executable->arena_bytes - fullest.live_bytes, "");
-  write_part(out, "constants", report->temp_bytes - executable->arena_bytes, "");
-  write_part(out, "peak", report_peak_bytes(report), "");
+  layout_rows rows = {0};
+  MESSAGE_FOR_EACH(share, report, kinds) {
+    if (!share->bytes || share->bytes > report->peak_bytes) continue;
+    double part = (double)share->bytes / (double)report->peak_bytes;
+    VEC_PUSH(a, &rows,
+             (layout_row){{layout_bytes(a, share->bytes), report_kind_name(share->kind),
+                           arena_printf(a, "%.0f%%", 100 * part),
+                           arena_strndup(a, bar, (size_t)(BAR_WIDTH * part + 0.5))}});
+  }
+  text_add(out, "\n");
+  layout_table(out, &rows, "rlrl");
   if (report->reserve_bytes)
-    write_part(out, "reserve", report->reserve_bytes,
-               "outside the plan, estimated: context, code and NCCL");
+    layout_paragraph(out, MARGIN, layout_bytes(a, report->reserve_bytes),
+                     "apart from these, the reserve: an estimate for the context, code and NCCL");
 }
 
-static int compare_rows(const void *a, const void *b) {
-  const row *x = *(row *const *)a, *y = *(row *const *)b;
-  return x->bytes != y->bytes ? compare64(y->bytes, x->bytes) : x->number - y->number;
+/* "step 12 (dot, model.py:40, backward)" */
+static const char *step_text(arena *a, const Mexe__Report *report, uint32_t number) {
+  if (number >= report->n_schedule) return arena_printf(a, "step %u", number);
+  const Mexe__Report__Step *step = report->schedule[number];
+  return arena_printf(a, "step %u (%s%s%s%s)", number, step->is_backward ? "backward " : "",
+                      step->op, *step->source_file ? " at " : "",
+                      layout_source(a, step->source_file, step->source_line));
 }
 
-typedef VEC(row *) row_vec;
-
-static row_vec rows_alive_at(arena *a, const Mexe__Report *report, uint32_t step) {
-  row_vec rows = {0};
-  map known = {0};
-  for (size_t i = 0; i < report->n_buffers; i++) {
-    const Mexe__Report__Buffer *buffer = report->buffers[i];
-    if (!buffer->bytes || buffer->first_step > step || buffer->last_step < step) continue;
-    const char *key = arena_printf(a, "%d %s %s %u %s", buffer->space, buffer->op, buffer->shape,
-                                   buffer->source_line, buffer->source_file);
-    void **slot = map_slot(a, &known, key, strlen(key));
-    if (!*slot) {
-      *slot = ARENA_COPY(a, row, (&(row){buffer, rows.count}), 1);
-      VEC_PUSH(a, &rows, *slot);
-    }
-    row *own = *slot;
-    own->count++;
-    own->bytes = saturating_add(own->bytes, (int64_t)(buffer->bytes & INT64_MAX));
-  }
-  if (rows.count) qsort((void *)rows.at, rows.count, sizeof(row *), compare_rows);
-  return rows;
+static const char *why_alive(arena *a, const Mexe__Report *report,
+                             const Mexe__Report__Buffer *buffer) {
+  uint32_t peak = report->peak_step;
+  size_t next = 0;
+  while (next < buffer->n_uses &&
+         (buffer->uses[next] < peak || buffer->uses[next] == buffer->first_step))
+    next++;
+  const char *made = buffer->first_step == peak ? "at the peak"
+                                                : arena_printf(a, "at step %u", buffer->first_step);
+  if (next == buffer->n_uses)
+    return arena_printf(
+        a, "made %s, %s", made,
+        buffer->last_step > peak ? "needed again in the loop's next trip" : "for that step alone");
+  if (buffer->uses[next] == peak) return arena_printf(a, "made %s, in use at the peak", made);
+  return arena_printf(a, "made %s, next needed at %s", made,
+                      step_text(a, report, buffer->uses[next]));
 }
 
-/* A row of a table. The first columns are figures, which line up on the right. */
-enum { MAX_COLUMNS = 8 };
-typedef const char *cells[MAX_COLUMNS];
-
-static void write_table(text *out, cells *rows, int count, int figures) {
-  int widths[MAX_COLUMNS] = {12};
-  for (int i = 0; i < count; i++)
-    for (int c = 0; rows[i][c]; c++) widths[c] = (int)max64(widths[c], (int64_t)strlen(rows[i][c]));
-  for (int i = 0; i < count; i++) {
-    for (int c = 0; rows[i][c]; c++)
-      text_printf(out, "%s%*s", c ? "  " : "", c < figures ? widths[c] : -widths[c], rows[i][c]);
-    while (out->chars[out->length - 1] == ' ') out->length--;
-    text_add(out, "\n");
-  }
-}
-
-static const char *source_of(arena *a, const char *file, uint32_t line) {
-  return *file ? arena_printf(a, "%s:%u", shortened(a, file), line) : "";
-}
-
-static void write_largest(text *out, const Mexe__Report *report, uint32_t step) {
+static void write_row(text *out, const Mexe__Report *report, const report_row *row) {
   arena *a = out->arena;
-  row_vec rows = rows_alive_at(a, report, step);
-  int count = (int)min64(rows.count, MAX_ROWS);
-  cells table[MAX_ROWS];
-  for (int i = 0; i < count; i++) {
-    const Mexe__Report__Buffer *buffer = rows.at[i]->first;
-    bool is_made = buffer->space == MEXE__REPORT__SPACE__TEMP;
-    cells own = {arena_strdup(a, format_bytes(rows.at[i]->bytes).chars),
-                 arena_printf(a, "%d x", rows.at[i]->count),
-                 printable(a, buffer->shape),
-                 is_made ? printable(a, buffer->op) : report_space_name(buffer->space),
-                 source_of(a, buffer->source_file, buffer->source_line),
-                 shortened(a, is_made && *buffer->op_name ? buffer->op_name : buffer->name)};
-    memcpy((void *)table[i], (const void *)own, sizeof own);
-  }
-  if (count) text_add(out, "\nLargest at the peak, by shard shape and source line:\n\n");
-  write_table(out, table, count, 2);
+  const Mexe__Report__Buffer *buffer = row->first;
+  bool is_made = buffer->space == MEXE__REPORT__SPACE__TEMP;
+  bool is_named =
+      !is_made || buffer->kind == MEXE__REPORT__KIND__GATHERED_WEIGHTS || !*buffer->op_name;
+  layout_paragraph(
+      out, MARGIN, layout_bytes(a, row->bytes), "%s: %s%s%s%s", report_kind_name(buffer->kind),
+      layout_source(a, buffer->source_file, buffer->source_line), *buffer->source_file ? "  " : "",
+      layout_name(a, is_named ? buffer->name : buffer->op_name),
+      !is_made && row->count > 1 ? " and the like" : "");
+  const char *count = arena_printf(a, "%d x", row->count);
+  bool is_split = false;
+  MESSAGE_FOR_EACH(split, buffer, tiling) is_split |= split->n_axes > 0;
+  if (*buffer->global_shape && !is_split && !buffer->pieces)
+    layout_paragraph(out, MARGIN, count, "%s, whole on each device", buffer->global_shape);
+  else if (!*buffer->global_shape)
+    layout_paragraph(out, MARGIN, count, "%s", *buffer->shape ? buffer->shape : buffer->op);
+  else
+    layout_paragraph(
+        out, MARGIN, count, "%s, %s of %s as %s", buffer->shape,
+        buffer->pieces ? arena_printf(a, "1/%" PRIu64 " of a shard", buffer->pieces) : "a shard",
+        buffer->global_shape, buffer->sharding);
+  if (is_made) layout_paragraph(out, MARGIN, "", "%s", why_alive(a, report, buffer));
 }
 
-static const char *duration(arena *a, double nanoseconds, const char *sign) {
-  static const char *const units[] = {"ns", "us", "ms", "s"};
-  int unit = 0;
-  for (; unit < 3 && fabs(nanoseconds) >= 999.5; unit++) nanoseconds /= 1000;
-  return arena_printf(a, "%s%.3g %s", nanoseconds < 0 ? "" : sign, nanoseconds, units[unit]);
+static void write_largest(text *out, const Mexe__Report *report) {
+  report_rows rows = report_rows_at_peak(out->arena, report);
+  if (!rows.count) return;
+  text_add(out, "\n");
+  layout_paragraph(out, 0, "", "Largest at the peak, which is %s:",
+                   step_text(out->arena, report, report->peak_step));
+  text_add(out, "\n");
+  int room[] = {MAX_RESIDENT_ROWS, MAX_TEMPORARY_ROWS};
+  VEC_FOR_EACH(row, &rows)
+    if ((*row)->bytes >= rows.at[0]->bytes / 100 &&
+        room[(*row)->first->space == MEXE__REPORT__SPACE__TEMP]-- > 0)
+      write_row(out, report, *row);
+}
+
+static void write_traffic(text *out, const Mexe__Report *report) {
+  arena *a = out->arena;
+  layout_rows rows = {0};
+  for (size_t i = 0; i < report->n_traffic && i < MAX_GROUPINGS; i++) {
+    const Mexe__Report__Traffic *traffic = report->traffic[i];
+    for (size_t n = 0; n < traffic->n_lines && n < MAX_LINES; n++) {
+      const Mexe__Report__Traffic__Line *line = traffic->lines[n];
+      if (n && line->bytes < report->wire_bytes / 50) break;
+      VEC_PUSH(a, &rows,
+               (layout_row){{n ? "" : layout_bytes(a, traffic->bytes), n ? "" : traffic->axes,
+                             layout_bytes(a, line->bytes),
+                             arena_printf(a, "%" PRIu64 " x", line->count), line->op, line->shape,
+                             layout_source(a, line->source_file, line->source_line)}});
+    }
+  }
+  if (rows.count) text_add(out, "\nSent in a run, by mesh axis, with the main causes:\n\n");
+  layout_table(out, &rows, "rlrrlll");
+  write_more(out, report->n_traffic, MAX_GROUPINGS);
+}
+
+static void write_time(text *out, const Mexe__Report *report) {
+  arena *a = out->arena;
+  text_printf(out, "\nA run takes an estimated %s",
+              layout_duration(a, (double)report->step_nanoseconds));
+  if (report->wire_bytes)
+    text_printf(out, ", of which %s is communication that nothing hides",
+                layout_duration(a, (double)report->exposed_nanoseconds));
+  text_printf(out, ".\nIn one run each device sends %s, and its matmuls take %.3g FLOP.\n",
+              layout_bytes(a, report->wire_bytes), (double)report->flops);
 }
 
 static void write_moves(text *out, const Mexe__Report *report) {
   if (!report->n_moves) return;
   arena *a = out->arena;
-  int count = (int)min64((int64_t)report->n_moves, MAX_MOVES);
-  cells table[MAX_MOVES];
-  for (int i = 0; i < count; i++) {
+  layout_rows rows = {0};
+  for (size_t i = 0; i < report->n_moves && i < MAX_MOVES; i++) {
     const Mexe__Report__Move *move = report->moves[i];
-    const char *kind = printable(a, move->kind);
-    cells own = {arena_strdup(a, size_of(move->saved_bytes).chars),
-                 duration(a, (double)move->added_nanoseconds, "+"),
-                 arena_printf(a, "%u x", move->count),
-                 move->pieces ? arena_printf(a, "%s in %" PRIu64, kind, move->pieces) : kind,
-                 printable(a, move->shape),
-                 printable(a, move->op),
-                 source_of(a, move->source_file, move->source_line)};
-    memcpy((void *)table[i], (const void *)own, sizeof own);
+    VEC_PUSH(a, &rows,
+             (layout_row){
+                 {layout_bytes(a, move->saved_bytes),
+                  layout_duration_change(a, (double)move->added_nanoseconds),
+                  arena_printf(a, "%u x", move->count),
+                  move->pieces ? arena_printf(a, "%s in %" PRIu64, move->kind, move->pieces)
+                               : move->kind,
+                  move->shape, move->op, layout_source(a, move->source_file, move->source_line)}});
   }
   text_printf(out,
               "\nMoves made, from a peak of %s, with estimates of what each saves and costs:\n\n",
-              size_of(report->unfitted_bytes).chars);
-  write_table(out, table, count, 3);
-  if (report->n_moves > MAX_MOVES)
-    text_printf(out, "  and %zu smaller kinds, which the JSON report lists\n",
-                report->n_moves - MAX_MOVES);
+              layout_bytes(a, report->unfitted_peak_bytes));
+  layout_table(out, &rows, "rrrllll");
+  write_more(out, report->n_moves, MAX_MOVES);
 }
 
-/* For a plan that does not fit. */
-static const char *obstacle(arena *a, const Mexe__Report *report) {
-  uint64_t fixed = report->argument_bytes + report->output_bytes - report->alias_bytes;
-  if (fixed > report->limit_bytes)
-    return arena_printf(
-        a, "Arguments and results alone take %s: shard them further, or donate more of them.",
-        size_of(fixed).chars);
-  report_fullest fullest = report_find_fullest(a, report);
-  row_vec rows = rows_alive_at(a, report, fullest.step);
-  VEC_FOR_EACH(each, &rows) {
-    const Mexe__Report__Buffer *buffer = (*each)->first;
-    if (buffer->space != MEXE__REPORT__SPACE__TEMP &&
-        buffer->space != MEXE__REPORT__SPACE__CONSTANT)
-      continue;
-    return arena_printf(a,
-                        "Arguments and results leave %s, and no move shrinks the rest below "
-                        "%s.\nIts largest part is %s: %d x %s %s%s%s.",
-                        size_of(report->limit_bytes - fixed).chars,
-                        size_of(report->temp_bytes).chars, format_bytes((*each)->bytes).chars,
-                        (*each)->count, printable(a, buffer->shape), printable(a, buffer->op),
-                        *buffer->source_file ? " from " : "",
-                        source_of(a, buffer->source_file, buffer->source_line));
+static void write_findings(text *out, const Mexe__Report *report) {
+  arena *a = out->arena;
+  if (report->n_findings) text_add(out, "\nFindings:\n\n");
+  for (size_t i = 0; i < report->n_findings && i < MAX_FINDINGS; i++) {
+    const Mexe__Report__Finding *finding = report->findings[i];
+    layout_paragraph(out, MARGIN, layout_bytes(a, finding->bytes), "%s%s%s %s",
+                     layout_source(a, finding->source_file, finding->source_line),
+                     *finding->source_file ? ": " : "", finding->message, finding->advice);
   }
-  return "";
+  write_more(out, report->n_findings, MAX_FINDINGS);
 }
 
-meshc_error *report_check_fit(const Mexe__Report *report, arena *scratch) {
-  uint64_t peak = report_peak_bytes(report), limit = report->limit_bytes;
-  if (!report->has_limit || peak <= limit) return NULL;
-  return error_new(MESHC_DOES_NOT_FIT,
-                   "the program does not fit: the smallest plan found needs %s (%" PRIu64
-                   " bytes) on each device, which is %s over the limit of %s.\n%s",
-                   size_of(peak).chars, peak, size_of(peak - limit).chars, size_of(limit).chars,
-                   obstacle(scratch, report));
+/* A command is never wrapped, so that it can be pasted. */
+static void write_cures(text *out, const Mexe__Report *report) {
+  arena *a = out->arena;
+  if (report->n_cures) text_add(out, "\nCures that were tried, with the peak that each gave:\n\n");
+  MESSAGE_FOR_EACH(cure, report, cures) {
+    layout_paragraph(out, MARGIN, layout_bytes(a, cure->peak_bytes),
+                     "%s%s. A run takes an estimated %s.",
+                     !cure->limit_case ? ""
+                     : cure->fits      ? "Fits: "
+                                       : "Over: ",
+                     cure->description, layout_duration(a, (double)cure->step_nanoseconds));
+    text_printf(out, "%*s%s\n", MARGIN, "", text_printable(a, cure->command));
+  }
 }
 
-const char *report_warning_text(arena *a, const Mexe__Report__Warning *warning) {
-  text line = {a};
-  text_add(&line, warning->source_file);
-  if (warning->source_line) text_printf(&line, ":%u", warning->source_line);
-  text_printf(&line, ": %s", warning->message);
-  if (warning->count > 1) text_printf(&line, " (%u times)", warning->count);
-  return printable(a, line.chars);
+static layout_row change_row(arena *a, uint64_t other, uint64_t own, const char *what) {
+  return (layout_row){
+      {layout_bytes_change(a, other, own), layout_bytes(a, other), layout_bytes(a, own), what}};
 }
 
-void report_write_text(text *out, const Mexe__Executable *executable) {
-  const Mexe__Report *report = executable->report;
-  report_fullest fullest = report_find_fullest(out->arena, report);
-  write_heading(out, executable);
+static void write_comparison(text *out, const Mexe__Report *report) {
+  arena *a = out->arena;
+  const Mexe__Report__Comparison *other = report->against;
+  layout_rows rows = {0};
+  VEC_PUSH(a, &rows, (layout_row){{"change", "there", "here"}});
+  VEC_PUSH(a, &rows, change_row(a, other->peak_bytes, report->peak_bytes, "the peak"));
+  MESSAGE_FOR_EACH(share, other, kinds)
+  if (share->bytes != share->other_bytes)
+    VEC_PUSH(a, &rows,
+             change_row(a, share->other_bytes, share->bytes,
+                        arena_printf(a, "  %s", report_kind_name(share->kind))));
+  VEC_PUSH(a, &rows, change_row(a, other->wire_bytes, report->wire_bytes, "sent in a run"));
+  double before = (double)other->step_nanoseconds, after = (double)report->step_nanoseconds;
+  VEC_PUSH(a, &rows,
+           (layout_row){{before == after ? "same" : layout_duration_change(a, after - before),
+                         layout_duration(a, before), layout_duration(a, after),
+                         "a run's estimated time"}});
+  text_printf(out, "\nAgainst %s:\n\n", text_printable(a, other->name));
+  layout_table(out, &rows, "rrrl");
+  rows.count = 0;
+  for (size_t i = 0; i < other->n_lines && i < MAX_CHANGES; i++) {
+    const Mexe__Report__Comparison__Line *line = other->lines[i];
+    VEC_PUSH(a, &rows,
+             change_row(a, line->other_bytes, line->bytes,
+                        layout_source(a, line->source_file, line->source_line)));
+    VEC_LAST(&rows).cells[4] = line->op;
+  }
+  text_add(out, rows.count ? "\nAt the peak, by source line:\n\n"
+                           : "\nNo source line's bytes at the peak differ.\n");
+  layout_table(out, &rows, "rrrll");
+  write_more(out, other->n_lines, MAX_CHANGES);
+}
+
+void report_write_text(text *out, const Mexe__Report *report) {
   write_verdict(out, report);
-  write_parts(out, executable, fullest);
-  write_largest(out, report, fullest.step);
-  write_moves(out, report);
-  text_printf(out, "\nA run takes an estimated %s",
-              duration(out->arena, (double)report->step_nanoseconds, ""));
-  if (report->wire_bytes)
-    text_printf(out, ", of which %s is communication that nothing hides",
-                duration(out->arena, (double)report->exposed_nanoseconds, ""));
-  text_printf(out, ".\nIn one run each device sends %s, and its matmuls take %.3g FLOP.\n",
-              size_of(report->wire_bytes).chars, (double)report->flops);
+  if (report->against) {
+    write_comparison(out, report);
+  } else {
+    write_kinds(out, report);
+    write_largest(out, report);
+    write_traffic(out, report);
+    write_moves(out, report);
+    write_time(out, report);
+  }
+  write_findings(out, report);
+  write_cures(out, report);
 }

@@ -146,13 +146,20 @@ meshc_error *hlo_annotate_dim(arena *a, hlo_annotation *out) {
   return NULL;
 }
 
-meshc_error *hlo_annotate_mesh(file_place place, hlo_axes axes, hlo_annotation *out) {
+meshc_error *hlo_annotate_mesh(file_place place, hlo_axes axes, const hlo_axes *sizes,
+                               hlo_annotation *out) {
   int64_t count = 1;
-  VEC_FOR_EACH(axis, &axes) count = saturating_multiply(count, max64(axis->size, 0));
+  bool is_resized = false;
+  VEC_FOR_EACH(axis, &axes) {
+    const hlo_axis *given = sizes ? hlo_find_axis(sizes, axis->name) : NULL;
+    is_resized |= given && given->size != axis->size;
+    if (given) axis->size = given->size;
+    count = saturating_multiply(count, max64(axis->size, 0));
+  }
   if (count < 1 || count > HLO_MAX_DEVICES)
     return error_at(MESHC_INVALID_INPUT, place, "a mesh must have 1 to %d devices",
                     HLO_MAX_DEVICES);
-  *out = (hlo_annotation){place, count > 1 ? count : 0, axes};
+  *out = (hlo_annotation){place, count > 1 ? count : 0, axes, is_resized};
   return NULL;
 }
 

@@ -20,6 +20,7 @@ typedef struct {
   file_place place;
   int64_t num_devices; /* 0 if it suits any number. */
   hlo_axes named_axes; /* Of its mesh, if it names one. */
+  bool is_resized;     /* The caller has changed that mesh. */
   /* None: replicated, whatever the rank. A sub-axis with a stride of 0 stands for any of its size.
    */
   VEC(hlo_sub_axes) dims;
@@ -48,8 +49,10 @@ int64_t *hlo_grid_devices(arena *a, const hlo_device_grid *grid);
 bool hlo_resolve_grid(arena *a, hlo_annotation *annotation, const int64_t *names);
 
 /* Starts an annotation on a named mesh. The order of the mesh's devices does not matter: no value
- * depends on it, and the executable says where each shard lies. */
-meshc_error *hlo_annotate_mesh(file_place place, hlo_axes axes, hlo_annotation *out);
+ * depends on it, and the executable says where each shard lies. Axes that `sizes` names, if it is
+ * not NULL, are changed to have the sizes given there. */
+meshc_error *hlo_annotate_mesh(file_place place, hlo_axes axes, const hlo_axes *sizes,
+                               hlo_annotation *out);
 
 /* Appends to `list` the part of one of the mesh's axes that comes after a major part of `pre_size`.
  * A `size` of 0 is the whole axis. */

@@ -125,6 +125,7 @@ meshc_error *hlo_import_module_attribute(hlo_importer *importer, file_place plac
                                          const char *value) {
   if (strcmp(key, "xla.sdy.meshes") != 0) return NULL;
   scanner s = scanner_for_string(importer->scratch, place, value);
+  s.axis_sizes = &importer->input->mesh_axes;
   importer->uses_shardy = true;
   importer->shardy_mesh = hlo_scan_shardy_meshes(&s, &importer->shardy_meshes);
   return s.error;

@@ -13,6 +13,7 @@ typedef struct {
   hlo_importer *importer;
   hlo_mesh *mesh;
   VEC(int64_t) cuts; /* Ascending, from 1 to the number of devices. */
+  bool is_stretched; /* A GSPMD module's spans are to take the sizes of the caller's axes. */
 } mesh_builder;
 
 /* Shardy's annotation replaces the plain one, which is there for other tools and says less. */
@@ -23,6 +24,7 @@ static meshc_error *read_attributes(hlo_importer *importer, hlo_pending *pending
   if (!shardy_text) shardy_text = hlo_pending_attribute(pending, "xla.sdy.out_shardings");
   if (shardy_text) {
     scanner s = scanner_for_string(importer->scratch, place, shardy_text);
+    s.axis_sizes = &importer->input->mesh_axes;
     pending->leaves = hlo_scan_shardy_sharding(&s, &importer->shardy_meshes);
     const char *manual_axes = hlo_pending_attribute(pending, "xla.sdy.manual_axes");
     for (int i = 0; i < pending->leaves.count && manual_axes && !s.error; i++) {
@@ -55,19 +57,17 @@ static bool add_cut(mesh_builder *m, int64_t cut) {
   return true;
 }
 
-static void name_axes(mesh_builder *m, const hlo_axes *axes) {
-  arena *a = m->importer->module->arena;
-  m->mesh->num_devices = 1;
-  VEC_FOR_EACH(axis, axes) {
-    VEC_PUSH(a, &m->mesh->axes, (hlo_axis){arena_strdup(a, axis->name), axis->size});
-    m->mesh->num_devices *= axis->size;
-  }
+static int64_t count_devices(const hlo_axes *axes) {
+  int64_t count = 1;
+  VEC_FOR_EACH(axis, axes) count *= axis->size;
+  return count;
 }
 
-static bool same_axes(const hlo_axes *a, const hlo_axes *b) {
-  for (int i = 0; i < a->count && i < b->count; i++)
-    if (a->at[i].size != b->at[i].size || strcmp(a->at[i].name, b->at[i].name) != 0) return false;
-  return a->count == b->count;
+static void name_axes(mesh_builder *m, const hlo_axes *axes) {
+  arena *a = m->importer->module->arena;
+  m->mesh->num_devices = count_devices(axes);
+  VEC_FOR_EACH(axis, axes)
+    VEC_PUSH(a, &m->mesh->axes, (hlo_axis){arena_strdup(a, axis->name), axis->size});
 }
 
 /* The first annotation that knows how many devices there are, one with a named mesh if possible. */
@@ -100,34 +100,54 @@ static meshc_error *add_replica_axis(mesh_builder *m) {
   return NULL;
 }
 
+/* Annotations suit any mesh. What a user has written for each device suits only its own. */
+static meshc_error *check_resizable(const hlo_importer *importer) {
+  VEC_FOR_EACH(pending, &importer->pending) {
+    hlo_op op = pending->instr->op;
+    if (op == HLO_TO_LOCAL || op == HLO_TO_GLOBAL || op == HLO_PARTITION_ID ||
+        op == HLO_REPLICA_ID || hlo_op_is(op, HLO_COLLECTIVE))
+      return hlo_error(MESHC_INVALID_OPTION, pending->instr,
+                       "the mesh cannot be resized, because this %s is written for its devices",
+                       op == HLO_TO_LOCAL || op == HLO_TO_GLOBAL ? "shard_map" : hlo_ops[op].name);
+  }
+  return NULL;
+}
+
+static void add_axis_cuts(mesh_builder *m) {
+  int64_t cut = m->mesh->num_devices;
+  add_cut(m, 1);
+  add_cut(m, m->importer->num_partitions);
+  add_cut(m, cut);
+  VEC_FOR_EACH(axis, &m->mesh->axes) add_cut(m, cut /= axis->size);
+}
+
 /* Settles the number of devices, and the axes if the module or the caller names them. */
 static meshc_error *start_mesh(mesh_builder *m) {
   hlo_importer *importer = m->importer;
   const hlo_annotation *leader = leading_annotation(importer);
   const hlo_axes *given = &importer->input->mesh_axes;
-  file_place place = {importer->input->name};
-  int64_t own_devices = leader ? leader->num_devices : importer->num_partitions;
+  const hlo_axes *fallback = &importer->input->default_axes;
+  int64_t own_devices = max64(1, leader ? leader->num_devices : importer->num_partitions);
   if (leader && leader->named_axes.count) {
-    if (given->count && !same_axes(given, &leader->named_axes))
-      return error_at(MESHC_INVALID_OPTION, place,
-                      "the module names its own mesh, and the mesh option differs from it");
+    VEC_FOR_EACH(axis, given)
+      if (!hlo_find_axis(&leader->named_axes, axis->name))
+        return error_at(MESHC_INVALID_OPTION, (file_place){importer->input->name},
+                        "the mesh option has an axis \"%s\", but the module's mesh is %s",
+                        axis->name, hlo_axes_string(importer->scratch, &leader->named_axes));
+    if (leader->is_resized) TRY(check_resizable(importer));
     name_axes(m, &leader->named_axes);
-  } else if (given->count) {
+  } else if (given->count && (own_devices == 1 || own_devices == count_devices(given))) {
     name_axes(m, given);
-    if (own_devices > 1 && own_devices != m->mesh->num_devices)
-      return error_at(MESHC_INVALID_OPTION, place,
-                      "the module is for %" PRId64 " devices, but the mesh option has %" PRId64,
-                      own_devices, m->mesh->num_devices);
-  } else if (own_devices) {
+  } else if (!given->count && (own_devices == 1 || own_devices == count_devices(fallback))) {
+    name_axes(m, fallback);
+  } else {
     m->mesh->num_devices = own_devices;
+    m->is_stretched = given->count > 0;
+    if (m->is_stretched) TRY(check_resizable(importer));
   }
   importer->num_partitions = m->mesh->num_devices;
   TRY(add_replica_axis(m));
-  int64_t cut = m->mesh->num_devices;
-  add_cut(m, 1);
-  add_cut(m, importer->num_partitions);
-  add_cut(m, cut);
-  VEC_FOR_EACH(axis, &m->mesh->axes) add_cut(m, cut /= axis->size);
+  add_axis_cuts(m);
   return NULL;
 }
 
@@ -189,6 +209,49 @@ static meshc_error *add_annotation(mesh_builder *m, const hlo_instr *instr,
   return NULL;
 }
 
+/* Where a cut goes when the spans take the sizes of the caller's axes, in order. */
+static int64_t stretched_cut(const mesh_builder *m, int64_t cut) {
+  const hlo_axes *given = &m->importer->input->mesh_axes;
+  if (cut == VEC_LAST(&m->cuts)) return count_devices(given);
+  int64_t stretched = 1;
+  for (int i = 0; m->cuts.at[i] < cut; i++) stretched *= given->at[given->count - 1 - i].size;
+  return stretched;
+}
+
+static bool stretch(const mesh_builder *m, hlo_annotation *annotation) {
+  for (int i = 0; annotation && i < annotation->dims.count + 2; i++) {
+    VEC_FOR_EACH(axis, list_of(annotation, i)) {
+      if (!axis->stride) return false;
+      int64_t low = stretched_cut(m, axis->stride);
+      *axis = (hlo_sub_axis){low, stretched_cut(m, axis->stride * axis->size) / low};
+    }
+  }
+  return true;
+}
+
+static meshc_error *stretch_mesh(mesh_builder *m) {
+  hlo_importer *importer = m->importer;
+  const hlo_axes *given = &importer->input->mesh_axes;
+  int spans = m->cuts.count - 1;
+  if (importer->num_replicas > 1 || (spans > 1 && spans != given->count))
+    return error_at(MESHC_INVALID_OPTION, (file_place){importer->input->name},
+                    "the module is for %" PRId64
+                    " devices on %d axes, so the mesh option must "
+                    "have as many devices%s",
+                    m->mesh->num_devices, spans,
+                    importer->num_replicas > 1 ? "" : " or as many axes");
+  VEC_FOR_EACH(pending, &importer->pending)
+    VEC_FOR_EACH(leaf, &pending->leaves)
+      if (!stretch(m, *leaf))
+        return hlo_error(MESHC_INVALID_OPTION, pending->instr,
+                         "the mesh cannot be resized, because this sharding runs along no axes");
+  name_axes(m, given);
+  importer->num_partitions = m->mesh->num_devices;
+  m->cuts.count = 0;
+  add_axis_cuts(m);
+  return NULL;
+}
+
 static void finish_mesh(mesh_builder *m) {
   hlo_mesh *mesh = m->mesh;
   arena *a = m->importer->module->arena;
@@ -205,20 +268,8 @@ static void finish_mesh(mesh_builder *m) {
 
 bool hlo_import_digits(const hlo_mesh *mesh, const hlo_sub_axes *axes, hlo_digit_set *used,
                        hlo_digits *list) {
-  VEC_FOR_EACH(axis, axes) {
-    int64_t missing = axis->size;
-    for (int digit = 0; digit < mesh->num_digits; digit++) {
-      hlo_sub_axis own = mesh->digits[digit];
-      bool belongs = axis->stride
-                         ? own.stride >= axis->stride && own.stride < axis->stride * axis->size
-                         : missing % own.size == 0;
-      if (!belongs || *used >> digit & 1) continue;
-      hlo_digits_add(list, digit);
-      *used |= 1U << digit;
-      missing /= own.size;
-    }
-    if (missing > 1) return false;
-  }
+  VEC_FOR_EACH(axis, axes)
+    if (!hlo_digits_add_sub_axis(mesh, *axis, used, list)) return false;
   return true;
 }
 
@@ -274,6 +325,7 @@ meshc_error *hlo_import_shardings(hlo_importer *importer) {
     TRY(add_annotation(&m, pending->instr, pending->layout, NULL));
     VEC_FOR_EACH(leaf, &pending->leaves) TRY(add_annotation(&m, pending->instr, *leaf, names));
   }
+  if (m.is_stretched) TRY(stretch_mesh(&m));
   finish_mesh(&m);
   VEC_FOR_EACH(pending, &importer->pending) TRY(settle(importer, pending));
   return hlo_import_sharding_groups(importer);

@@ -88,7 +88,8 @@ static meshc_error *read_annotations(reader *r, const Xla__Instruction *proto, h
                          .has_global_ids = proto->use_global_device_ids};
   pending.groups = hlo_read_proto_groups(r->scratch, proto);
   if (proto->sharding)
-    TRY_WITH(hlo_read_proto_sharding(r->scratch, r->place, proto->sharding, &pending.leaves),
+    TRY_WITH(hlo_read_proto_sharding(r->scratch, r->place, proto->sharding,
+                                     &r->importer->input->mesh_axes, &pending.leaves),
              "in %s", instr->name);
   const Xla__FrontendAttributes *attributes = proto->frontend_attributes;
   for (size_t i = 0; attributes && i < attributes->n_entries; i++)

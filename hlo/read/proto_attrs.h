@@ -13,5 +13,5 @@ meshc_error *hlo_read_proto_attrs(hlo_importer *importer, const Xla__Instruction
 
 /* These two are in proto_sharding.c. The first adds one annotation for each leaf. */
 meshc_error *hlo_read_proto_sharding(arena *a, file_place place, const Xla__Sharding *proto,
-                                     hlo_annotations *out);
+                                     const hlo_axes *axis_sizes, hlo_annotations *out);
 hlo_device_grid hlo_read_proto_groups(arena *a, const Xla__Instruction *proto);

@@ -15,12 +15,12 @@ static meshc_error *read_axes(arena *a, const hlo_annotation *annotation,
 }
 
 static meshc_error *read_named_sharding(arena *a, const Xla__NamedSharding *proto,
-                                        hlo_annotation *out) {
+                                        const hlo_axes *axis_sizes, hlo_annotation *out) {
   if (!proto->mesh) return NULL;
   hlo_axes axes = {0};
   for (size_t i = 0; i < proto->mesh->n_axes; i++)
     VEC_PUSH(a, &axes, (hlo_axis){proto->mesh->axes[i]->name, proto->mesh->axes[i]->size});
-  TRY(hlo_annotate_mesh(out->place, axes, out));
+  TRY(hlo_annotate_mesh(out->place, axes, axis_sizes, out));
   for (size_t d = 0; d < proto->n_dimensions; d++) {
     const Xla__NamedSharding__Dimension *dim = proto->dimensions[d];
     TRY(hlo_annotate_dim(a, out));
@@ -32,10 +32,10 @@ static meshc_error *read_named_sharding(arena *a, const Xla__NamedSharding *prot
 }
 
 meshc_error *hlo_read_proto_sharding(arena *a, file_place place, const Xla__Sharding *proto,
-                                     hlo_annotations *out) {
+                                     const hlo_axes *axis_sizes, hlo_annotations *out) {
   if (proto->type == TUPLE) {
     for (size_t i = 0; i < proto->n_elements; i++)
-      TRY(hlo_read_proto_sharding(a, place, proto->elements[i], out));
+      TRY(hlo_read_proto_sharding(a, place, proto->elements[i], axis_sizes, out));
     return NULL;
   }
   hlo_annotation *annotation = ARENA_NEW(a, hlo_annotation);
@@ -43,7 +43,7 @@ meshc_error *hlo_read_proto_sharding(arena *a, file_place place, const Xla__Shar
   if (proto->is_in_group) annotation->group = arena_printf(a, "%lld", (long long)proto->group);
   if (proto->type == UNKNOWN) annotation->open_dims = ~0U;
   VEC_PUSH(a, out, proto->type == UNKNOWN && !annotation->group ? NULL : annotation);
-  if (proto->named) return read_named_sharding(a, proto->named, annotation);
+  if (proto->named) return read_named_sharding(a, proto->named, axis_sizes, annotation);
   if (proto->type != TILED) return NULL;
   annotation->grid = (hlo_device_grid){
       PROTO_INTS(proto, tile_dimensions), PROTO_INTS(proto, devices),

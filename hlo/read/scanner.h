@@ -3,7 +3,7 @@
  * are skipped before each token. */
 #pragma once
 
-#include "hlo/shape.h"
+#include "hlo/mesh.h"
 
 typedef struct {
   arena *arena;           /* For the strings and lists that it returns. */
@@ -11,6 +11,7 @@ typedef struct {
   file_place place;       /* Of `line_start`. */
   const char *line_start; /* NULL if all failures are at `place`. */
   meshc_error *error;
+  const hlo_axes *axis_sizes; /* For hlo_annotate_mesh. May be NULL. */
 } scanner;
 
 scanner scanner_for_file(arena *a, const char *name, const char *chars, size_t length);

@@ -39,7 +39,7 @@ static void scan_mesh(scanner *s, hlo_annotation *out) {
     else
       scan_value(s);
   }
-  scan_adopt(s, hlo_annotate_mesh(place, axes, out));
+  scan_adopt(s, hlo_annotate_mesh(place, axes, s->axis_sizes, out));
 }
 
 static void scan_axis(scanner *s, const hlo_annotation *out, hlo_sub_axes *list) {

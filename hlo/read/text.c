@@ -351,6 +351,7 @@ meshc_error *hlo_read_text(hlo_importer *importer) {
   scanner text_scanner =
       scanner_for_file(importer->scratch, input->name, input->data + mark, input->size - mark);
   scanner *s = &text_scanner;
+  s->axis_sizes = &input->mesh_axes;
   reader r = {s, importer, importer->module};
   if (scan_accept(s, "HloModule")) read_header(&r);
   if (scan_accept(s, "FileNames")) read_stack_frames(&r);

@@ -40,7 +40,8 @@ typedef struct meshc_options meshc_options;
 MESHC_API meshc_error *meshc_options_create(meshc_options **out);
 
 /* Names and values are those of the command line, without the dashes: "target", "hbm-limit",
- * "moves", "reserve", "mesh" and "dump". Both strings are copied. An unknown name or a malformed
+ * "moves", "reserve", "mesh", "shard", "donate", "shardings-from", "advise" and "dump". "shard" and
+ * "donate" add to their earlier values. Both strings are copied. An unknown name or a malformed
  * value is MESHC_INVALID_OPTION, and changes nothing. */
 MESHC_API meshc_error *meshc_options_set(meshc_options *options, const char *name,
                                          const char *value);
@@ -51,8 +52,8 @@ MESHC_API void meshc_options_set_progress(meshc_options *options, meshc_progress
                                           void *context);
 MESHC_API void meshc_options_destroy(meshc_options *options);
 
-/* The contents of an input: HLO text, an HloModuleProto or HloProto, or an executable. They are
- * told apart by content, and parsed when they are used. */
+/* The contents of an input: HLO text, an HloModuleProto or HloProto, an executable or a JSON
+ * report. They are told apart by content, and parsed when they are used. */
 typedef struct meshc_program meshc_program;
 
 /* Copies `data`. `name` stands for the input in messages. */
@@ -77,9 +78,10 @@ MESHC_API void meshc_program_destroy(meshc_program *program);
 /* A partitioned and scheduled program in which every byte has its place. It has no code yet. */
 typedef struct meshc_plan meshc_plan;
 
-/* Succeeds for a plan over the memory limit too, so that it can be reported on. An executable
- * gives the plan that it was compiled from, whatever the options; such a plan can only be checked
- * and reported on. The plan keeps no reference to `program` or `options`. */
+/* Succeeds for a plan over the memory limit too, so that it can be reported on. Likely cures
+ * are then planned too, unless "advise" is "never". An executable or a JSON report gives the plan
+ * that it was made from, whatever the options; such a plan can only be checked and reported on. The
+ * plan keeps no reference to `program` or `options`. */
 MESHC_API meshc_error *meshc_plan_create(const meshc_program *program, const meshc_options *options,
                                          meshc_plan **out);
 
@@ -90,9 +92,13 @@ MESHC_API meshc_error *meshc_plan_check_fit(const meshc_plan *plan);
  * a rule, say. NULL once `index` is past the last. Borrowed: valid until `plan` is destroyed. */
 MESHC_API const char *meshc_plan_warning(const meshc_plan *plan, size_t index);
 
-/* `format` is "text" or "json". */
+/* `format` is "text", "json" or "html". */
 MESHC_API meshc_error *meshc_plan_report(const meshc_plan *plan, const char *format,
                                          meshc_bytes **out);
+
+/* The report of `plan`, with how it differs from `other` by kind and by source line. */
+MESHC_API meshc_error *meshc_plan_compare(const meshc_plan *plan, const meshc_plan *other,
+                                          const char *format, meshc_bytes **out);
 
 /* The program that each device runs, as HLO text. */
 MESHC_API meshc_error *meshc_plan_partitioned_hlo(const meshc_plan *plan, meshc_bytes **out);

@@ -95,6 +95,11 @@ static hlo_instr *build_in_body(const piece_builder *p, const hlo_instr *instr) 
     if (is_whole && member->operand_cuts[i])
       operands[i] = read_piece(p, operands[i], member->operand_cuts[i]);
   }
+  if (member->cut) {
+    hlo_origin *origin = hlo_copy_origin(p->b->module, instr->origin);
+    origin->is_piece = true;
+    p->b->origin = origin;
+  }
   return build_member(p, member, operands);
 }
 

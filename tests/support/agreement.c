@@ -45,6 +45,7 @@ static meshc_error *begin_trial(trial *t, const agreement_case *c, const char *l
   TRY(meshc_options_set(t->options, "target", c->target));
   TRY(meshc_options_set(t->options, "hbm-limit", limit));
   TRY(meshc_options_set(t->options, "moves", moves));
+  TRY(meshc_options_set(t->options, "advise", "never"));
   if (c->dump_directory) TRY(meshc_options_set(t->options, "dump", c->dump_directory));
   TRY(meshc_program_create(c->name, c->text, strlen(c->text), &t->program));
   TRY(meshc_plan_create(t->program, t->options, &t->plan));

@@ -1,0 +1,171 @@
+/* A cure is a list of flags. It is planned from the program's bytes, with the flags parsed as a
+ * user's would be, so the command that is printed gives the peak that is printed. */
+#include "compiler/what_if/cures.h"
+
+#include "base/integers.h"
+#include "compiler/explain/explain.h"
+#include "compiler/program.h"
+#include "compiler/report/report.h"
+#include "compiler/what_if/suggest.h"
+#include "passes/planner.h"
+#include "proto/message.h"
+
+enum { MAX_AXES = 3, MAX_FACTOR = 64, MAX_SIZES_TRIED = 3 };
+
+typedef struct {
+  arena *arena; /* For the report. */
+  suggester suggester;
+  const meshc_program *program;
+  Mexe__Report *report;
+  bool has_fit;
+} doctor;
+
+static void add_shell_word(text *out, const char *word) {
+  static const char plain[] =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=,./:@%";
+  if (*word && !word[strspn(word, plain)]) {
+    text_printf(out, " %s", word);
+  } else if (strchr(word, '\'') && !strpbrk(word, "\"$`\\!")) {
+    text_printf(out, " \"%s\"", word);
+  } else {
+    text_add(out, " '");
+    for (; *word; word++) text_printf(out, *word == '\'' ? "'\\'%c" : "%c", *word);
+    text_add(out, "'");
+  }
+}
+
+static const char *command_for(arena *a, const meshc_program *program,
+                               const meshc_options *options) {
+  text out = {a};
+  text_add(&out, "meshc report");
+  add_shell_word(&out, strcmp(program->name, "<stdin>") == 0 ? "-" : program->name);
+  VEC_FOR_EACH(setting, &options->settings) {
+    text_printf(&out, " --%s", setting->name);
+    add_shell_word(&out, setting->value);
+  }
+  return out.chars;
+}
+
+static Mexe__Report__Cure *record(doctor *d, const suggestion *s, const pipeline *trial) {
+  arena *a = d->arena;
+  Mexe__Report__Cure *cure = MESSAGE_APPEND(a, d->report, cures, mexe__report__cure);
+  cure->description = arena_strdup(a, s->description);
+  cure->flags = ARENA_ARRAY(a, char *, 2 * (size_t)s->settings.count);
+  VEC_FOR_EACH(setting, &s->settings) {
+    cure->flags[cure->n_flags++] = arena_printf(a, "--%s", setting->name);
+    cure->flags[cure->n_flags++] = arena_strdup(a, setting->value);
+  }
+  cure->command = message_string(command_for(a, d->program, trial->options));
+  cure->peak_bytes = plan_resident_bytes(trial->fit.plan) + trial->fit.plan->arena_bytes;
+  cure->fits = (int64_t)cure->peak_bytes <= trial->limit;
+  if (trial->limit != FIT_NO_LIMIT) {
+    cure->limit_case = MEXE__REPORT__CURE__LIMIT_LIMIT_BYTES;
+    cure->limit_bytes = trial->limit;
+  }
+  cure->step_nanoseconds = explain_nanoseconds(trial->fit.plan->duration.seconds);
+  d->has_fit |= cure->fits;
+  return cure;
+}
+
+static meshc_error *plan_with(doctor *d, const suggestion *s, arena *home, meshc_options *options,
+                              pipeline *trial) {
+  VEC_FOR_EACH(setting, &d->suggester.planned->options->settings)
+    TRY(options_apply(home, options, *setting));
+  VEC_FOR_EACH(setting, &s->settings) TRY(options_apply(home, options, *setting));
+  TRY(pipeline_start(trial, home, arena_new_child(home), d->program, options));
+  return pipeline_run(trial, "plan");
+}
+
+/* Gives NULL for a cure that the program does not allow, such as resizing a shard_map's mesh. */
+static meshc_error *try_cure(doctor *d, suggestion s, const Mexe__Report__Cure **out) {
+  *out = NULL;
+  if (!s.settings.count) return NULL;
+  arena *home = arena_new_child(d->suggester.arena);
+  options_report_progress(d->suggester.planned->options,
+                          arena_printf(home, "trying cure %zu", d->report->n_cures + 1));
+  meshc_options options = {0};
+  pipeline trial;
+  meshc_error *error = plan_with(d, &s, home, &options, &trial);
+  if (!error) *out = record(d, &s, &trial);
+  arena_release(home);
+  if (error && meshc_error_code(error) == MESHC_OUT_OF_MEMORY) return error;
+  meshc_error_free(error);
+  return NULL;
+}
+
+static suggestion joined(arena *a, suggestion first, suggestion second) {
+  if (!first.settings.count) return second;
+  suggestion both = {arena_printf(a, "%s. %s", first.description, second.description)};
+  VEC_FOR_EACH(setting, &first.settings) VEC_PUSH(a, &both.settings, *setting);
+  VEC_FOR_EACH(setting, &second.settings) VEC_PUSH(a, &both.settings, *setting);
+  return both;
+}
+
+/* Tries those that need no other hardware, alone and then together. Gives all that helped. */
+static meshc_error *try_free_cures(doctor *d, suggestion *helpful) {
+  const suggester *s = &d->suggester;
+  suggestion all[] = {suggest_donating(s), suggest_sharding_state(s), suggest_sharding_inputs(s),
+                      suggest_all_moves(s)};
+  const Mexe__Report__Cure *cure;
+  int count = 0;
+  for (int i = 0; i < COUNT_OF(all); i++) {
+    TRY(try_cure(d, all[i], &cure));
+    if (!cure || cure->peak_bytes >= d->report->peak_bytes) continue;
+    *helpful = joined(s->arena, *helpful, all[i]);
+    count++;
+  }
+  return count > 1 ? try_cure(d, *helpful, &cure) : NULL;
+}
+
+/* Starts from the least factor that should do, and doubles it while that brings the limit near. */
+static meshc_error *try_more_devices(doctor *d, const hlo_axis *axis, suggestion base) {
+  const Mexe__Report *report = d->report;
+  uint64_t spread = suggest_bytes_along(report, axis->name), peak = report->peak_bytes;
+  if (spread < peak / 20) return NULL;
+  int64_t factor = 2;
+  if (report_is_over(report) && !base.settings.count &&
+      peak - spread + spread / MAX_FACTOR <= report->limit_bytes)
+    while (peak - spread + spread / factor > report->limit_bytes) factor *= 2;
+  for (int tried = 0; tried < MAX_SIZES_TRIED && factor <= MAX_FACTOR; tried++, factor *= 2) {
+    const Mexe__Report__Cure *cure;
+    TRY(try_cure(
+        d, joined(d->suggester.arena, base, suggest_more_devices(&d->suggester, axis, factor)),
+        &cure));
+    /* All further doublings together save about as much as the last one did. */
+    if (!cure || cure->fits || 2 * cure->peak_bytes > peak + cure->limit_bytes) break;
+    peak = cure->peak_bytes;
+  }
+  return NULL;
+}
+
+/* Smallest first. But those that make it fit lead, in the order of trying, which is cheapest first.
+ */
+static void rank_cures(Mexe__Report *report) {
+  for (size_t i = 1; i < report->n_cures; i++) {
+    for (Mexe__Report__Cure **at = &report->cures[i]; at > report->cures; at--) {
+      Mexe__Report__Cure *later = at[0], *earlier = at[-1];
+      bool is_smaller = later->peak_bytes < earlier->peak_bytes;
+      if (report_is_over(report) ? earlier->fits || !(later->fits || is_smaller) : !is_smaller)
+        break;
+      at[0] = earlier, at[-1] = later;
+    }
+  }
+}
+
+meshc_error *cures_try(arena *a, const meshc_program *program, const pipeline *planned,
+                       Mexe__Report *report) {
+  doctor d = {a, {planned->scratch, planned, report}, program, report};
+  suggestion helpful = {0};
+  TRY(try_free_cures(&d, &helpful));
+  if (d.has_fit) helpful = (suggestion){0};
+  const hlo_axes *axes = &planned->module->mesh.axes;
+  for (int i = 0, tried = 0; i < axes->count && tried < MAX_AXES; i++) {
+    size_t before = report->n_cures;
+    TRY(try_more_devices(&d, &axes->at[i], helpful));
+    tried += report->n_cures > before;
+  }
+  const Mexe__Report__Cure *cure;
+  TRY(try_cure(&d, suggest_more_memory(&d.suggester), &cure));
+  rank_cures(report);
+  return NULL;
+}

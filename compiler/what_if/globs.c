@@ -1,0 +1,142 @@
+/* Matches globs, finds the names that a mistyped one was meant for, and makes globs up. */
+#include "compiler/what_if/globs.h"
+
+#include <ctype.h>
+
+#include "base/integers.h"
+#include "base/ranking.h"
+
+enum { NEAR_NAMES = 5, LONGEST_NAME = 256 /* Longer ones get no globs made up. */ };
+
+static const char *name_of(const hlo_module *module, int argument) {
+  return hlo_argument_name(module->entry->parameters.at[argument]);
+}
+
+/* Only the latest star is ever worth going back to. */
+static bool matches(const char *glob, const char *name) {
+  const char *after_star = NULL, *retry = NULL;
+  while (*name) {
+    if (*glob == '*')
+      after_star = ++glob, retry = name;
+    else if (*glob == *name || *glob == '?')
+      glob++, name++;
+    else if (after_star)
+      glob = after_star, name = ++retry;
+    else
+      return false;
+  }
+  return !glob[strspn(glob, "*")];
+}
+
+/* The fewest edits that make the glob, without its stars, a part of the name. */
+static int distance(arena *a, const char *glob, const char *name) {
+  int length = (int)strlen(name), *costs = ARENA_ARRAY(a, int, length + 1);
+  for (; *glob; glob++) {
+    int diagonal = costs[0];
+    costs[0] += *glob != '*';
+    for (int i = 1; i <= length; i++) {
+      int above = costs[i];
+      bool is_same =
+          *glob == '?' || tolower((unsigned char)*glob) == tolower((unsigned char)name[i - 1]);
+      costs[i] = (int)(*glob == '*' ? min64(above, costs[i - 1])
+                                    : min64(diagonal + !is_same, min64(above, costs[i - 1]) + 1));
+      diagonal = above;
+    }
+  }
+  int least = costs[0];
+  for (int i = 1; i <= length; i++) least = (int)min64(least, costs[i]);
+  return least;
+}
+
+static meshc_error *refuse(arena *a, const hlo_module *module, const char *glob) {
+  typedef struct {
+    const char *name;
+    uint64_t nearness;
+  } candidate;
+  int count = module->entry->parameters.count;
+  candidate **candidates = ARENA_ARRAY(a, candidate *, count);
+  for (int i = 0; i < count; i++) {
+    const char *name = name_of(module, i);
+    candidates[i] =
+        ARENA_COPY(a, candidate, (&(candidate){name, INT32_MAX - distance(a, glob, name)}), 1);
+  }
+  RANK_BY(a, candidates, count, nearness);
+  text names = {a};
+  text_add(&names, count ? " The nearest are:" : " The module has none.");
+  for (int i = 0; i < count && i < NEAR_NAMES; i++)
+    text_printf(&names, "\n    %s", text_printable(a, candidates[i]->name));
+  return error_new(MESHC_INVALID_OPTION, "no argument's whole name matches \"%s\".%s", glob,
+                   names.chars);
+}
+
+meshc_error *globs_select(arena *a, const hlo_module *module, const char *glob, int_vec *out) {
+  *out = (int_vec){0};
+  for (int by_number = 0; by_number < 2 && !out->count; by_number++)
+    for (int i = 0; i < module->entry->parameters.count; i++)
+      if (matches(glob, by_number ? arena_printf(a, "arg%d", i) : name_of(module, i)))
+        VEC_PUSH(a, out, i);
+  return out->count ? NULL : refuse(a, module, glob);
+}
+
+typedef struct {
+  wished_glob wished;
+  int matched;
+  bool is_spoilt; /* By an argument with another action. */
+} pattern;
+
+typedef VEC(pattern *) pattern_vec;
+
+static void add_pattern(arena *a, map *known, const char *glob, const char *action,
+                        pattern_vec *own) {
+  void **slot = map_slot(a, known, glob, strlen(glob));
+  if (!*slot) *slot = ARENA_COPY(a, pattern, (&(pattern){{glob, action}}), 1);
+  pattern *p = *slot;
+  p->matched++;
+  p->is_spoilt |= !action || !p->wished.action || strcmp(action, p->wished.action) != 0;
+  VEC_PUSH(a, own, p);
+}
+
+/* The name itself, and its heads and tails that are cut at punctuation. Every name that matches one
+ * of these has it among its own, so no glob need be tried against all names. */
+static pattern_vec patterns_of(arena *a, map *known, const char *name, const char *action) {
+  pattern_vec own = {0};
+  add_pattern(a, known, "*", action, &own);
+  add_pattern(a, known, name, action, &own);
+  for (int i = 0, length = (int)strlen(name); i < length; i++) {
+    if (!strchr("[./_", name[i])) continue;
+    if (length - i <= LONGEST_NAME)
+      add_pattern(a, known, arena_printf(a, "*%s", name + i), action, &own);
+    if (i < LONGEST_NAME)
+      add_pattern(a, known, arena_printf(a, "%.*s*", i + 1, name), action, &own);
+  }
+  return own;
+}
+
+static bool is_wider(const pattern *a, const pattern *b) {
+  if (a->matched != b->matched) return a->matched > b->matched;
+  return a->matched > 1 && strlen(a->wished.glob) < strlen(b->wished.glob);
+}
+
+wished_glob_vec globs_for_wishes(arena *a, const hlo_module *module, const argument_wish *wishes) {
+  int count = module->entry->parameters.count;
+  map known = {0};
+  pattern_vec *patterns = ARENA_ARRAY(a, pattern_vec, count);
+  for (int i = 0; i < count; i++)
+    patterns[i] = patterns_of(a, &known, name_of(module, i), wishes[i].action);
+  wished_glob_vec globs = {0};
+  for (int i = 0; i < count; i++) {
+    if (!wishes[i].action || !wishes[i].bytes) continue;
+    const char *name = name_of(module, i);
+    pattern *best = NULL;
+    if (!strpbrk(name, "*?") && strcmp(name, text_printable(a, name)) == 0)
+      VEC_FOR_EACH(p, &patterns[i])
+        if (!(*p)->is_spoilt && (!best || is_wider(*p, best))) best = *p;
+    if (!best)
+      best =
+          ARENA_COPY(a, pattern, (&(pattern){{arena_printf(a, "arg%d", i), wishes[i].action}}), 1);
+    if (!best->wished.bytes) VEC_PUSH(a, &globs, &best->wished);
+    best->wished.bytes += wishes[i].bytes;
+  }
+  RANK_BY(a, globs.at, globs.count, bytes);
+  return globs;
+}

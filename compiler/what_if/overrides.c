@@ -1,0 +1,169 @@
+/* Donations come first, since a result that replaces an argument takes its new sharding too. Then
+ * come the shardings of another executable, and last those that were typed, in order. */
+#include "compiler/what_if/overrides.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/integers.h"
+#include "compiler/explain/values.h"
+#include "compiler/what_if/globs.h"
+#include "compiler/what_if/spec.h"
+#include "hlo/builder.h"
+#include "hlo/rewrite.h"
+#include "proto/container.h"
+
+typedef struct {
+  hlo_module *module;
+  arena *scratch;
+  value_graph graph;
+  int *donation_of; /* By argument: its place among the donations, plus 1. */
+  bool *is_taken;   /* By result. */
+} overrider;
+
+meshc_error *overrides_read_model(arena *a, const char *path, const Mexe__Executable **model,
+                                  hlo_axes *axes) {
+  char *image;
+  size_t size;
+  TRY(file_read(path, &image, &size));
+  mexe_container container;
+  meshc_error *error = mexe_read(a, image, size, &container);
+  free(image);
+  if (error) return error_add_context(error, "while taking shardings from %s", path);
+  *model = container.executable;
+  int64_t devices = 1;
+  for (size_t i = 0; (*model)->mesh && i < (*model)->mesh->n_axes; i++) {
+    const Mexe__Mesh__Axis *axis = (*model)->mesh->axes[i];
+    VEC_PUSH(a, axes, (hlo_axis){axis->name, axis->size});
+    devices = saturating_multiply(devices, axis->size);
+  }
+  if (devices >= 1 && devices <= HLO_MAX_DEVICES) return NULL;
+  return error_at(MESHC_INVALID_INPUT, (file_place){path}, "the executable's mesh is malformed");
+}
+
+/* A donation that leaves the result open gets the argument's next version, if there is one. */
+static void pair_donation(overrider *o, int argument) {
+  hlo_donation *donation = &o->module->donations.at[o->donation_of[argument] - 1];
+  int successor = o->graph.arguments.at[argument]->successor;
+  if (donation->result != HLO_ANY_RESULT || successor < 0 || o->is_taken[successor]) return;
+  donation->result = successor;
+  o->is_taken[successor] = true;
+}
+
+static meshc_error *donate(overrider *o, const char *glob) {
+  int_vec arguments;
+  TRY(globs_select(o->scratch, o->module, glob, &arguments));
+  VEC_FOR_EACH(argument, &arguments) {
+    if (o->donation_of[*argument]) continue;
+    VEC_PUSH(o->module->arena, &o->module->donations, (hlo_donation){*argument, HLO_ANY_RESULT});
+    o->donation_of[*argument] = o->module->donations.count;
+    pair_donation(o, *argument);
+  }
+  return NULL;
+}
+
+static void set_sharding(overrider *o, int argument, hlo_sharding sharding) {
+  hlo_computation *entry = o->module->entry;
+  hlo_instr *parameter = entry->parameters.at[argument];
+  sharding.rank = parameter->shape->rank;
+  hlo_annotate(o->module, parameter, &sharding);
+  if (!o->donation_of[argument]) return;
+  pair_donation(o, argument);
+  int result = o->module->donations.at[o->donation_of[argument] - 1].result;
+  if (result == HLO_ANY_RESULT || entry->root->operands[result]->shape != parameter->shape) return;
+  hlo_instr *value = entry->root->operands[result];
+  hlo_builder b = {o->module, entry, entry->root, value->origin};
+  while (value->op == HLO_CONSTRAINT) value = value->operands[0];
+  value = entry->root->operands[result] = hlo_build_unary(&b, HLO_CONSTRAINT, value);
+  hlo_annotate(o->module, value, &sharding);
+}
+
+static meshc_error *shard(overrider *o, const char *assignment) {
+  const char *equals = strrchr(assignment, '=');
+  hlo_sharding sharding;
+  int_vec arguments;
+  TRY(spec_parse(o->scratch, &o->module->mesh, equals + 1, &sharding));
+  TRY(globs_select(o->scratch, o->module,
+                   arena_strndup(o->scratch, assignment, equals - assignment), &arguments));
+  VEC_FOR_EACH(argument, &arguments) {
+    const hlo_instr *parameter = o->module->entry->parameters.at[*argument];
+    if (sharding.rank > parameter->shape->rank)
+      return error_new(MESHC_INVALID_OPTION, "the sharding has %d entries, but %s is %s",
+                       sharding.rank, text_printable(o->scratch, hlo_argument_name(parameter)),
+                       hlo_shape_string(o->scratch, parameter->shape));
+    set_sharding(o, *argument, sharding);
+  }
+  return NULL;
+}
+
+/* By strides and not by names, so that the same devices hold the same shards. */
+static bool import_sharding(const hlo_mesh *mesh, const Mexe__Tensor *tensor, hlo_sharding *out) {
+  hlo_digit_set used = 0;
+  for (size_t d = 0; d < tensor->n_sharding; d++) {
+    for (size_t i = 0; i < tensor->sharding[d]->n_axes; i++) {
+      const Mexe__SubAxis *axis = tensor->sharding[d]->axes[i];
+      if ((uint64_t)axis->stride * axis->size > HLO_MAX_DEVICES ||
+          !hlo_digits_add_sub_axis(mesh, (hlo_sub_axis){axis->stride, axis->size}, &used,
+                                   &out->dims[d]))
+        return false;
+    }
+  }
+  return true;
+}
+
+static meshc_error *follow_model(overrider *o, const Mexe__Executable *model) {
+  const hlo_mesh *mesh = &o->module->mesh;
+  int64_t devices = 1;
+  for (size_t i = 0; model->mesh && i < model->mesh->n_axes; i++)
+    devices *= model->mesh->axes[i]->size;
+  if (devices != mesh->num_devices)
+    return error_new(MESHC_INVALID_OPTION,
+                     "the executable is for %" PRId64 " devices, and the module for %" PRId64,
+                     devices, mesh->num_devices);
+  map by_name = {0};
+  for (size_t i = 0; i < model->n_arguments; i++)
+    *map_slot(o->scratch, &by_name, model->arguments[i]->name, strlen(model->arguments[i]->name)) =
+        model->arguments[i];
+  bool is_any_shared = false;
+  for (int i = 0; i < o->module->entry->parameters.count; i++) {
+    const hlo_instr *parameter = o->module->entry->parameters.at[i];
+    const char *name = hlo_argument_name(parameter);
+    const Mexe__Tensor *tensor = map_get(&by_name, name, strlen(name));
+    hlo_sharding sharding = {0};
+    is_any_shared |= tensor != NULL;
+    if (!tensor) continue;
+    if (tensor->n_sharding != (size_t)parameter->shape->rank)
+      hlo_warn(o->module, parameter, 0,
+               "%s keeps its sharding, as it has another rank in the executable", name);
+    else if (import_sharding(mesh, tensor, &sharding))
+      set_sharding(o, i, sharding);
+    else
+      return error_new(MESHC_INVALID_OPTION,
+                       "the mesh %s has no axes along which %s could lie as it does there",
+                       hlo_axes_string(o->scratch, &mesh->axes), text_printable(o->scratch, name));
+  }
+  return is_any_shared ? NULL
+                       : error_new(MESHC_INVALID_OPTION,
+                                   "no argument has the name of one of the executable's");
+}
+
+meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
+                             const Mexe__Executable *model, arena *scratch) {
+  if (!model && !options->donations.count && !options->shardings.count) return NULL;
+  value_graph graph = values_of(module, scratch);
+  overrider o = {module, scratch, graph, ARENA_ARRAY(scratch, int, graph.arguments.count),
+                 ARENA_ARRAY(scratch, bool, graph.results.count)};
+  for (int i = 0; i < module->donations.count; i++) {
+    const hlo_donation *donation = &module->donations.at[i];
+    o.donation_of[donation->argument] = i + 1;
+    if (donation->result != HLO_ANY_RESULT) o.is_taken[donation->result] = true;
+  }
+  VEC_FOR_EACH(glob, &options->donations) TRY_WITH(donate(&o, *glob), "in --donate %s", *glob);
+  if (model)
+    TRY_WITH(follow_model(&o, model), "while taking shardings from %s", options->shardings_from);
+  VEC_FOR_EACH(assignment, &options->shardings)
+    TRY_WITH(shard(&o, *assignment), "in --shard %s", *assignment);
+  hlo_remove_dead(module->entry, scratch);
+  return NULL;
+}

@@ -11,6 +11,7 @@ enum {
   MAX_HELPERS = 8,
   MAX_FOLLOWERS = 6,
   MAX_EDGES = 64, /* Of a task that may be tried again and again. */
+  TRIFLE_BYTES = 64 << 10,
 };
 
 typedef struct {
@@ -143,8 +144,25 @@ static void run_with_predecessors(chainer *c, flow_task *goal) {
   }
 }
 
+/* A task that very many others need is never tried as a helper, and would hold all their chains
+ * back. So it runs first if that is all but free, as it is for a padding mask or a learning rate.
+ */
+static void run_widely_needed_trifles(chainer *c) {
+  const dataflow *flow = c->scheduler->flow;
+  bool *is_trifle = ARENA_ARRAY(c->scheduler->scratch, bool, flow->tasks.count);
+  VEC_FOR_EACH(each, &flow->tasks) {
+    flow_task *task = *each;
+    bool *own = &is_trifle[task->id];
+    *own = !schedule_is_heavy(task);
+    VEC_FOR_EACH(write, &task->writes) *own &= (*write)->bytes <= TRIFLE_BYTES;
+    VEC_FOR_EACH(predecessor, &task->predecessors) *own &= is_trifle[(*predecessor)->id];
+    if (*own && task->successors.count > MAX_EDGES) run_with_predecessors(c, task);
+  }
+}
+
 void schedule_by_chains(scheduler *s, bool shares) {
   chainer c = {s, shares, .next_predecessor = ARENA_ARRAY(s->scratch, int, s->flow->tasks.count)};
+  run_widely_needed_trifles(&c);
   VEC_FOR_EACH(task, &s->flow->tasks)
     if (!s->is_done[(*task)->id] && !can_wait(s, *task)) run_with_predecessors(&c, *task);
   VEC_FOR_EACH(task, &s->flow->tasks) run_with_predecessors(&c, *task);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import unittest
@@ -21,6 +22,7 @@ from reports import (
 )
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.color import Color
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 LLAMA = EXAMPLES / "llama_70b_train.hlo", "--target", "h100", "--hbm-limit", "21GiB"
@@ -41,6 +43,16 @@ IDENTITY = """
 HloModule identity, input_output_alias={ {}: (0, {}, may-alias) }
 ENTRY main {
   ROOT x = f32[256] parameter(0)
+}
+"""
+
+REPLICATED = """
+HloModule replicated
+ENTRY main {
+  w = f32[8192,8192] parameter(0), sharding={replicated}
+  x = f32[64,8192] parameter(1), sharding={devices=[4,1]<=[4]}
+  ROOT y = f32[64,8192] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0},
+      sharding={devices=[4,1]<=[4]}
 }
 """
 
@@ -155,8 +167,8 @@ class CompiledModules(PageTest):
             f"Fits {format_bytes(peak)} of 21.00 GiB on each device, "
             f"with {format_bytes(expected['limit_bytes'] - peak)} to spare.",
         )
-        self.assertEqual(
-            [amount.text for amount in self.find_all("#peak-kinds strong")],
+        self.assertCountEqual(
+            [amount.text for amount in self.find_all("#verdict li strong")],
             [format_bytes(kind["bytes"]) for kind in expected["kinds"] if kind["bytes"]],
         )
         self.assertEqual(self.step(), expected["peak_step"])
@@ -177,6 +189,45 @@ class CompiledModules(PageTest):
                 row[3] for row in self.rows("#buffers") for _ in range(int(row[1][:-2] or "1"))
             ]
             self.assertCountEqual(shapes, [b["shape"] for b in alive])
+
+    def test_kinds_are_named_as_in_the_text_report(self):
+        self.open(self.llama)
+        printed = re.findall(r"B  ([a-z ]+?) +\d+%", run_report(*LLAMA, form="text"))
+        shown = [name.text.lower() for name in self.find_all("#verdict li div")]
+        self.assertCountEqual(shown, printed)
+
+    def test_finding_a_weight_and_choosing_it(self):
+        self.open(self.llama)
+        self.press("/", "params down [80,")
+        self.assertEqual(self.names(), ["params['layers']['down']"])
+        self.find("#buffers tbody tr").click()
+        self.assertEqual(self.chosen(), "params['layers']['down']")
+        self.assertIn("Whole\nf32[80,28672,8192]", self.text(".facts"))
+        self.assertEqual(self.text("#placement-text"), "Cut into 64 shards, each on one device.")
+        self.find("#mesh-picture").send_keys(Keys.RIGHT)
+        self.assertEqual(
+            self.text("#device-text"),
+            "Device 1 (fsdp=0, model=1) holds [0:80, 3584:7168, 0:1024].",
+        )
+
+    def test_every_axis_of_the_traffic_is_in_sight(self):
+        self.open(self.llama)
+        axes = [axis["axes"] for axis in report_in(self.llama)["traffic"]]
+        self.assertCountEqual([row[0] for row in self.rows("#traffic")], axes)
+        self.find("#traffic .search").send_keys("reduce-scatter")
+        self.assertIn("reduce-scatter", [row[0] for row in self.rows("#traffic")])
+
+    def test_a_finding_and_a_comparison_with_its_cure(self):
+        other = self.folder / "other.hlo"
+        other.write_text(REPLICATED.replace("replicated}", "devices=[1,4]<=[4]}"), encoding="utf-8")
+        self.open_module(REPLICATED, "--against", other)
+        self.assertIn("replicated", self.text("#findings li"))
+        self.assertIn(
+            ["256.00 MiB", "64.00 MiB", "+192.00 MiB"],
+            [row[1:] for row in self.rows("#compared-kinds")],
+        )
+        self.open_module(REPLICATED, "--against", self.folder / "module.hlo")
+        self.assertEqual(self.text("#compared-lines .empty"), "No line differs.")
 
     def test_names_stay_text(self):
         for name in MARKUP, "<!--<script>", "{{report}} &lt; \u2028é":
@@ -209,7 +260,7 @@ class CompiledModules(PageTest):
 
     def test_the_theme_follows_the_system_until_it_is_chosen(self):
         def is_dark():
-            return self.find("body").value_of_css_property("color") > "rgba(200"
+            return Color.from_string(self.find("body").value_of_css_property("color")).red > 128
 
         self.open(self.llama, theme="dark")
         self.assertTrue(is_dark())
@@ -385,7 +436,7 @@ class Sections(PageTest):
         self.assertIn("+3.00 MiB against 9.00 MiB", self.text("#compared-figures"))
         figures = ["4.00 MiB", "1.00 MiB", "+3.00 MiB"]
         self.assertEqual(self.rows("#compared-kinds"), [["Saved activations", *figures]])
-        self.assertEqual(self.rows("#compared-lines"), [["model.py:5", "dot", *figures]])
+        self.assertEqual(self.rows("#compared-lines"), [["model.py:5 dot", *figures]])
 
     def test_padding_and_an_unknown_kind(self):
         self.open_report(report([buffer("b", 4 * MIB, 0, 0, kind="cache", padding_bytes=MIB)], 1))
@@ -421,9 +472,16 @@ class Mesh(PageTest):
         ActionChains(self.browser).move_to_element_with_offset(picture, *corner).perform()
         self.assertRegex(self.text("#device-text"), r"^Device 2047 .* \[1270:1280, 30:32\]")
 
+    def test_a_shard_that_is_stored_transposed(self):
+        fields = sharded([4, 6], [("data", 2, 1)], [])
+        self.open_report(report([buffer("t", 12, 0, 0, shape="u8[6,2]", **fields)], 1, {"data": 2}))
+        self.assertIn("Shard\nu8[2,6]\nStored as\nu8[6,2]", self.text(".facts"))
+
     def test_a_replicated_scalar(self):
         self.open_tensor({"data": 7}, [])
-        self.assertEqual(self.text("#placement-text"), "Replicated: all 7 devices hold all of it.")
+        self.assertEqual(
+            self.text("#placement-text"), "Replicated: each of 7 devices holds it all."
+        )
         self.assertFalse(self.find("#tensor-picture").is_displayed())
 
 

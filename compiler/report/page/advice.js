@@ -18,6 +18,12 @@ function findingEntry(finding) {
   );
 }
 
+// Lines break before a flag if they can, and not within its value.
+function commandText(command) {
+  const parts = command.split(/ (?=--)/).map((part, i) => [i > 0 && " ", element("span", part)]);
+  return element("code.command", parts);
+}
+
 function cureEntry(cure, report) {
   const hasLimit = cure.limit_bytes !== undefined;
   const verdict = cure.fits ? element("span.tag.good", "fits") : element("span.tag.bad", "over");
@@ -34,7 +40,7 @@ function cureEntry(cure, report) {
         `Peak ${memory}, modelled time ${time}`,
         hasLimit && `, limit ${formatBytes(cure.limit_bytes)}`,
       ),
-      element("code.command", cure.command),
+      commandText(cure.command),
     ),
   );
 }

@@ -32,8 +32,8 @@ function foldLayers(buffers, step) {
 
 function nextUseCell(plan, step, { buffer, use }) {
   if (use === Infinity) {
-    const reason = buffer.space === "temp" ? "no more" : "held to the end";
-    return element("span.muted", reason);
+    if (buffer.space !== "temp") return element("span.muted", "held to the end");
+    return element("span.muted", isAlive(buffer, step) ? "in the next trip" : "no more");
   }
   const when = use === step ? "now" : `in ${counted(use - step, "step")}`;
   return twoLines(when, element("span.code", clipped(sourceOf(plan.report.schedule[use] ?? {}))));
@@ -60,7 +60,7 @@ function bufferColumns(plan, choices) {
       title: "Shard",
       style: "code.wide",
       value: (row) => row.buffer.shape,
-      cell: ({ buffer }) => twoLines(buffer.shape, buffer.sharding),
+      cell: ({ buffer }) => twoLines(titled(buffer.shape), titled(buffer.sharding)),
     },
     {
       title: "Made by",
@@ -68,7 +68,7 @@ function bufferColumns(plan, choices) {
       value: ({ buffer }) => `${sourceOf(buffer)} ${buffer.op}`,
       cell: ({ buffer }) =>
         twoLines(
-          buffer.space === "argument" ? "the caller" : buffer.op,
+          buffer.space === "argument" ? "the caller" : titled(buffer.op),
           element("span.code", clipped(sourceOf(buffer))),
         ),
     },

@@ -10,6 +10,7 @@ function showComparedTable(id, title, rows, firstColumns) {
   fill(byId(id), element("div.heading", element("h3", `At the peak, by ${title}`)));
   showTable(byId(id), rows, {
     label: `${title}s`,
+    emptyText: rows.length ? undefined : `No ${title} differs.`,
     columns: [
       ...firstColumns,
       bytesColumn("This", (row) => row.bytes),
@@ -31,7 +32,7 @@ function showComparison(report) {
     definition(
       term,
       element("strong", changeText(report[field] - against[field], format)),
-      ` against ${format(against[field])}`,
+      `${report[field] === against[field] ? "," : " against"} ${format(against[field])}`,
     );
   byId("comparison").hidden = false;
   fill(byId("compared-with"), `With ${against.name}`);
@@ -40,14 +41,22 @@ function showComparison(report) {
     figure("Peak", "peak_bytes", formatBytes),
     figure("Modelled time", "step_nanoseconds", formatTime),
     figure("Sent", "wire_bytes", formatBytes),
-    figure("Dots", "flops", formatFlops),
+    figure("Matmuls", "flops", formatFlops),
   );
   const kinds = against.kinds.filter((row) => row.bytes || row.other_bytes);
   showComparedTable("compared-kinds", "kind", kinds, [
     { title: "Kind", value: (row) => kindLabel(row.kind), cell: (row) => labelledSwatch(row.kind) },
   ]);
   showComparedTable("compared-lines", "line", against.lines, [
-    sourceColumn(),
-    { title: "Op", style: "wide", value: (row) => row.op },
+    // What has no line, as an argument has none, comes with its kind in place of an op.
+    {
+      title: "Source",
+      style: "line",
+      value: (row) => `${sourceOf(row)} ${row.op}`.trim(),
+      cell: (row) => [
+        Boolean(row.source_file) && [element("span.code", clipped(sourceOf(row))), " "],
+        element("span.muted", row.op),
+      ],
+    },
   ]);
 }

@@ -1,5 +1,16 @@
 // What the plan costs in time: the traffic along each mesh axis, and the moves made to fit.
 
+const TRAFFIC_ROWS_IN_VIEW = 14;
+
+// The line that sends the most along an axis, over all its collectives.
+function mainSource({ members = [], bytes }) {
+  const sent = new Map();
+  for (const line of members.filter(sourceOf))
+    sent.set(sourceOf(line), (sent.get(sourceOf(line)) ?? 0) + line.bytes);
+  const [source, most] = [...sent].sort((a, b) => b[1] - a[1])[0] ?? [];
+  return source && element("span.muted", clipped(`${source} (${formatShare(most, bytes)})`));
+}
+
 function showTraffic({ traffic }) {
   const total = sumOf(traffic, ({ bytes }) => bytes);
   const rows = traffic.map(({ axes, bytes, lines }) => ({
@@ -8,12 +19,14 @@ function showTraffic({ traffic }) {
     bytes,
     members: lines.length ? lines : undefined,
   }));
+  // One axis's lines must not push another axis out of sight.
+  const rowsAboveLast = sumOf(traffic.slice(0, -1), ({ lines }) => 1 + lines.length);
   const isAxis = (row) => row.axes !== undefined;
   byId("traffic").hidden = rows.length === 0;
   showTable(byId("traffic"), rows, {
     label: "traffic",
     sortBy: "Sent",
-    startsOpen: true,
+    startsOpen: rowsAboveLast < TRAFFIC_ROWS_IN_VIEW,
     columns: [
       {
         title: "Axes and collective",
@@ -36,7 +49,10 @@ function showTraffic({ traffic }) {
         cell: (row) => (isAxis(row) ? "" : `${formatCount(row.count)} ×`),
       },
       { title: "Shape", style: "code.wide", value: (row) => row.shape ?? "" },
-      sourceColumn(),
+      {
+        ...sourceColumn(),
+        cell: (row) => (isAxis(row) ? mainSource(row) : clipped(sourceOf(row))),
+      },
     ],
   });
 }

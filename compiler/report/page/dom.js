@@ -27,12 +27,18 @@ function button(selector, onClick, ...children) {
   return made;
 }
 
+// Text that may be cut short, and shows in full under the pointer.
+const titled = (text) => Object.assign(element("span", text), { title: text });
+
 // A name that loses its start when space is short: the end of a path says the most.
 function clipped(name) {
   const made = element("span.clipped", element("bdi", name));
   made.title = name;
   return made;
 }
+
+// A path that wraps after its slashes.
+const wrapped = (name) => name.split(/(?<=\/)/).map((part) => [part, element("wbr")]);
 
 const twoLines = (first, second) => [element("div", first), element("div.detail", second)];
 

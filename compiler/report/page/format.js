@@ -27,7 +27,7 @@ function formatTime(nanoseconds) {
 
 function formatFlops(flops) {
   const [value, prefix] = inUnits(flops, 1000, ["", "k", "M", "G", "T", "P", "E"]);
-  return `${Number(value.toPrecision(3))} ${prefix}flop`;
+  return `${Number(value.toPrecision(3))} ${prefix}FLOP`;
 }
 
 const COUNT_FORMAT = new Intl.NumberFormat("en-US");

@@ -39,18 +39,28 @@ function lifeOf(plan, choices) {
   ];
 }
 
-function factsOf(buffer) {
+// In the order of the whole tensor's dimensions, which those in memory may permute or merge.
+function shardShape(buffer, deviceCount) {
+  if (!buffer.global_shape) return buffer.shape;
+  const lengths = new Tiling(buffer, deviceCount).dimensions.map((d) => d.shardLength);
+  return buffer.global_shape.replace(/\[.*/, `[${lengths}]`);
+}
+
+function factsOf(buffer, deviceCount) {
+  const shard = shardShape(buffer, deviceCount);
   const fact = (term, value) => Boolean(value) && definition(term, value);
   const { bytes, padding_bytes, pieces, space, offset } = buffer;
   const padding = `${formatBytes(padding_bytes)}, ${formatShare(padding_bytes, bytes)} of it`;
   return element(
     "dl.facts",
-    fact("Shard", buffer.shape),
     fact("Whole", buffer.global_shape),
     fact("Sharding", buffer.sharding),
+    fact("Shard", shard),
+    fact("Stored as", buffer.shape !== shard && buffer.shape),
     fact("Chunks", pieces > 0 && `1 of ${pieces} at a time`),
     fact("Padding", padding_bytes > 0 && padding),
     fact("Source", sourceOf(buffer)),
+    fact("For", buffer.kind === "gathered_weights" && shortOpName(buffer.op_name)),
     fact("In the HLO", buffer.name !== bufferTitle(buffer) && buffer.name),
     fact("Offset", space === "temp" && formatBytes(offset)),
   );
@@ -72,8 +82,8 @@ function showInspector(plan, choices) {
     fill(
       byId("buffer-facts"),
       element("div.pair", kind, element("strong", formatBytes(buffer.bytes))),
-      element("p.title.code", bufferTitle(buffer)),
-      factsOf(buffer),
+      element("p.title.code", wrapped(bufferTitle(buffer))),
+      factsOf(buffer, plan.deviceCount),
       life,
     );
     showLife();

@@ -1,13 +1,14 @@
 // The kinds of memory, in the order in which they are stacked. A report may have others.
+// The names are those of the text report, in ../rows.c.
 
 const KINDS = new Map([
   ["weights", ["Weights", "The model's parameters"]],
-  ["state", ["State", "The optimizer's state, and any other that is carried between runs"]],
+  ["state", ["Optimizer and other state", "What else is carried from one run to the next"]],
   ["inputs", ["Inputs", "Other arguments, such as the batch"]],
   ["results", ["Results", "Results that do not reuse a donated argument"]],
   ["gradients", ["Gradients", "Gradients of the weights"]],
   ["activations", ["Saved activations", "Kept from the forward pass for the backward pass"]],
-  ["gathered_weights", ["Gathered weights", "Gathered or cast copies of weights"]],
+  ["gathered_weights", ["Gathered or cast weights", "Copies of weights, made for their use"]],
   ["temporaries", ["Temporaries", "Other intermediate values, and workspaces"]],
   ["collectives", ["Collective buffers", "What collectives send and receive"]],
   ["constants", ["Constants", "Values that are part of the program"]],

@@ -1,7 +1,8 @@
 // Two pictures of how the chosen tensor lies on the mesh: the tensor cut into shards, and the
 // devices. A shard has the same colour and number in both.
 
-const TENSOR_HEIGHT = 112;
+const TENSOR_HEIGHT = 128;
+const MOST_ROWS = 8;
 const MESH_HEIGHT = 200;
 const LARGEST_DEVICE_CELL = 34;
 
@@ -105,7 +106,7 @@ class Placement {
   #describeSplit() {
     const { shardCount, copies, deviceCount } = this.#tiling;
     if (deviceCount === 1) return "The one device holds all of it.";
-    if (shardCount === 1) return `Replicated: all ${formatCount(copies)} devices hold all of it.`;
+    if (shardCount === 1) return `Replicated: each of ${formatCount(copies)} devices holds it all.`;
     const holders = copies === 1 ? "one device" : counted(copies, "device");
     return `Cut into ${counted(shardCount, "shard")}, each on ${holders}.`;
   }
@@ -153,6 +154,8 @@ class Placement {
       .sort((a, b) => a.index - b.index);
     byId("tensor-figure").hidden = shown.length === 0;
     if (shown.length === 0) return;
+    // The picture is wider than it is tall, so many cuts show better side by side.
+    if (shown[0].ways > Math.max(MOST_ROWS, shown.at(-1).ways)) shown.reverse();
     const [across, down] = [shown.at(-1), shown.at(-2)];
     const rows = down?.ways ?? 1;
     const height = rows > 1 ? TENSOR_HEIGHT : TENSOR_HEIGHT / 2;

@@ -60,6 +60,6 @@ const nextUse = (buffer, step) => buffer.uses.find((use) => use >= step);
 
 // The name that means most to the model's author.
 function bufferTitle(buffer) {
-  if (buffer.space === "argument") return buffer.name;
+  if (buffer.space === "argument" || buffer.kind === "gathered_weights") return buffer.name;
   return shortOpName(buffer.op_name) || buffer.name;
 }

@@ -3,8 +3,11 @@
 function showStep(plan, choices) {
   const { step } = choices;
   const entry = plan.report.schedule[step];
+  const loss = plan.report.kinds.find(({ kind }) => kind === "packing")?.bytes;
+  const peak = formatBytes(plan.report.peak_bytes);
+  const isLossVisible = loss > 0 && peak !== formatBytes(plan.totals[step]);
   const tags = [
-    step === plan.report.peak_step && "peak",
+    step === plan.report.peak_step && (isLossVisible ? `peak: ${peak} with packing loss` : "peak"),
     entry?.is_backward && "backward",
     entry?.trips > 1 && `runs ${formatCount(entry.trips)} times`,
     entry?.nanoseconds > 0 && `about ${formatTime(entry.nanoseconds)}`,

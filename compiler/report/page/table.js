@@ -30,9 +30,11 @@ class Table {
   #body = element("tbody");
   #headers;
   #scroller;
-  #empty = element("p.empty", "Nothing matches.");
+  #empty;
 
-  constructor(parent, { label, columns, sortBy, startsOpen = false, onChoose, isChosen }) {
+  constructor(parent, options) {
+    const { label, columns, sortBy, startsOpen = false, onChoose, isChosen } = options;
+    this.#empty = element("p.empty", options.emptyText ?? "Nothing matches.");
     Object.assign(this, { columns, startsOpen, onChoose, isChosen });
     this.sortColumn = columns.find((column) => column.title === sortBy);
     this.descending = true;
@@ -67,6 +69,12 @@ class Table {
       Enter: (event) => this.#activate(indexOf(event)),
       " ": (event) => this.#activate(indexOf(event)),
     });
+  }
+
+  // Opens or closes every row that has members.
+  setAllOpen(open) {
+    this.startsOpen = open;
+    this.#toggled.clear();
   }
 
   setRows(rows) {
@@ -192,6 +200,7 @@ function showTable(parent, rows, options) {
       const members = row.members?.filter(matches);
       return members?.length ? [{ ...row, members }] : [];
     };
+    table.setAllOpen(Boolean(query.trim() || options.startsOpen));
     table.setRows(rows.flatMap((row) => (matches(row) ? [row] : narrowed(row))));
   });
   parent.querySelector(".heading").append(element("div.controls", search));

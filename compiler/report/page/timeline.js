@@ -70,6 +70,7 @@ class Timeline extends Plot {
     const [peakY, limitY] = [this.yOf(report.peak_bytes), this.yOf(report.limit_bytes)];
     line(peakY, 1, [3, 3], "muted");
     if (isLimitInScale(report)) {
+      line(limitY + 1, 4, [], "card"); // Sets it off from whatever kind it crosses.
       line(limitY, 2, [], "bad");
       label(limit, right, limitY, "bad");
     } else if (limit) {

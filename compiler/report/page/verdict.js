@@ -25,20 +25,26 @@ function peakBar(report, kinds) {
     return part;
   });
   const share = report.limit_bytes / whole;
-  const mark = hasMark && block(share < 0.1 ? "div.limit.early" : "div.limit", share);
-  return [element("div.parts", parts), mark && fill(mark, element("span", "limit"))];
+  const mark = hasMark
+    ? fill(block(share < 0.1 ? "div.limit.early" : "div.limit", share), element("span", "limit"))
+    : report.limit_bytes !== undefined && element("div.limit.far", element("span", "limit →"));
+  return [element("div.parts", parts), mark];
 }
 
-function peakKind({ kind, bytes }, peakBytes) {
-  const isSlight = bytes < peakBytes / 1000;
-  const item = element(
-    isSlight ? "li.slight" : "li",
-    element("div", labelledSwatch(kind)),
-    element("strong", formatBytes(bytes)),
-    !isSlight && element("span.detail", ` ${formatShare(bytes, peakBytes)}`),
-  );
+function peakKind({ kind, bytes }, ...details) {
+  const amount = element("strong", formatBytes(bytes));
+  const item = element("li", element("div", labelledSwatch(kind)), amount, details);
   item.title = kindMeaning(kind);
   return item;
+}
+
+// Those too small to show in the bar get a quieter line of their own.
+function showPeakKinds(kinds, peakBytes) {
+  const isSlight = ({ bytes }) => bytes < peakBytes / 1000;
+  const share = ({ bytes }) => element("span.detail", ` ${formatShare(bytes, peakBytes)}`);
+  const main = kinds.filter((entry) => !isSlight(entry));
+  fill(byId("peak-kinds"), main.map((entry) => peakKind(entry, share(entry))));
+  fill(byId("slight-kinds"), kinds.filter(isSlight).map((entry) => peakKind(entry)));
 }
 
 function figuresOf(report) {
@@ -54,7 +60,7 @@ function figuresOf(report) {
       report.exposed_nanoseconds > 0 && waiting,
     ),
     report.wire_bytes > 0 && figure("Sent", formatBytes(report.wire_bytes)),
-    report.flops > 0 && figure("Dots", formatFlops(report.flops)),
+    report.flops > 0 && figure("Matmuls", formatFlops(report.flops)),
   ];
 }
 
@@ -66,6 +72,6 @@ function showVerdict({ report, deviceCount }) {
   fill(byId("devices"), `on ${formatCount(deviceCount)} × ${report.target}`, axes && ` (${axes})`);
   fill(byId("verdict-text"), verdictText(report));
   fill(byId("peak-bar"), peakBar(report, kinds));
-  fill(byId("peak-kinds"), kinds.map((entry) => peakKind(entry, report.peak_bytes)));
+  showPeakKinds(kinds, report.peak_bytes);
   fill(byId("figures"), figuresOf(report));
 }

@@ -122,7 +122,7 @@ static const hlo_origin *stacked_origin(const global_value *value) {
   if (!layer->shape->rank || layer->shape->dims[0] != 1) return NULL;
   while (layer->inputs.count == 1 && layer->inputs.at[0]->number < layer->number &&
          (layer->instr->op == HLO_CONSTRAINT || hlo_op_is(layer->instr->op, HLO_MOVES_DATA) ||
-          layer->instr->op == HLO_BROADCAST))
+          layer->instr->op == HLO_CONVERT))
     layer = layer->inputs.at[0];
   return layer->instr->origin->source_file ? layer->instr->origin : NULL;
 }
@@ -158,7 +158,8 @@ static Mexe__Report__Buffer *describe_buffer(explainer *e, const plan_buffer *bu
   own->n_uses = uses->count;
   if (!buffer->is_workspace && !hlo_is_tuple(value->shape))
     own->shape = message_string(hlo_shape_string(e->arena, value->shape));
-  own->op = message_string(buffer->is_workspace ? "workspace" : hlo_ops[value->op].name);
+  hlo_op op = value->op == HLO_TUPLE_ELEMENT && view->value ? view->value->instr->op : value->op;
+  own->op = message_string(buffer->is_workspace ? "workspace" : hlo_ops[op].name);
   own->op_name = message_string(origin->op_name);
   own->source_file = message_string(origin->source_file);
   own->source_line = origin->source_line;

@@ -52,4 +52,10 @@ void values_find_causes(const value_graph *g) {
     if (!(*value)->cause && loses_split(*value)) (*value)->cause = *value;
     if (!(*value)->cause) inherit(*value);
   }
+  /* To the user, an argument and its next version are one thing. */
+  VEC_FOR_EACH(argument, &g->arguments) {
+    global_value *next = (*argument)->successor < 0 ? NULL : g->results.at[(*argument)->successor];
+    if (next && next->instr->op != HLO_PARAMETER && lie_alike(*argument, next))
+      next->cause = *argument;
+  }
 }

@@ -112,9 +112,14 @@ static pattern_vec patterns_of(arena *a, map *known, const char *name, const cha
   return own;
 }
 
-static bool is_wider(const pattern *a, const pattern *b) {
-  if (a->matched != b->matched) return a->matched > b->matched;
-  return a->matched > 1 && strlen(a->wished.glob) < strlen(b->wished.glob);
+static bool is_head(const pattern *p) { return *p->wished.glob != '*'; }
+
+/* Best is one that is in use already, then a wide one, then one that names a whole subtree. */
+static bool is_better(const pattern *a, const pattern *b) {
+  if (!a->wished.bytes != !b->wished.bytes) return a->wished.bytes;
+  if (a->matched != b->matched || a->matched == 1) return a->matched > b->matched;
+  if (is_head(a) != is_head(b)) return is_head(a) && b->wished.glob[1];
+  return strlen(a->wished.glob) < strlen(b->wished.glob);
 }
 
 wished_glob_vec globs_for_wishes(arena *a, const hlo_module *module, const argument_wish *wishes) {
@@ -130,7 +135,7 @@ wished_glob_vec globs_for_wishes(arena *a, const hlo_module *module, const argum
     pattern *best = NULL;
     if (!strpbrk(name, "*?") && strcmp(name, text_printable(a, name)) == 0)
       VEC_FOR_EACH(p, &patterns[i])
-        if (!(*p)->is_spoilt && (!best || is_wider(*p, best))) best = *p;
+        if (!(*p)->is_spoilt && (!best || is_better(*p, best))) best = *p;
     if (!best)
       best =
           ARENA_COPY(a, pattern, (&(pattern){{arena_printf(a, "arg%d", i), wishes[i].action}}), 1);

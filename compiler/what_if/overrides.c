@@ -11,7 +11,6 @@
 #include "compiler/what_if/globs.h"
 #include "compiler/what_if/spec.h"
 #include "hlo/builder.h"
-#include "hlo/rewrite.h"
 #include "proto/container.h"
 
 typedef struct {
@@ -63,6 +62,14 @@ static meshc_error *donate(overrider *o, const char *glob) {
   return NULL;
 }
 
+static void constrain_result(hlo_module *module, int result, const hlo_sharding *sharding) {
+  hlo_instr *root = module->entry->root, **value = &root->operands[result];
+  hlo_builder b = {module, module->entry, root, (*value)->origin};
+  *value = hlo_build_unary(&b, HLO_CONSTRAINT, *value);
+  hlo_annotate(module, *value, sharding);
+}
+
+/* The result's old annotations change too, since other ops may use the value through them. */
 static void set_sharding(overrider *o, int argument, hlo_sharding sharding) {
   hlo_computation *entry = o->module->entry;
   hlo_instr *parameter = entry->parameters.at[argument];
@@ -72,11 +79,10 @@ static void set_sharding(overrider *o, int argument, hlo_sharding sharding) {
   pair_donation(o, argument);
   int result = o->module->donations.at[o->donation_of[argument] - 1].result;
   if (result == HLO_ANY_RESULT || entry->root->operands[result]->shape != parameter->shape) return;
-  hlo_instr *value = entry->root->operands[result];
-  hlo_builder b = {o->module, entry, entry->root, value->origin};
-  while (value->op == HLO_CONSTRAINT) value = value->operands[0];
-  value = entry->root->operands[result] = hlo_build_unary(&b, HLO_CONSTRAINT, value);
-  hlo_annotate(o->module, value, &sharding);
+  constrain_result(o->module, result, &sharding);
+  for (hlo_instr *value = entry->root->operands[result]; value->op == HLO_CONSTRAINT;
+       value = value->operands[0])
+    hlo_annotate(o->module, value, &sharding);
 }
 
 static meshc_error *shard(overrider *o, const char *assignment) {
@@ -151,6 +157,11 @@ static meshc_error *follow_model(overrider *o, const Mexe__Executable *model) {
 meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
                              const Mexe__Executable *model, arena *scratch) {
   if (!model && !options->donations.count && !options->shardings.count) return NULL;
+  /* Two results may share an annotation, and must not change together. */
+  for (int i = 0; i < module->entry->root->num_operands; i++) {
+    const hlo_instr *result = module->entry->root->operands[i];
+    if (result->op == HLO_CONSTRAINT) constrain_result(module, i, hlo_sharding_of(result));
+  }
   value_graph graph = values_of(module, scratch);
   overrider o = {module, scratch, graph, ARENA_ARRAY(scratch, int, graph.arguments.count),
                  ARENA_ARRAY(scratch, bool, graph.results.count)};
@@ -164,6 +175,5 @@ meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
     TRY_WITH(follow_model(&o, model), "while taking shardings from %s", options->shardings_from);
   VEC_FOR_EACH(assignment, &options->shardings)
     TRY_WITH(shard(&o, *assignment), "in --shard %s", *assignment);
-  hlo_remove_dead(module->entry, scratch);
   return NULL;
 }

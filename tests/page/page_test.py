@@ -223,7 +223,7 @@ class CompiledModules(PageTest):
         self.open_module(REPLICATED, "--against", other)
         self.assertIn("replicated", self.text("#findings li"))
         self.assertIn(
-            ["256.00 MiB", "64.00 MiB", "+192.00 MiB"],
+            ["+192.00 MiB", "256.00 MiB", "64.00 MiB"],
             [row[1:] for row in self.rows("#compared-kinds")],
         )
         self.open_module(REPLICATED, "--against", self.folder / "module.hlo")
@@ -434,7 +434,7 @@ class Sections(PageTest):
         against["lines"] = [{"op": "dot", **place(5), **sizes}]
         self.open_report(four_layers(against=against))
         self.assertIn("+3.00 MiB against 9.00 MiB", self.text("#compared-figures"))
-        figures = ["4.00 MiB", "1.00 MiB", "+3.00 MiB"]
+        figures = ["+3.00 MiB", "4.00 MiB", "1.00 MiB"]
         self.assertEqual(self.rows("#compared-kinds"), [["Saved activations", *figures]])
         self.assertEqual(self.rows("#compared-lines"), [["model.py:5 dot", *figures]])
 

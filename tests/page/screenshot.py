@@ -7,7 +7,7 @@ from pathlib import Path
 from browser import Browser
 from PIL import Image
 
-WIDTH, HEIGHT = 1280, 1180
+WIDTH, HEIGHT = 1280, 1278
 
 
 def main(page, picture):

@@ -13,14 +13,14 @@ function showComparedTable(id, title, rows, firstColumns) {
     emptyText: rows.length ? undefined : `No ${title} differs.`,
     columns: [
       ...firstColumns,
-      bytesColumn("This", (row) => row.bytes),
-      bytesColumn("Other", (row) => row.other_bytes),
       {
         title: "Change",
         isNumber: true,
         value: change,
         cell: (row) => changeText(change(row), formatBytes),
       },
+      bytesColumn("This", (row) => row.bytes),
+      bytesColumn("Other", (row) => row.other_bytes),
     ],
   });
 }

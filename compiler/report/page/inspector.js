@@ -48,6 +48,7 @@ function shardShape(buffer, deviceCount) {
 
 function factsOf(buffer, deviceCount) {
   const shard = shardShape(buffer, deviceCount);
+  const madeFor = buffer.kind === "gathered_weights" && shortOpName(buffer.op_name);
   const fact = (term, value) => Boolean(value) && definition(term, value);
   const { bytes, padding_bytes, pieces, space, offset } = buffer;
   const padding = `${formatBytes(padding_bytes)}, ${formatShare(padding_bytes, bytes)} of it`;
@@ -60,7 +61,7 @@ function factsOf(buffer, deviceCount) {
     fact("Chunks", pieces > 0 && `1 of ${pieces} at a time`),
     fact("Padding", padding_bytes > 0 && padding),
     fact("Source", sourceOf(buffer)),
-    fact("For", buffer.kind === "gathered_weights" && shortOpName(buffer.op_name)),
+    fact("Made for", madeFor && wrapped(madeFor)),
     fact("In the HLO", buffer.name !== bufferTitle(buffer) && buffer.name),
     fact("Offset", space === "temp" && formatBytes(offset)),
   );

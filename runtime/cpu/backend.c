@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
   VEC(cpu_library) libraries;
   kernel_fn **kernels;
-  cpu_arrivals *arrivals;
+  cpu_arrivals arrivals;
 } cpu_program;
 
 static meshc_error *open_client(meshc_client *client) {
@@ -101,17 +101,14 @@ static meshc_error *load(meshc_executable *exe) {
   TRY(check_memory(exe));
   TRY(grow_scratch(exe->client, exe->program->target->core_scratch_bytes));
   cpu_program *loaded = exe->state = ARENA_NEW(&exe->arena, cpu_program);
-  size_t size = exe->num_devices * sizeof(cpu_arrivals);
-  loaded->arrivals = aligned_alloc(alignof(cpu_arrivals), size);
-  if (!loaded->arrivals) return error_out_of_memory();
-  memset(loaded->arrivals, 0, size);
+  TRY(cpu_arrivals_create(exe, &loaded->arrivals));
   return load_kernels(exe, loaded);
 }
 
 static void unload(meshc_executable *exe) {
   cpu_program *loaded = exe->state;
   VEC_FOR_EACH(library, &loaded->libraries) cpu_library_close(library);
-  free(loaded->arrivals);
+  free(loaded->arrivals.counts);
 }
 
 typedef struct {

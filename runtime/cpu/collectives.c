@@ -1,6 +1,8 @@
 /* Collectives between CPU devices. The group meets, each device moves its share straight between
  * the devices' memories, and the group meets again. A reduction goes in rank order and each element
  * is reduced by one device, so the result is the same on all of them and in every run. */
+#include <stdlib.h>
+
 #include "base/integers.h"
 #include "runtime/cpu/cpu.h"
 
@@ -9,7 +11,8 @@ enum { TASK_BYTES = 128 << 10 };
 typedef struct {
   const device_run *run;
   const Mexe__Collective *collective;
-  cpu_arrivals *arrivals;
+  cpu_arrivals arrivals;
+  const permutation_table *permutation; /* Or else a group. */
   shard_axes group;
   int size, rank;
   uint64_t meeting;
@@ -24,22 +27,42 @@ static const char *input_of(const participant *p, int rank) {
   return run_address_on(p->run, peer(p, rank), p->collective->input);
 }
 
+meshc_error *cpu_arrivals_create(const meshc_executable *exe, cpu_arrivals *out) {
+  int64_t kinds = max64(1, (int64_t)(exe->program->n_groups + exe->program->n_permutations));
+  size_t row_bytes = round_up(kinds * (int64_t)sizeof *out->counts, CACHE_LINE);
+  out->per_device = row_bytes / sizeof *out->counts;
+  out->counts = aligned_alloc(CACHE_LINE, exe->num_devices * row_bytes);
+  if (!out->counts) return error_out_of_memory();
+  memset(out->counts, 0, exe->num_devices * row_bytes);
+  return NULL;
+}
+
+static _Atomic uint64_t *count_of(const participant *p, int device) {
+  size_t first = p->permutation ? p->run->executable->program->n_groups : 0;
+  return &p->arrivals.counts[device * p->arrivals.per_device + first + p->collective->peers];
+}
+
+static bool has_arrived(const participant *p, int device) {
+  return device < 0 || *count_of(p, device) >= p->meeting;
+}
+
 static bool all_have_arrived(const void *context) {
   const participant *p = context;
+  if (p->permutation)
+    return has_arrived(p, p->permutation->source[p->run->device]) &&
+           has_arrived(p, p->permutation->target[p->run->device]);
   for (int rank = 0; rank < p->size; rank++)
-    if (p->arrivals[peer(p, rank)].count < p->meeting) return false;
+    if (!has_arrived(p, peer(p, rank))) return false;
   return true;
 }
 
-/* Every device comes to the same meetings in the same order, so counting them is enough. Only the
- * last to arrive wakes the others. */
+/* Peers come to the same meetings in the same order, so counting them is enough. In a group only
+ * the last to arrive wakes the others; in a permutation, anyone may be the last for a neighbour. */
 static void meet(participant *p) {
   workers *pool = p->run->executable->client->workers;
-  p->meeting = ++p->arrivals[p->run->device].count;
-  if (all_have_arrived(p))
-    workers_notify(pool);
-  else
-    workers_wait(pool, p->run->device, all_have_arrived, p);
+  p->meeting = ++*count_of(p, p->run->device);
+  if (p->permutation || all_have_arrived(p)) workers_notify(pool);
+  workers_wait(pool, p->run->device, all_have_arrived, p);
 }
 
 static void share_bytes(const device_run *run, workers_task_fn *task, const void *context,
@@ -107,12 +130,13 @@ static void gather_parts(const participant *p, size_t offset) {
 
 static void receive_permuted(const participant *p) {
   const Mexe__Collective *collective = p->collective;
-  int source = p->run->executable->permutations[collective->peers].source[p->run->device];
+  int source = p->permutation->source[p->run->device];
   char *output = run_address(p->run, collective->output);
   if (source < 0)
     memset(output, 0, collective->output->bytes);
   else
-    cpu_copy(p->run, output, input_of(p, source), collective->output->bytes);
+    cpu_copy(p->run, output, run_address_on(p->run, source, collective->input),
+             collective->output->bytes);
 }
 
 static void move_share(participant *p) {
@@ -131,13 +155,15 @@ static void move_share(participant *p) {
 }
 
 void cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
-                        cpu_arrivals *arrivals) {
-  shard_axis whole_mesh = {1, run->executable->num_devices};
-  shard_axes group = collective->kind == MEXE__COLLECTIVE__KIND__PERMUTE
-                         ? (shard_axes){&whole_mesh, 1}
-                         : run->executable->groups[collective->peers];
-  participant p = {
-      run, collective, arrivals, group, shard_axes_size(group), shard_position(group, run->device)};
+                        cpu_arrivals arrivals) {
+  participant p = {run, collective, arrivals};
+  if (collective->kind == MEXE__COLLECTIVE__KIND__PERMUTE) {
+    p.permutation = &run->executable->permutations[collective->peers];
+  } else {
+    p.group = run->executable->groups[collective->peers];
+    p.size = shard_axes_size(p.group);
+    p.rank = shard_position(p.group, run->device);
+  }
   meet(&p);
   move_share(&p);
   meet(&p);

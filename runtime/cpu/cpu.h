@@ -16,15 +16,20 @@ meshc_error *cpu_check_target(const Mexe__Target *target);
 meshc_error *cpu_library_open(cpu_library *library, mexe_blob image);
 void cpu_library_close(cpu_library *library);
 
-/* How many meetings a device has come to in this run or earlier ones. */
+/* How many meetings each device has come to, in this run or earlier ones. Every group and every
+ * permutation counts apart, because inside a `shard_map` some devices may take a branch or a trip
+ * that the others skip. */
 typedef struct {
-  alignas(CACHE_LINE) _Atomic uint64_t count;
+  _Atomic uint64_t *counts; /* To be freed. */
+  size_t per_device;
 } cpu_arrivals;
 
+meshc_error *cpu_arrivals_create(const meshc_executable *exe, cpu_arrivals *out);
+
 /* Takes part in a collective, and returns when this device's output is complete and its input is no
- * longer needed. `arrivals` has an entry for each device. */
+ * longer needed. */
 void cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
-                        cpu_arrivals *arrivals);
+                        cpu_arrivals arrivals);
 
 /* Copies with the help of any idle cores. */
 void cpu_copy(const device_run *run, void *to, const void *from, size_t size);

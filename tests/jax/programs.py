@@ -501,6 +501,18 @@ def collectives_in_groups(x):
     return each(x)
 
 
+@program(f32(12, 18), mesh=GRID)
+def groups_on_paths_of_their_own(x):
+    @partial(jax.shard_map, in_specs=P("a", "b"), out_specs=P("a", "b"), check_vma=False)
+    def each(x):
+        row = lax.axis_index("a")
+        x = lax.cond(row == 0, lambda x: lax.psum(x, "b"), jnp.sin, x)
+        x = lax.fori_loop(0, 3 * row, lambda _, x: x - lax.pmean(x * x, "b") / 4, x)
+        return x + lax.psum(x, "a")
+
+    return each(x)
+
+
 @program(f32(4, 6, 10), f32(3, 10, 10), mesh=GRID, tolerance=1e-3)
 def pipeline(*arguments):
     @partial(

@@ -34,13 +34,21 @@ meshc_error *cli_compile(const request *r, const meshc_program *program) {
   return deliver(r, error, executable);
 }
 
-/* The other plan is only a baseline, so it gets no cures and does not replace the dumps. */
+/* The baseline shows what the what-if options change, and must not replace the dumps. */
+static bool applies_to_baseline(const compile_setting *setting) {
+  static const option_id skipped[] = {OPTION_MESH, OPTION_SHARD, OPTION_DONATE,
+                                      OPTION_SHARDINGS_FROM, OPTION_DUMP};
+  for (size_t i = 0; i < sizeof skipped / sizeof *skipped; i++)
+    if (setting->name == cli_options[skipped[i]].name) return false;
+  return true;
+}
+
 static meshc_error *plan_other(const request *r, meshc_plan **plan) {
   meshc_options *options;
   meshc_program *program = NULL;
   meshc_error *error = meshc_options_create(&options);
   for (const compile_setting *setting = r->settings; !error && setting->name; setting++)
-    if (setting->name != cli_options[OPTION_DUMP].name)
+    if (applies_to_baseline(setting))
       error = meshc_options_set(options, setting->name, setting->value);
   if (!error) error = meshc_options_set(options, "advise", "never");
   if (!error) error = meshc_program_read_file(r->values[OPTION_AGAINST], &program);

@@ -14,7 +14,7 @@ struct meshc_plan {
   arena arena;
   const char *name; /* The program's. */
   Mexe__Report *report;
-  const char **warnings;
+  VEC(const char *) warnings;
   /* The rest is missing from a plan that was read from an executable or a report. */
   Mexe__Executable *description;
   const plan *plan;
@@ -95,6 +95,21 @@ static meshc_error *plan_module(arena *scratch, const program_call *call) {
   return is_advised ? cures_try(&own->arena, call->program, &p, own->report) : NULL;
 }
 
+/* Otherwise a verdict of "Fits" could be taken for more than it says. */
+static void warn_of_options(meshc_plan *own, const meshc_options *options) {
+  arena *a = &own->arena;
+  int64_t memory = own->target.memory_bytes;
+  if (memory && report_has_limit(own->report) && own->report->limit_bytes > (uint64_t)memory)
+    VEC_PUSH(a, &own->warnings,
+             arena_printf(a, "the limit is more than the target's memory, which is %s",
+                          format_bytes(memory).chars));
+  VEC_FOR_EACH(setting, &options->settings)
+    if (!own->plan)
+      VEC_PUSH(a, &own->warnings,
+               arena_printf(a, "--%s has no effect, since %s is planned already", setting->name,
+                            text_printable(a, own->name)));
+}
+
 static meshc_error *make_plan(arena *scratch, void *context) {
   const program_call *call = context;
   meshc_plan *own = call->plan;
@@ -108,9 +123,9 @@ static meshc_error *make_plan(arena *scratch, void *context) {
   else
     TRY(plan_module(scratch, call));
   const Mexe__Report *report = own->report;
-  own->warnings = ARENA_ARRAY(&own->arena, const char *, report->n_warnings);
   for (size_t i = 0; i < report->n_warnings; i++)
-    own->warnings[i] = report_warning_text(&own->arena, report->warnings[i]);
+    VEC_PUSH(&own->arena, &own->warnings, report_warning_text(&own->arena, report->warnings[i]));
+  warn_of_options(own, call->options);
   return NULL;
 }
 
@@ -142,7 +157,7 @@ meshc_error *meshc_plan_check_fit(const meshc_plan *own) {
 }
 
 const char *meshc_plan_warning(const meshc_plan *own, size_t index) {
-  return index < own->report->n_warnings ? own->warnings[index] : NULL;
+  return index < (size_t)own->warnings.count ? own->warnings.at[index] : NULL;
 }
 
 static meshc_error *write_report(arena *scratch, void *context) {

@@ -17,6 +17,7 @@ typedef struct {
   uint64_t largest_bytes, bytes_at_peak;
   hlo_digit_set missing;
   int arguments;
+  bool is_result; /* The largest is. */
 } replica_group;
 
 static bool is_argument(const global_value *value) { return value && value == value->argument; }
@@ -78,16 +79,18 @@ static void add_group(explainer *e, const replica_group *group, uint64_t bytes) 
         findings_arguments(e, cause, group->arguments), group->arguments > 1 ? "are" : "is", copies,
         axes, reason_for(e, cause));
   } else {
-    findings_add(e,
-                 (finding){"replicated", bytes, value->instr->origin,
-                           arena_printf(e->scratch,
-                                        cause && value_is_annotated(cause)
-                                            ? "Split a dimension along %s in that annotation."
-                                            : "Split it along %s with a sharding constraint, or "
-                                              "shard what it is made from.",
-                                        axes)},
-                 "%s is replicated %" PRId64 " times along %s, because %s.", shape, copies, axes,
-                 reason_for(e, cause));
+    findings_add(
+        e,
+        (finding){"replicated", bytes, value->instr->origin,
+                  arena_printf(e->scratch,
+                               group->is_result ? "Split a dimension along %s in out_shardings."
+                               : cause && value_is_annotated(cause)
+                                   ? "Split a dimension along %s in that annotation."
+                                   : "Split it along %s with a sharding constraint, or "
+                                     "shard what it is made from.",
+                               axes)},
+        "%s is replicated %" PRId64 " times along %s, because %s.", shape, copies, axes,
+        reason_for(e, cause));
   }
 }
 
@@ -134,8 +137,10 @@ void find_replication(explainer *e) {
     replica_group *group = *slot;
     hlo_digits digits = hlo_digits_of_set(missing);
     uint64_t wasted = buffer->bytes - buffer->bytes / hlo_digits_size(e->mesh, &digits);
-    if (wasted > group->largest_bytes)
+    if (wasted > group->largest_bytes) {
       group->cause = cause, group->largest = view, group->largest_bytes = wasted;
+      group->is_result = buffer->space == MEXE__REPORT__SPACE__OUTPUT;
+    }
     if (report_is_alive(buffer, e->report->peak_step)) group->bytes_at_peak += wasted;
     group->arguments +=
         buffer->space == MEXE__REPORT__SPACE__ARGUMENT && view->value->role != ROLE_INPUT;

@@ -98,10 +98,13 @@ static void find_donations(explainer *e) {
   if (findings_matter(e, unused.bytes)) add_unused_donation(e, unused);
 }
 
+/* Those that a loop fills are whole until it ends, whatever the update does. */
 static uint64_t most_gradient_bytes(const explainer *e) {
   int64_t *change = ARENA_ARRAY(e->scratch, int64_t, e->plan->num_steps + 2), live = 0, most = 0;
-  MESSAGE_FOR_EACH(buffer, e->report, buffers) {
-    if (buffer->kind != MEXE__REPORT__KIND__GRADIENTS || buffer->space != MEXE__REPORT__SPACE__TEMP)
+  for (size_t i = 0; i < e->report->n_buffers; i++) {
+    const Mexe__Report__Buffer *buffer = e->report->buffers[i];
+    if (buffer->kind != MEXE__REPORT__KIND__GRADIENTS ||
+        buffer->space != MEXE__REPORT__SPACE__TEMP || e->views[i].value->marks & MARK_CARRIED)
       continue;
     change[buffer->first_step] += (int64_t)buffer->bytes;
     change[buffer->last_step + 1] -= (int64_t)buffer->bytes;
@@ -116,10 +119,10 @@ static void find_clipping(explainer *e) {
   if (findings_matter(e, bytes))
     findings_add(e,
                  (finding){"global_norm", bytes, e->graph->global_norm->instr->origin,
-                           "Clip each tensor by its own norm, or by the last step's global norm, "
+                           "Clip or test each tensor by itself, or use the last step's figure, "
                            "so that a weight can be updated as soon as its gradient is known."},
-                 "Every update waits for a global norm of the gradients, so all of them stay alive "
-                 "until the last is known.");
+                 "Every update waits for a global norm or test of the gradients, so all of them "
+                 "stay alive until the last is known.");
 }
 
 void explain_findings(explainer *e) {

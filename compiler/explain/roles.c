@@ -46,18 +46,21 @@ static void give_role(const global_value *copy, value_role role) {
   if (argument && !argument->role) argument->role = role;
 }
 
-static int weight_likeness(const global_value *copy) {
+/* An input can seem to have a next version too, when the product is added back to it. */
+static int weight_likeness(const global_value *copy, const global_value *product) {
   const global_value *argument = copy->argument;
   if (!argument) return -8;
   if (argument->role) return argument->role == ROLE_WEIGHT ? 8 : -4;
-  return 2 * (argument->successor >= 0) + sounds_like_weight(argument);
+  bool is_updated = argument->successor >= 0 && argument->shape->count != product->shape->count;
+  return 2 * is_updated + sounds_like_weight(argument);
 }
 
 /* A weight is a factor of a product, a table to look up in, or a bias or scale that is broadcast.
  */
 static void judge_use(const global_value *user) {
   if (is_product(user)) {
-    int weight = weight_likeness(user->inputs.at[1]) >= weight_likeness(user->inputs.at[0]);
+    int weight =
+        weight_likeness(user->inputs.at[1], user) >= weight_likeness(user->inputs.at[0], user);
     give_role(user->inputs.at[weight], ROLE_WEIGHT);
     give_role(user->inputs.at[!weight], ROLE_INPUT);
   } else if (user->instr->op == HLO_GATHER || user->instr->op == HLO_BROADCAST) {
@@ -151,6 +154,27 @@ static void find_gradients(const value_graph *g, const map *sizes) {
     if ((*value)->marks & MARK_GRADIENT) (*value)->role = ROLE_GRADIENT;
 }
 
+/* A gradient that is gathered bit by bit starts as zeros, whose buffer it keeps. */
+static void find_accumulators(const value_graph *g) {
+  VEC_FOR_EACH(each, &g->values) {
+    global_value *value = *each;
+    bool is_loop = value->instr->op == HLO_WHILE;
+    if (value->role != ROLE_GRADIENT || !(is_loop || hlo_op_is(value->instr->op, HLO_IN_PLACE)))
+      continue;
+    if (is_loop) values_mark_forwards(g, value, MARK_CARRIED, stays_gradient);
+    global_value *start = value->inputs.at[0];
+    while (start->instr->op == HLO_CONSTRAINT) start = start->inputs.at[0];
+    if (start->instr->op != HLO_BROADCAST || start->argument) continue;
+    start->role = ROLE_GRADIENT;
+    start->marks |= value->marks & MARK_CARRIED;
+  }
+  for (int i = g->values.count - 1; i >= 0; i--) {
+    global_value *value = g->values.at[i];
+    VEC_FOR_EACH(user, &value->users)
+      if (value->role == ROLE_GRADIENT) value->marks |= (*user)->marks & MARK_CARRIED;
+  }
+}
+
 /* A checkpoint holds its recomputation back by passing the inputs through one barrier with the
  * loss's derivative. */
 static void mark_recomputation(const value_graph *g) {
@@ -170,14 +194,20 @@ static const global_value *find_global_norm(const value_graph *g, const map *siz
   int *source = ARENA_ARRAY(g->arena, int, g->values.count + 1);
   VEC_FOR_EACH(each, &g->values) {
     const global_value *value = *each;
+    if (value->selector && source[value->selector->number] == SEVERAL &&
+        is_weight_sized(sizes, value))
+      return value->selector;
     bool is_gradient = value->role == ROLE_GRADIENT;
+    /* A scalar, or a list of them. */
+    bool is_figure = value->shape->count == 1 || (value->instr->op == HLO_CONCATENATE &&
+                                                  value->shape->count == value->inputs.count);
     int *own = &source[value->number];
     if (is_gradient) *own = value->number;
     VEC_FOR_EACH(input, &value->inputs) {
       int theirs = source[(*input)->number];
       if (is_gradient && (*input)->role == ROLE_GRADIENT && theirs)
         *own = theirs;
-      else if (!is_gradient && theirs && value->shape->count == 1)
+      else if (!is_gradient && theirs && is_figure)
         *own = *own && *own != theirs ? SEVERAL : theirs;
       else if (theirs == SEVERAL && value->instr->op == HLO_BROADCAST &&
                is_weight_sized(sizes, value))
@@ -192,6 +222,7 @@ void values_find_roles(value_graph *g) {
   judge_arguments(g);
   map sizes = weight_sizes(g);
   find_gradients(g, &sizes);
+  find_accumulators(g);
   mark_recomputation(g);
   g->global_norm = find_global_norm(g, &sizes);
 }

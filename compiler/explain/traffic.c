@@ -1,4 +1,4 @@
-/* Splits the bytes sent by the axes that they travel along, and then by source line. */
+/* Splits the bytes sent by the axes that they travel along, and then by source line and shape. */
 #include "base/integers.h"
 #include "base/ranking.h"
 #include "compiler/explain/explain.h"
@@ -22,14 +22,15 @@ static void add_line(explainer *e, map *known, Mexe__Report__Traffic *traffic,
                      const explained_step *step, int64_t bytes) {
   const hlo_instr *collective = step->step->instr;
   const hlo_origin *origin = collective->origin;
-  const char *key = arena_printf(e->scratch, "%p %d %d %s", (void *)traffic, collective->op,
-                                 origin->source_line, message_string(origin->source_file));
+  const char *shape = hlo_shape_string(e->scratch, collective->shape);
+  const char *key = arena_printf(e->scratch, "%p %d %s %d %s", (void *)traffic, collective->op,
+                                 shape, origin->source_line, message_string(origin->source_file));
   void **slot = map_slot(e->scratch, known, key, strlen(key));
   Mexe__Report__Traffic__Line *line = *slot;
   if (!line) {
     line = *slot = MESSAGE_APPEND(e->arena, traffic, lines, mexe__report__traffic__line);
     line->op = message_string(hlo_ops[collective->op].name);
-    line->shape = message_string(hlo_shape_string(e->arena, collective->shape));
+    line->shape = arena_strdup(e->arena, shape);
     line->source_file = message_string(origin->source_file);
     line->source_line = origin->source_line;
   }

@@ -54,6 +54,8 @@ static leaves add_sequence(value_graph *g, const hlo_computation *sequence, leav
       for (int i = 0; i < count; i++) own[i] = known[instr->operands[i]->id][0];
     } else if (instr->op == HLO_BARRIER || hlo_op_is(instr->op, HLO_CONTROLS)) {
       add_control(g, instr, known[instr->operands[instr->num_operands - 1]->id], own);
+      for (int i = 0; i < count && instr->op == HLO_CONDITIONAL; i++)
+        own[i]->selector = known[instr->operands[0]->id][0];
     } else if (count) {
       global_value *value = add_value(g, instr, 0);
       int leaf = instr->op == HLO_TUPLE_ELEMENT ? (int)instr->attr.index : 0;

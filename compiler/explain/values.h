@@ -21,6 +21,7 @@ typedef enum {
   MARK_FEEDS_UPDATE = 1 << 2, /* A result of a weight's size needs it. */
   MARK_GRADIENT = 1 << 3,
   MARK_BACKWARD = 1 << 4,
+  MARK_CARRIED = 1 << 5, /* A gradient that a loop stacks or accumulates, or a part of one. */
 } value_mark;
 
 typedef struct global_value global_value;
@@ -33,6 +34,7 @@ struct global_value {
   const hlo_shape *shape; /* An array's: the first, if the op has several results. */
   const hlo_sharding *sharding;
   global_value_vec inputs, users;
+  const global_value *selector; /* Of a conditional: what picks its branch. */
   unsigned marks;
 
   /* Arguments only. */

@@ -8,9 +8,10 @@ static void add_obstacle(text *out, const Mexe__Report *report) {
   arena *a = out->arena;
   uint64_t fixed = report->peak_bytes - report->temp_bytes;
   if (fixed > report->limit_bytes) {
-    text_printf(
-        out, "\nArguments and results alone take %s: shard them further, or donate more of them.",
-        layout_bytes(a, fixed));
+    text_printf(out,
+                "\nArguments and results alone take %s: split them further in in_shardings and "
+                "out_shardings, or donate more of them.",
+                layout_bytes(a, fixed));
     return;
   }
   report_rows rows = report_rows_at_peak(a, report);

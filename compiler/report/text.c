@@ -1,6 +1,7 @@
 /* The report for a terminal, section by section. */
 #include <inttypes.h>
 
+#include "base/map.h"
 #include "compiler/report/layout.h"
 #include "compiler/report/rows.h"
 #include "proto/message.h"
@@ -123,10 +124,17 @@ static void write_largest(text *out, const Mexe__Report *report) {
                    step_text(out->arena, report, report->peak_step));
   text_add(out, "\n");
   int room[] = {MAX_RESIDENT_ROWS, MAX_TEMPORARY_ROWS};
-  VEC_FOR_EACH(row, &rows)
-    if ((*row)->bytes >= rows.at[0]->bytes / 100 &&
-        room[(*row)->first->space == MEXE__REPORT__SPACE__TEMP]-- > 0)
-      write_row(out, report, *row);
+  map shown_kinds = {0};
+  VEC_FOR_EACH(row, &rows) {
+    const Mexe__Report__Buffer *buffer = (*row)->first;
+    if ((*row)->bytes < rows.at[0]->bytes / 100) break;
+    void **shown = map_slot(out->arena, &shown_kinds, &buffer->kind, sizeof buffer->kind);
+    bool has_room = room[buffer->space == MEXE__REPORT__SPACE__TEMP]-- > 0;
+    /* Rows of one kind must not crowd out another kind that is about as large. */
+    if (!has_room && (*shown || (*row)->bytes < rows.at[0]->bytes / 4)) continue;
+    *shown = *row;
+    write_row(out, report, *row);
+  }
 }
 
 static void write_traffic(text *out, const Mexe__Report *report) {

@@ -7,6 +7,7 @@
 #include "base/ranking.h"
 
 enum { NEAR_NAMES = 5, LONGEST_NAME = 256 /* Longer ones get no globs made up. */ };
+static const char CUTS[] = "[./_";
 
 static const char *name_of(const hlo_module *module, int argument) {
   return hlo_argument_name(module->entry->parameters.at[argument]);
@@ -96,14 +97,18 @@ static void add_pattern(arena *a, map *known, const char *glob, const char *acti
   VEC_PUSH(a, own, p);
 }
 
-/* The name itself, and its heads and tails that are cut at punctuation. Every name that matches one
- * of these has it among its own, so no glob need be tried against all names. */
+/* The name itself, its heads and tails that are cut at punctuation, and its first head with each
+ * tail. Every name that matches one of these has it among its own, so no glob need be tried against
+ * all names. */
 static pattern_vec patterns_of(arena *a, map *known, const char *name, const char *action) {
   pattern_vec own = {0};
   add_pattern(a, known, "*", action, &own);
   add_pattern(a, known, name, action, &own);
+  int first_head = (int)strcspn(name, CUTS) + 1;
   for (int i = 0, length = (int)strlen(name); i < length; i++) {
-    if (!strchr("[./_", name[i])) continue;
+    if (!strchr(CUTS, name[i])) continue;
+    if (i >= first_head && first_head + length - i <= LONGEST_NAME)
+      add_pattern(a, known, arena_printf(a, "%.*s*%s", first_head, name, name + i), action, &own);
     if (length - i <= LONGEST_NAME)
       add_pattern(a, known, arena_printf(a, "*%s", name + i), action, &own);
     if (i < LONGEST_NAME)
@@ -114,10 +119,16 @@ static pattern_vec patterns_of(arena *a, map *known, const char *name, const cha
 
 static bool is_head(const pattern *p) { return *p->wished.glob != '*'; }
 
+static bool has_inner_star(const pattern *p) {
+  const char *star = strchr(p->wished.glob, '*');
+  return is_head(p) && star && star[1];
+}
+
 /* Best is one that is in use already, then a wide one, then one that names a whole subtree. */
 static bool is_better(const pattern *a, const pattern *b) {
   if (!a->wished.bytes != !b->wished.bytes) return a->wished.bytes;
   if (a->matched != b->matched || a->matched == 1) return a->matched > b->matched;
+  if (has_inner_star(a) != has_inner_star(b)) return has_inner_star(b);
   if (is_head(a) != is_head(b)) return is_head(a) && b->wished.glob[1];
   return strlen(a->wished.glob) < strlen(b->wished.glob);
 }

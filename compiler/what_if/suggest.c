@@ -12,8 +12,9 @@
 
 enum {
   MAX_GLOBS = 64,
-  WORTH_TRYING = 100, /* Changes must promise this part of the peak in all, */
-  WORTH_A_FLAG = 200, /* and each flag this part of what all of them do. */
+  SIZE_STEP = 1 << 28, /* A quarter of a GiB. */
+  WORTH_TRYING = 100,  /* Changes must promise this part of the peak in all, */
+  WORTH_A_FLAG = 200,  /* and each flag this part of what all of them do. */
 };
 
 static suggestion single(arena *a, const char *description, const char *name, const char *value) {
@@ -124,7 +125,7 @@ suggestion suggest_all_moves(const suggester *s) {
 /* Rounded up to a figure that is pleasant to type. */
 static const char *size_flag(arena *a, uint64_t bytes) {
   if (bytes >> 30)
-    return arena_printf(a, "%.10gGiB", (double)ceil_div((int64_t)bytes, 1 << 28) / 4);
+    return arena_printf(a, "%.10gGiB", (double)ceil_div((int64_t)bytes, SIZE_STEP) / 4);
   if (bytes >> 20) return arena_printf(a, "%" PRId64 "MiB", ceil_div((int64_t)bytes, 1 << 20));
   return arena_printf(a, "%" PRIu64, bytes);
 }
@@ -144,11 +145,9 @@ suggestion suggest_more_memory(const suggester *s) {
                            arena_printf(s->arena, "Use the %s, with %s", larger.name,
                                         format_bytes(larger.memory_bytes).chars),
                            "target", larger.name);
+  int64_t room = max64(0, larger.memory_bytes - p->reserve) / SIZE_STEP * SIZE_STEP;
   if (has_own_limit)
-    VEC_PUSH(
-        s->arena, &made.settings,
-        (option_setting){"hbm-limit", arena_printf(s->arena, "%" PRId64,
-                                                   max64(0, larger.memory_bytes - p->reserve))});
+    VEC_PUSH(s->arena, &made.settings, (option_setting){"hbm-limit", size_flag(s->arena, room)});
   return made;
 }
 

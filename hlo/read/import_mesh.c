@@ -121,6 +121,16 @@ static void add_axis_cuts(mesh_builder *m) {
   VEC_FOR_EACH(axis, &m->mesh->axes) add_cut(m, cut /= axis->size);
 }
 
+/* Gives only the axes' names, since the option has changed their sizes by now. */
+static meshc_error *refuse_axis(const hlo_importer *importer, const char *name,
+                                const hlo_axes *own) {
+  text names = {importer->scratch};
+  VEC_FOR_EACH(axis, own) text_printf(&names, "%s%s", names.length ? ", " : "", axis->name);
+  return error_at(MESHC_INVALID_OPTION, (file_place){importer->input->name},
+                  "the mesh option has an axis \"%s\", but the module has only %s", name,
+                  names.chars);
+}
+
 /* Settles the number of devices, and the axes if the module or the caller names them. */
 static meshc_error *start_mesh(mesh_builder *m) {
   hlo_importer *importer = m->importer;
@@ -131,9 +141,7 @@ static meshc_error *start_mesh(mesh_builder *m) {
   if (leader && leader->named_axes.count) {
     VEC_FOR_EACH(axis, given)
       if (!hlo_find_axis(&leader->named_axes, axis->name))
-        return error_at(MESHC_INVALID_OPTION, (file_place){importer->input->name},
-                        "the mesh option has an axis \"%s\", but the module's mesh is %s",
-                        axis->name, hlo_axes_string(importer->scratch, &leader->named_axes));
+        return refuse_axis(importer, axis->name, &leader->named_axes);
     if (leader->is_resized) TRY(check_resizable(importer));
     name_axes(m, &leader->named_axes);
   } else if (given->count && (own_devices == 1 || own_devices == count_devices(given))) {

@@ -1,5 +1,6 @@
 """The kinds come from the graph, each planted fault is named, and a healthy step has none."""
 
+import re
 import unittest
 
 from support import (
@@ -51,6 +52,120 @@ ENTRY main {
 }
 """
 
+RESIDUAL = """
+HloModule residual
+ENTRY main {
+  a = f32[64,64] parameter(0)
+  b = f32[4096,64] parameter(1)
+  product = f32[4096,64] dot(b, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  ROOT out = f32[4096,64] add(b, product)
+}
+"""
+
+EMBEDDING = """
+HloModule embedding, input_output_alias={ {}: (0, {}, may-alias) }
+add {
+  x = f32[] parameter(0)
+  y = f32[] parameter(1)
+  ROOT sum = f32[] add(x, y)
+}
+ENTRY main {
+  table = f32[16384,64] parameter(0)
+  ids = s32[32,1] parameter(1), sharding={mesh['x'=4], [{'x'}, {}]}
+  rows = f32[32,64] gather(table, ids), offset_dims={1}, collapsed_slice_dims={0},
+      start_index_map={0}, index_vector_dim=1, slice_sizes={1,64}
+  zero = f32[] constant(0)
+  zeros = f32[16384,64] broadcast(zero), dimensions={}
+  gradient = f32[16384,64] scatter(zeros, ids, rows), update_window_dims={1},
+      inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
+  ROOT new = f32[16384,64] subtract(table, gradient)
+}
+"""
+
+# Two weights are updated by gradients g0 and g1, which stand where GRADIENTS does.
+TWO_WEIGHTS = """
+HloModule two
+add {
+  x = f32[] parameter(0)
+  y = f32[] parameter(1)
+  ROOT sum = f32[] add(x, y)
+}
+more {
+  state = (s32[], M, M, M) parameter(0)
+  i = s32[] get-tuple-element(state), index=0
+  end = s32[] constant(4)
+  ROOT is_less = pred[] compare(i, end), direction=LT
+}
+accumulate {
+  state = (s32[], M, M, M) parameter(0)
+  i = s32[] get-tuple-element(state), index=0
+  a = M get-tuple-element(state), index=1
+  b = M get-tuple-element(state), index=2
+  e = M get-tuple-element(state), index=3
+  f = M sine(e)
+  da = M dot(e, f), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+  db = M dot(f, f), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+  new_a = M add(a, da)
+  new_b = M add(b, db)
+  one = s32[] constant(1)
+  next = s32[] add(i, one)
+  ROOT out = (s32[], M, M, M) tuple(next, new_a, new_b, f)
+}
+keep {
+  all = (M, M, M, M) parameter(0)
+  a = M get-tuple-element(all), index=0
+  b = M get-tuple-element(all), index=1
+  ROOT out = (M, M) tuple(a, b)
+}
+update {
+  all = (M, M, M, M) parameter(0)
+  a = M get-tuple-element(all), index=0
+  b = M get-tuple-element(all), index=1
+  da = M get-tuple-element(all), index=2
+  db = M get-tuple-element(all), index=3
+  new_a = M subtract(a, da)
+  new_b = M subtract(b, db)
+  ROOT out = (M, M) tuple(new_a, new_b)
+}
+ENTRY main {
+  x = M parameter(0)
+  w0 = M parameter(1)
+  w1 = M parameter(2)
+  h = M dot(x, w0), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  y = M dot(h, w1), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  e = M tanh(y)
+  zero = f32[] constant(0)
+  GRADIENTS
+  n0 = f32[] reduce(g0, zero), dimensions={0,1}, to_apply=add
+  n1 = f32[] reduce(g1, zero), dimensions={0,1}, to_apply=add
+  l0 = f32[1] reshape(n0)
+  l1 = f32[1] reshape(n1)
+  list = f32[2] concatenate(l0, l1), dimensions={0}
+  total = f32[] reduce(list, zero), dimensions={0}, to_apply=add
+  is_sound = pred[] is-finite(total)
+  all = (M, M, M, M) tuple(w0, w1, g0, g1)
+  ROOT out = (M, M) conditional(is_sound, all, all), true_computation=update, false_computation=keep
+}
+"""
+
+ONE_BY_ONE = """
+  g1 = M dot(h, e), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+  g0 = M dot(x, e), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+"""
+
+IN_A_LOOP = """
+  zeros = M broadcast(zero), dimensions={}
+  first = s32[] constant(0)
+  start = (s32[], M, M, M) tuple(first, zeros, zeros, e)
+  end = (s32[], M, M, M) while(start), condition=more, body=accumulate
+  g0 = M get-tuple-element(end), index=1
+  g1 = M get-tuple-element(end), index=2
+"""
+
+
+def two_weights(gradients):
+    return re.sub(r"\bM\b", "f32[512,512]", TWO_WEIGHTS.replace("GRADIENTS", gradients))
+
 
 class Kinds(ReportCase):
     def test_roles_do_not_depend_on_names(self):
@@ -62,6 +177,12 @@ class Kinds(ReportCase):
                 self.assertEqual(
                     [kinds(report)[kind] for kind in ("weights", "state")], [4 * MIB] * 2
                 )
+
+    def test_an_input_that_a_product_is_added_to_is_no_weight(self):
+        self.assertEqual(kinds(self.report(RESIDUAL))["weights"], 64 * 64 * 4)
+
+    def test_the_zeros_that_a_gradient_starts_as_are_that_gradient(self):
+        self.assertEqual(kinds(self.report(EMBEDDING))["gradients"], 4 * MIB)
 
     def test_a_buffer_says_where_it_is_from_and_how_it_lies(self):
         buffers = self.report(step())["buffers"]
@@ -152,6 +273,17 @@ class Findings(ReportCase):
         found = self.finding(step(clips=True), "global_norm")
         self.assertEqual(found["source_line"], NORM)
         self.assertGreaterEqual(found["bytes"], 4 * MIB)
+
+    def test_skipping_the_update_if_any_gradient_is_bad(self):
+        self.assertEqual(self.finding(two_weights(ONE_BY_ONE), "global_norm")["bytes"], 2 * MIB)
+
+    def test_gradients_that_a_loop_fills_are_alive_anyway(self):
+        findings = self.report(two_weights(IN_A_LOOP))["findings"]
+        self.assertNotIn("global_norm", [finding["kind"] for finding in findings])
+
+    def test_a_replicated_result_is_cured_in_out_shardings(self):
+        found = self.finding(CONFLICT.replace(TURNED, WHOLE).replace("bf16", "f64"), "replicated")
+        self.assertIn("out_shardings", found["advice"])
 
 
 if __name__ == "__main__":

@@ -76,6 +76,20 @@ class Forms(ReportCase):
         text = self.meshc("report", "deeper.hlo", "--against", "m.json").stdout
         self.assertRegex(text, r"\+8.00 MiB .* model.py:11")
 
+    def test_against_itself_shows_what_a_flag_changes(self):
+        module = step(donates=False)
+        changed = self.report(module, "--donate=*", "--against=m.hlo")
+        self.assertEqual(changed["against"]["peak_bytes"], self.report(module)["peak_bytes"])
+        self.assertLess(changed["peak_bytes"], changed["against"]["peak_bytes"])
+
+    def test_a_limit_that_means_nothing_gets_a_warning(self):
+        self.save_all(step())
+        for planned in "m.mexe", "m.json":
+            done = self.meshc("report", planned, "--hbm-limit=1")
+            self.assertIn("--hbm-limit has no effect", done.stderr)
+        done = self.meshc("report", "m.hlo", "--target=h100", "--hbm-limit=200GiB")
+        self.assertIn("more than the target's memory", done.stderr)
+
     def test_shifted_lines_and_other_folders_are_no_change(self):
         self.save_all(step())
         moved = (

@@ -85,7 +85,7 @@ class WhatIf(ReportCase):
             figures(self.report(step(), "--mesh", "x=16")), figures(self.report(step(devices=16)))
         )
         self.assertEqual(self.report(GSPMD, "--mesh", "a=8,b=2")["argument_bytes"], 8 * 32 * 4)
-        self.assertIn("the module's mesh is x=4", self.refusal(step(), "--mesh", "y=8"))
+        self.assertIn("the module has only x", self.refusal(step(), "--mesh", "y=8"))
         own_code = GSPMD.replace("  ROOT", "  id = u32[] partition-id()\n  ROOT")
         self.assertIn("cannot be resized", self.refusal(own_code, "--mesh", "a=8,b=2"))
 
@@ -125,6 +125,13 @@ class Cures(ReportCase):
         self.assertFalse(cures["--donate",]["fits"])
         self.assertTrue(cures["--donate", "--shard"]["fits"])
         self.assertTrue(cures["--hbm-limit",]["fits"])
+
+    def test_a_glob_may_need_both_ends_of_the_names(self):
+        module = step(weights=WHOLE, names=("params[{}].w", "momentum[{}].w"))
+        module = module.replace("[0].w", "[0].first")
+        flags = "--shard=params*=[x]", "--shard=*first=[x]", "--advise"
+        cure = self.cures(module, *flags, status=0)["--shard",]
+        self.assertEqual(cure["flags"], ["--shard", "momentum[*.w=[x, None]"])
 
     def test_more_devices_and_a_larger_target(self):
         cures = self.cures(step(width=110000), "--target=h100")

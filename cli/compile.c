@@ -34,7 +34,7 @@ meshc_error *cli_compile(const request *r, const meshc_program *program) {
   return deliver(r, error, executable);
 }
 
-/* The baseline shows what the what-if options change, and must not replace the dumps. */
+/* Not the what-if options, so that the comparison shows their effect. Nor may it replace dumps. */
 static bool applies_to_baseline(const compile_setting *setting) {
   static const option_id skipped[] = {OPTION_MESH, OPTION_SHARD, OPTION_DONATE,
                                       OPTION_SHARDINGS_FROM, OPTION_DUMP};

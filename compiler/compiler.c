@@ -103,11 +103,11 @@ static void warn_of_options(meshc_plan *own, const meshc_options *options) {
     VEC_PUSH(a, &own->warnings,
              arena_printf(a, "the limit is more than the target's memory, which is %s",
                           format_bytes(memory).chars));
+  if (own->plan) return;
   VEC_FOR_EACH(setting, &options->settings)
-    if (!own->plan)
-      VEC_PUSH(a, &own->warnings,
-               arena_printf(a, "--%s has no effect, since %s is planned already", setting->name,
-                            text_printable(a, own->name)));
+    VEC_PUSH(a, &own->warnings,
+             arena_printf(a, "--%s has no effect, since %s is planned already", setting->name,
+                          text_printable(a, own->name)));
 }
 
 static meshc_error *make_plan(arena *scratch, void *context) {

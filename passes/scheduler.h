@@ -40,7 +40,7 @@ int64_t schedule_taken_by(const scheduler *s, const flow_task *task);
 
 void schedule_append(scheduler *s, flow_task *task);
 
-/* Appends for now, and returns the bytes alive during the task. To take such tasks back, give the
+/* Appends on trial, and returns the bytes alive during the task. To take such tasks back, give the
  * length that the order had before, and `live`. */
 int64_t schedule_try(scheduler *s, flow_task *task);
 void schedule_take_back(scheduler *s, int count, int64_t live);

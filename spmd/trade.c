@@ -26,7 +26,7 @@ typedef struct {
   family *families;
   int *first_family; /* By slot: that of its dimension 0, which the others follow. */
   map tried;
-  int64_t reach; /* The most arrays that a trade may change, for now. */
+  int64_t reach; /* The most arrays that a trade may change in this round. */
 } trader;
 
 typedef struct {

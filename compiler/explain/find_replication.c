@@ -54,6 +54,12 @@ static const char *reason_for(const explainer *e, const global_value *cause) {
           : "");
 }
 
+static const char *where_to_split(const replica_group *group) {
+  if (group->is_result) return "in out_shardings";
+  if (group->cause && value_is_annotated(group->cause)) return "in that annotation";
+  return "with a sharding constraint, or shard what it is made from";
+}
+
 static void add_group(explainer *e, const replica_group *group, uint64_t bytes) {
   const global_value *cause = group->cause, *value = group->largest->value;
   const char *axes = explain_axes(e->scratch, e->mesh, group->missing);
@@ -79,18 +85,11 @@ static void add_group(explainer *e, const replica_group *group, uint64_t bytes) 
         findings_arguments(e, cause, group->arguments), group->arguments > 1 ? "are" : "is", copies,
         axes, reason_for(e, cause));
   } else {
-    findings_add(
-        e,
-        (finding){"replicated", bytes, value->instr->origin,
-                  arena_printf(e->scratch,
-                               group->is_result ? "Split a dimension along %s in out_shardings."
-                               : cause && value_is_annotated(cause)
-                                   ? "Split a dimension along %s in that annotation."
-                                   : "Split it along %s with a sharding constraint, or "
-                                     "shard what it is made from.",
-                               axes)},
-        "%s is replicated %" PRId64 " times along %s, because %s.", shape, copies, axes,
-        reason_for(e, cause));
+    const char *advice =
+        arena_printf(e->scratch, "Split a dimension along %s %s.", axes, where_to_split(group));
+    findings_add(e, (finding){"replicated", bytes, value->instr->origin, advice},
+                 "%s is replicated %" PRId64 " times along %s, because %s.", shape, copies, axes,
+                 reason_for(e, cause));
   }
 }
 

@@ -19,7 +19,7 @@ static bool is_command(const hlo_instr *instr) {
   return hlo_op_is(instr->op, HLO_CONTROLS | HLO_COLLECTIVE) || instr->op == HLO_CUSTOM_CALL;
 }
 
-/* Leaves only what is given linked. A command's tuple elements become its users for now. */
+/* Leaves only what is given linked. A command's tuple elements are kept as its users. */
 static void take_apart(fit_survey *s, fit_sequence *q) {
   hlo_computation *c = q->computation;
   q->facts.count = q->facts.capacity = c->id_limit;

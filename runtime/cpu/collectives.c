@@ -61,8 +61,9 @@ static bool all_have_arrived(const void *context) {
 static void meet(participant *p) {
   workers *pool = p->run->executable->client->workers;
   p->meeting = ++*count_of(p, p->run->device);
-  if (p->permutation || all_have_arrived(p)) workers_notify(pool);
-  workers_wait(pool, p->run->device, all_have_arrived, p);
+  bool is_last = all_have_arrived(p);
+  if (is_last || p->permutation) workers_notify(pool);
+  if (!is_last) workers_wait(pool, p->run->device, all_have_arrived, p);
 }
 
 static void share_bytes(const device_run *run, workers_task_fn *task, const void *context,

@@ -151,14 +151,15 @@ static void move_share(participant *p) {
     case MEXE__COLLECTIVE__KIND__ALL_REDUCE:
       reduce_share(p, round_up(ceil_div(output_bytes, p->size), CACHE_LINE));
       break;
-    default: receive_permuted(p);
+    default: break; /* A permute has no group. */
   }
 }
 
 void cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
                         cpu_arrivals arrivals) {
   participant p = {run, collective, arrivals};
-  if (collective->kind == MEXE__COLLECTIVE__KIND__PERMUTE) {
+  bool is_permute = collective->kind == MEXE__COLLECTIVE__KIND__PERMUTE;
+  if (is_permute) {
     p.permutation = &run->executable->permutations[collective->peers];
   } else {
     p.group = run->executable->groups[collective->peers];
@@ -166,6 +167,9 @@ void cpu_run_collective(const device_run *run, const Mexe__Collective *collectiv
     p.rank = shard_position(p.group, run->device);
   }
   meet(&p);
-  move_share(&p);
+  if (is_permute)
+    receive_permuted(&p);
+  else
+    move_share(&p);
   meet(&p);
 }

@@ -2,6 +2,7 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
 
 INSTALL := scripts/install-packages
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config python3 llvm-22-dev zlib1g-dev libzstd-dev \
@@ -12,8 +13,8 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 VENV := .venv/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
-.PHONY: meshc all configure demo test test-page screenshot venv lint format examples bench \
-  fit-table gpu-kit clean
+.PHONY: meshc all configure install demo test test-page screenshot venv lint format examples \
+  bench fit-table gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc
@@ -26,6 +27,10 @@ configure:
 	@cmake -S . -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) $(CMAKE_FLAGS) \
 	  --log-level=WARNING
 
+install: configure
+	cmake --build $(BUILD) -j $(JOBS) --target installable
+	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"
+
 demo: meshc
 	@printf '\n== The memory that a training step of a 70B model needs on each of 64 H100s\n\n'
 	$(BUILD)/meshc report examples/llama_70b_train.hlo --target h100
@@ -33,6 +38,7 @@ demo: meshc
 	$(BUILD)/meshc run examples/tiny_train.hlo --inputs random --repeat 30
 
 test: all
+	@$(INSTALL) openmpi-bin
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --timeout 600
 
 test-page: meshc

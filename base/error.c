@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct meshc_error {
   meshc_code code;
@@ -70,6 +71,15 @@ meshc_error *error_add_context(meshc_error *error, const char *format, ...) {
   if (longer == &out_of_memory) return error;
   meshc_error_free(error);
   return longer;
+}
+
+meshc_error *error_from_thread_status(int status) {
+  return status ? error_new(MESHC_OUT_OF_MEMORY, "cannot start a thread: %s", strerror(status))
+                : NULL;
+}
+
+meshc_error *meshc_error_create(meshc_code code, const char *message) {
+  return error_new(code, "%s", message);
 }
 
 meshc_code meshc_error_code(const meshc_error *error) { return error->code; }

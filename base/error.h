@@ -28,6 +28,9 @@ __attribute__((format(printf, 3, 0), returns_nonnull)) meshc_error *error_at_v(m
 /* Allocates nothing, and may be freed like any other error. */
 __attribute__((returns_nonnull)) meshc_error *error_out_of_memory(void);
 
+/* For what pthread_create returns: NULL if that is 0. */
+meshc_error *error_from_thread_status(int status);
+
 /* Adds a line of context, such as "while loading model.mexe". Takes `error` over. */
 PRINTF_LIKE(2)
 __attribute__((returns_nonnull)) meshc_error *error_add_context(meshc_error *error,

@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/integers.h"
 
-enum { LENGTH_BYTES = sizeof(uint64_t) };
+enum { LENGTH_BYTES = sizeof(uint64_t), RESIDENT_BYTES = 4 << 20 };
 
 /* Anything that cannot be mapped is left to file_read, which also says what is wrong. */
 static bool try_to_map(safetensors_file *file) {
@@ -34,11 +34,26 @@ static meshc_error *malformed(const safetensors_file *file, const char *why) {
   return error_new(MESHC_INVALID_INPUT, "%s is not a safetensors file: %s", file->path, why);
 }
 
+static meshc_error *read_index(safetensors_file *file) {
+  size_t skipped = byte_order_mark_length(file->bytes);
+  json_error_t problem;
+  json_t *index = json_loadb(file->bytes + skipped, file->size - skipped, 0, &problem);
+  if (!index)
+    return error_at(MESHC_INVALID_INPUT, (file_place){file->path, problem.line, problem.column},
+                    "this is not a safetensors file, nor an index of them: %s", problem.text);
+  file->is_index = true;
+  file->header = json_incref(json_object_get(index, "weight_map"));
+  json_decref(index);
+  return json_is_object(file->header) ? NULL : malformed(file, "it is JSON without a weight_map");
+}
+
 meshc_error *safetensors_open(safetensors_file *file, const char *path) {
   *file = (safetensors_file){.path = path};
   if (!try_to_map(file)) TRY(file_read(path, &file->bytes, &file->size));
   uint64_t length;
   if (file->size < LENGTH_BYTES) return malformed(file, "it is too short");
+  /* Text has no NUL, and any real header's length does. */
+  if (!memchr(file->bytes, '\0', LENGTH_BYTES)) return read_index(file);
   memcpy(&length, file->bytes, LENGTH_BYTES);
   if (length > file->size - LENGTH_BYTES) return malformed(file, "its header runs past its end");
   json_error_t problem;
@@ -87,6 +102,16 @@ meshc_error *safetensors_find(const safetensors_file *file, const char *name,
     return bad_tensor(file, name, "runs past the end of the file");
   out->data = file->bytes + file->data_start + begin;
   return NULL;
+}
+
+void safetensors_copy(safetensors_file *file, void *to, const char *from, size_t size) {
+  memcpy(to, from, size);
+  if (!file->touched || from < file->touched) file->touched = from;
+  if (from + size > file->touched_end) file->touched_end = from + size;
+  if (!file->is_mapped || file->touched_end - file->touched < RESIDENT_BYTES) return;
+  char *page = (char *)file->touched - (uintptr_t)file->touched % sysconf(_SC_PAGESIZE);
+  madvise(page, file->touched_end - page, MADV_DONTNEED);
+  file->touched = file->touched_end = NULL;
 }
 
 void safetensors_close(safetensors_file *file) {

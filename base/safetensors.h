@@ -16,19 +16,24 @@ typedef struct {
   const char *data; /* In the file, and not aligned. NULL if there is no such tensor. */
 } safetensors_tensor;
 
-/* A regular file is mapped, so only the parts that are used get read. */
+/* A regular file is mapped, so only the parts that are used get read. An index of files that hold
+ * the tensors, as Hugging Face writes it, opens as one whose `header` maps names to files. */
 typedef struct {
   const char *path; /* Borrowed. */
   char *bytes;
   size_t size, data_start;
-  bool is_mapped;
+  bool is_mapped, is_index;
   struct json_t *header;
+  const char *touched, *touched_end; /* What may be in memory. */
 } safetensors_file;
 
 /* Close `file` whether or not this succeeds. The path "-" is standard input. */
 meshc_error *safetensors_open(safetensors_file *file, const char *path);
 meshc_error *safetensors_find(const safetensors_file *file, const char *name,
                               safetensors_tensor *out);
+
+/* Copies some of a tensor's data, and lets go of what has been copied before. */
+void safetensors_copy(safetensors_file *file, void *to, const char *from, size_t size);
 void safetensors_close(safetensors_file *file);
 
 typedef struct {

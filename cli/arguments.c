@@ -24,7 +24,9 @@ bool cli_usage_error(const command_spec *command, const char *format, ...) {
   fputs("meshc: ", stderr);
   vfprintf(stderr, format, arguments);
   va_end(arguments);
-  fprintf(stderr, "\nSee 'meshc %s%s--help'.\n", command ? command->name : "", command ? " " : "");
+  bool is_subcommand = command && command->bit != STANDALONE;
+  fprintf(stderr, "\nSee '%s%s --help'.\n", is_subcommand ? "meshc " : "",
+          command ? command->name : "meshc");
   return false;
 }
 
@@ -55,6 +57,8 @@ static getopt_tables tables_for(const command_spec *command) {
 }
 
 static bool take_operand(request *r, const char *operand) {
+  if (r->command->bit == STANDALONE)
+    return cli_usage_error(r->command, "'%s' is not an option", operand);
   if (r->module)
     return cli_usage_error(r->command, "%s takes one module, but got '%s' and '%s'",
                            r->command->name, r->module, operand);
@@ -108,10 +112,11 @@ static bool check_values(request *r) {
   if (format && strcmp(format, "text") != 0 && strcmp(format, "json") != 0 &&
       strcmp(format, "html") != 0)
     return cli_usage_error(r->command, "--format is text, json or html, not '%s'", format);
-  const char *other = r->values[OPTION_AGAINST], *model = r->values[OPTION_SHARDINGS_FROM];
-  int from_stdin =
-      !strcmp(r->module, "-") + (other && !strcmp(other, "-")) + (model && !strcmp(model, "-"));
-  for (const char **input = r->inputs; *input; input++) from_stdin += !strcmp(*input, "-");
+  int from_stdin = cli_is_dash(r->module) + cli_is_dash(r->values[OPTION_AGAINST]) +
+                   cli_is_dash(r->values[OPTION_SHARDINGS_FROM]);
+  for (const char **input = r->inputs; *input; input++) from_stdin += cli_is_dash(*input);
+  if (cli_is_dash(r->values[OPTION_OUTPUTS]) && cli_is_dash(r->values[OPTION_PROFILE]))
+    return cli_usage_error(r->command, "only one output can be standard output");
   if (from_stdin > 1) return cli_usage_error(r->command, "only one input can be standard input");
   r->repeat = 1;
   return read_number(r, OPTION_REPEAT, 1, INT_MAX, &r->repeat) &&
@@ -124,7 +129,8 @@ bool cli_parse_arguments(request *r, int argc, char **argv) {
   if (!read_words(r, argc, argv)) return false;
   if (r->values[OPTION_HELP]) return true;
   const command_spec *command = r->command;
-  if (!r->module) return cli_usage_error(command, "%s needs a module", command->name);
+  if (!r->module && command->bit != STANDALONE)
+    return cli_usage_error(command, "%s needs a module", command->name);
   for (int i = 0; i < NUM_OPTIONS; i++)
     if (cli_options[i].required_by & command->bit && !r->values[i])
       return cli_usage_error(command, "%s needs --%s %s", command->name, cli_options[i].name,

@@ -1,11 +1,13 @@
-/* The subcommands that need only the compiler: compile, report, partition and opt. */
+/* The subcommands, as far as they need the compiler. */
 #include "cli/cli.h"
 
 /* Unless there is an `error` already, writes `bytes` where -o says. Destroys them either way. */
 static meshc_error *deliver(const request *r, meshc_error *error, meshc_bytes *bytes) {
   const char *path = r->values[OPTION_OUTPUT];
   cli_clear_progress();
-  if (!error) error = meshc_bytes_save(bytes, path ? path : "-");
+  if (!error)
+    error = r->values[OPTION_STANDALONE] ? cli_save_standalone(bytes, path)
+                                         : meshc_bytes_save(bytes, path ? path : "-");
   meshc_bytes_destroy(bytes);
   return error;
 }
@@ -13,13 +15,13 @@ static meshc_error *deliver(const request *r, meshc_error *error, meshc_bytes *b
 static meshc_error *make_plan(const request *r, const meshc_program *program, meshc_plan **plan) {
   meshc_error *error = meshc_plan_create(program, r->compile_options, plan);
   cli_clear_progress();
-  for (size_t i = 0; !error && meshc_plan_warning(*plan, i); i++)
+  for (size_t i = 0; !error && cli_speaks(r) && meshc_plan_warning(*plan, i); i++)
     fprintf(stderr, "meshc: warning: %s\n", meshc_plan_warning(*plan, i));
   return error;
 }
 
-meshc_error *cli_build_executable(const request *r, const meshc_program *program,
-                                  meshc_bytes **out) {
+static meshc_error *build_executable(const request *r, const meshc_program *program,
+                                     meshc_bytes **out) {
   *out = NULL;
   meshc_plan *plan;
   meshc_error *error = make_plan(r, program, &plan);
@@ -30,8 +32,27 @@ meshc_error *cli_build_executable(const request *r, const meshc_program *program
 
 meshc_error *cli_compile(const request *r, const meshc_program *program) {
   meshc_bytes *executable;
-  meshc_error *error = cli_build_executable(r, program, &executable);
+  meshc_error *error = build_executable(r, program, &executable);
   return deliver(r, error, executable);
+}
+
+static meshc_error *run_bytes(const request *r, const meshc_bytes *image) {
+  return cli_run_image(r, meshc_bytes_data(image), meshc_bytes_size(image));
+}
+
+meshc_error *cli_run(const request *r, const meshc_program *program) {
+  if (meshc_program_is_executable(program)) {
+    for (int i = FIRST_COMPILE_OPTION; i < NUM_OPTIONS; i++)
+      if (r->values[i] && cli_speaks(r))
+        fprintf(stderr, "meshc: %s is compiled already, so --%s has no effect\n", r->module,
+                cli_options[i].name);
+    return run_bytes(r, meshc_program_bytes(program));
+  }
+  meshc_bytes *image;
+  meshc_error *error = build_executable(r, program, &image);
+  if (!error) error = run_bytes(r, image);
+  meshc_bytes_destroy(image);
+  return error;
 }
 
 /* Not the what-if options, so that the comparison shows their effect. Nor may it replace dumps. */

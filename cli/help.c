@@ -6,12 +6,12 @@ enum { HELP_COLUMN = 28 };
 static const char module_help[] =
     "A MODULE is HLO text, an HloModuleProto or an HloProto; - is standard input.\n";
 
-void cli_print_overview(FILE *stream) {
+void cli_print_overview(FILE *stream, const command_spec *commands) {
   fputs(
       "meshc compiles one tensor program for a mesh of devices, and says what memory it needs.\n\n"
       "Usage: meshc SUBCOMMAND MODULE [OPTION...]\n\n",
       stream);
-  for (const command_spec *command = cli_commands; command->name; command++)
+  for (const command_spec *command = commands; command->name; command++)
     fprintf(stream, "  %-11s%s\n", command->name, command->summary);
   fprintf(stream,
           "\n%sExit status: 0 done, 1 bad input or a failure, 2 bad usage, 3 does not fit.\n"
@@ -29,10 +29,13 @@ static void print_option(const option_spec *option) {
 }
 
 void cli_print_help(const command_spec *command) {
-  printf("meshc %s: %s\n\nUsage: meshc %s %s [OPTION...]\n\n%s\n%s\nOptions:\n", command->name,
-         command->summary, command->name, command->operands, command->details, module_help);
+  bool is_meshc = command->bit != STANDALONE;
+  const char *program = is_meshc ? "meshc " : "";
+  printf("%s%s: %s\n\nUsage: %s%s %s [OPTION...]\n\n%s\n%s\nOptions:\n", program, command->name,
+         command->summary, program, command->name, command->operands, command->details,
+         is_meshc ? module_help : "");
   for (int i = 0; i < NUM_OPTIONS; i++) {
-    if (i == FIRST_COMPILE_OPTION) puts("\nCompile options:");
+    if (i == FIRST_COMPILE_OPTION && is_meshc) puts("\nCompile options:");
     if (cli_options[i].commands & command->bit) print_option(&cli_options[i]);
   }
 }

@@ -6,9 +6,13 @@
 
 #include "cli/cli.h"
 
+static bool is_forgone;
+
+void cli_forgo_progress(void) { is_forgone = true; }
+
 static bool is_wanted(void) {
   const char *terminal = getenv("TERM");
-  return isatty(STDERR_FILENO) && terminal && strcmp(terminal, "dumb") != 0;
+  return !is_forgone && isatty(STDERR_FILENO) && terminal && strcmp(terminal, "dumb") != 0;
 }
 
 void cli_clear_progress(void) {

@@ -1,6 +1,6 @@
-/* The run subcommand: compiles if need be, loads, reads the inputs, steps and writes the outputs.
- */
+/* Runs an executable: loads it, reads the inputs, steps and writes the outputs. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -11,46 +11,30 @@ typedef struct {
   const request *request;
   meshc_client *client;
   meshc_executable *executable;
+  meshc_profile *profile;
   size_t num_devices, num_argument_slots, num_result_slots;
   meshc_buffer **arguments, **results;
 } session;
 
-static meshc_error *load_image(session *s, const meshc_bytes *image) {
-  meshc_client_config config = MESHC_CLIENT_CONFIG_INIT;
-  config.num_cores = (int)s->request->threads;
-  config.timeout_seconds = (double)s->request->timeout;
-  const char *data = meshc_bytes_data(image);
-  size_t size = meshc_bytes_size(image);
-  cli_show_progress("loading");
-  meshc_error *error = meshc_client_config_match(&config, data, size);
-  if (!error) error = meshc_client_create(&config, &s->client);
-  return error ? error : meshc_executable_load(s->client, data, size, &s->executable);
-}
-
-static void warn_of_compile_options(const request *r) {
-  for (int i = FIRST_COMPILE_OPTION; i < NUM_OPTIONS; i++)
-    if (r->values[i])
-      fprintf(stderr, "meshc: %s is compiled already, so --%s has no effect\n", r->module,
-              cli_options[i].name);
-}
-
-static meshc_error *load(session *s, const meshc_program *program) {
-  if (meshc_program_is_executable(program)) {
-    warn_of_compile_options(s->request);
-    return load_image(s, meshc_program_bytes(program));
-  }
-  meshc_bytes *image;
-  meshc_error *error = cli_build_executable(s->request, program, &image);
-  if (!error) error = load_image(s, image);
-  meshc_bytes_destroy(image);
+meshc_error *cli_join_hosts(request *r) {
+  meshc_hosts_config config = MESHC_HOSTS_CONFIG_INIT;
+  config.timeout_seconds = (double)r->timeout;
+  meshc_error *error = meshc_hosts_join(&config, &r->hosts);
+  if (!cli_speaks(r)) cli_forgo_progress();
   return error;
 }
 
-static meshc_buffer **new_slots(size_t count) {
-  meshc_buffer **slots = calloc(count + 1, sizeof *slots);
-  if (slots) return slots;
-  perror("meshc");
-  exit(EXIT_FAILED);
+static meshc_error *load(session *s, const void *image, size_t size) {
+  const request *r = s->request;
+  meshc_client_config config = MESHC_CLIENT_CONFIG_INIT;
+  config.num_cores = (int)r->threads;
+  config.timeout_seconds = (double)r->timeout;
+  config.hosts = r->hosts;
+  config.avoid_graphs = r->values[OPTION_NO_GRAPHS];
+  cli_show_progress("loading");
+  meshc_error *error = meshc_client_config_match(&config, image, size);
+  if (!error) error = meshc_client_create(&config, &s->client);
+  return error ? error : meshc_executable_load(s->client, image, size, &s->executable);
 }
 
 static void destroy_slots(meshc_buffer **slots, size_t count) {
@@ -62,25 +46,29 @@ static meshc_error *read_inputs(session *s) {
   s->num_devices = meshc_executable_num_devices(s->executable);
   s->num_argument_slots = s->num_devices * meshc_executable_num_arguments(s->executable);
   s->num_result_slots = s->num_devices * meshc_executable_num_results(s->executable);
-  s->arguments = new_slots(s->num_argument_slots);
-  s->results = new_slots(s->num_result_slots);
+  s->arguments = cli_allocate(s->num_argument_slots, sizeof *s->arguments);
+  s->results = cli_allocate(s->num_result_slots, sizeof *s->results);
   cli_show_progress("reading the inputs");
-  bool randomize = false;
-  for (const char **input = s->request->inputs; *input; input++) {
-    bool is_random = !strcmp(*input, "random");
-    meshc_error *error =
-        is_random ? NULL : meshc_arguments_load(s->executable, *input, s->arguments);
-    if (error) return error;
-    randomize |= is_random;
-  }
-  return randomize ? meshc_arguments_randomize(s->executable, s->request->seed, s->arguments)
-                   : NULL;
+  size_t num_inputs = 0, num_files = 0;
+  while (s->request->inputs[num_inputs]) num_inputs++;
+  const char *files[num_inputs + 1];
+  for (const char **input = s->request->inputs; *input; input++)
+    if (strcmp(*input, "random") != 0) files[num_files++] = *input;
+  bool randomize = num_files < num_inputs;
+  meshc_error *error =
+      meshc_arguments_load(s->executable, files, num_files, randomize ? NULL : "", s->arguments);
+  if (error || !randomize) return error;
+  return meshc_arguments_randomize(s->executable, s->request->seed, s->arguments);
 }
 
-/* They go to standard error when the tensors have standard output. */
+/* What is for people to read gives way to a file that has standard output. */
+static FILE *text_stream(const request *r) {
+  bool is_taken = cli_is_dash(r->values[OPTION_OUTPUTS]) || cli_is_dash(r->values[OPTION_PROFILE]);
+  return is_taken ? stderr : stdout;
+}
+
 static meshc_error *print_scalars(const session *s, uint64_t step) {
-  const char *outputs = s->request->values[OPTION_OUTPUTS];
-  FILE *stream = outputs && !strcmp(outputs, "-") ? stderr : stdout;
+  FILE *stream = text_stream(s->request);
   bool printed = false;
   const meshc_tensor *result;
   for (int i = 0; (result = meshc_executable_result(s->executable, i)); i++) {
@@ -121,23 +109,29 @@ static double now(void) {
   return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-static meshc_error *print_measurements(const session *s, double fastest_step) {
-  uint64_t most = 0;
-  for (size_t d = 0; d < s->num_devices; d++) {
-    uint64_t reserve;
-    meshc_error *error = meshc_client_measure_reserve(s->client, (int)d, &reserve);
-    if (error) return error;
-    if (reserve > most) most = reserve;
-  }
-  cli_clear_progress();
-  fprintf(stderr, "fastest step: %.3f ms\n", fastest_step * 1e3);
-  if (most) fprintf(stderr, "outside the plan: %" PRIu64 " bytes on the fullest device\n", most);
-  return NULL;
+static meshc_error *run_profiled_step(session *s) {
+  meshc_launch_config config = MESHC_LAUNCH_CONFIG_INIT;
+  meshc_event *done = NULL;
+  meshc_error *error = s->profile ? NULL : meshc_profile_create(s->executable, &s->profile);
+  config.profile = s->profile;
+  if (!error)
+    error = meshc_executable_launch(s->executable, s->arguments, s->results, &config, &done);
+  if (!error) error = meshc_event_wait(done, INFINITY);
+  meshc_event_destroy(done);
+  return error;
+}
+
+/* The first step touches its memory for the first time, and so is not like the others. */
+static meshc_error *run_step(session *s, uint64_t step) {
+  if (s->request->values[OPTION_PROFILE] && (step > 1 || s->request->repeat == 1))
+    return run_profiled_step(s);
+  return meshc_executable_run(s->executable, s->arguments, s->results);
 }
 
 static meshc_error *run_steps(session *s) {
   const request *r = s->request;
   double fastest = 0, last_shown = 0;
+  uint64_t sent_before = meshc_hosts_bytes_sent(r->hosts);
   for (uint64_t step = 1; step <= r->repeat; step++) {
     if (step > 1) feed_back(s);
     double started = now();
@@ -145,24 +139,32 @@ static meshc_error *run_steps(session *s) {
       cli_show_progress("step %" PRIu64 " of %" PRIu64, step, r->repeat);
       last_shown = started;
     }
-    meshc_error *error = meshc_executable_run(s->executable, s->arguments, s->results);
+    meshc_error *error = run_step(s, step);
     double seconds = now() - started;
     if (step == 1 || seconds < fastest) fastest = seconds;
-    if (!error) error = print_scalars(s, step);
+    if (!error && cli_speaks(r)) error = print_scalars(s, step);
     if (error) return error;
   }
-  return r->values[OPTION_VERBOSE] ? print_measurements(s, fastest) : NULL;
+  if (!r->values[OPTION_VERBOSE]) return NULL;
+  return cli_print_measurements(r, s->client, fastest,
+                                meshc_hosts_bytes_sent(r->hosts) - sent_before);
 }
 
-meshc_error *cli_run(const request *r, const meshc_program *program) {
+meshc_error *cli_run_image(const request *r, const void *image, size_t size) {
   session s = {r};
-  meshc_error *error = load(&s, program);
+  meshc_error *error = load(&s, image, size);
   if (!error) error = read_inputs(&s);
   if (!error) error = run_steps(&s);
   if (!error && r->values[OPTION_OUTPUTS]) {
     cli_show_progress("writing the outputs");
     error = meshc_results_save(s.executable, s.results, r->values[OPTION_OUTPUTS]);
   }
+  if (!error && s.profile) {
+    cli_clear_progress();
+    if (cli_speaks(r)) cli_print_costs(text_stream(r), s.profile);
+    error = meshc_profile_save(s.profile, r->values[OPTION_PROFILE]);
+  }
+  meshc_profile_destroy(s.profile);
   destroy_slots(s.arguments, s.num_argument_slots);
   destroy_slots(s.results, s.num_result_slots);
   meshc_executable_destroy(s.executable);

@@ -15,7 +15,7 @@ typedef struct {
   VEC(Mexe__Permutation *) permutations;
   map group_numbers, permutation_numbers;
   map started; /* From a collective's instruction to its latest start. */
-  uint32_t num_collectives;
+  uint32_t num_collectives, num_custom_calls;
 } writer;
 
 static Mexe__Slice *slice_of(writer *w, const plan_buffer *buffer) {
@@ -35,13 +35,19 @@ static Mexe__Slice *slice_of(writer *w, const plan_buffer *buffer) {
   return slice;
 }
 
+/* The inputs, the outputs and any workspace. */
+static Mexe__Slice **slices_of(writer *w, const plan_step *step, size_t *count) {
+  Mexe__Slice **slices =
+      ARENA_ARRAY(w->arena, Mexe__Slice *, step->inputs.count + step->outputs.count + 1);
+  VEC_FOR_EACH(input, &step->inputs) slices[(*count)++] = slice_of(w, *input);
+  VEC_FOR_EACH(output, &step->outputs) slices[(*count)++] = slice_of(w, *output);
+  if (step->workspace) slices[(*count)++] = slice_of(w, step->workspace);
+  return slices;
+}
+
 static meshc_error *write_launch(writer *w, const plan_step *step, Mexe__Command *command) {
   Mexe__Launch *launch = MESSAGE_NEW(w->arena, Mexe__Launch, mexe__launch);
-  launch->buffers =
-      ARENA_ARRAY(w->arena, Mexe__Slice *, step->inputs.count + step->outputs.count + 1);
-  VEC_FOR_EACH(input, &step->inputs) launch->buffers[launch->n_buffers++] = slice_of(w, *input);
-  VEC_FOR_EACH(output, &step->outputs) launch->buffers[launch->n_buffers++] = slice_of(w, *output);
-  if (step->workspace) launch->buffers[launch->n_buffers++] = slice_of(w, step->workspace);
+  launch->buffers = slices_of(w, step, &launch->n_buffers);
   command->kind_case = MEXE__COMMAND__KIND_LAUNCH;
   command->launch = launch;
   return catalog_add(&w->kernels, step, &launch->kernel);
@@ -90,6 +96,35 @@ static void write_copy(writer *w, const plan_step *step, Mexe__Command *command)
   command->copy = MESSAGE_NEW(w->arena, Mexe__Copy, mexe__copy);
   command->copy->source = slice_of(w, step->inputs.at[0]);
   command->copy->destination = slice_of(w, step->outputs.at[0]);
+}
+
+static void add_tensor(writer *w, Mexe__CustomCall *call, const hlo_shape *shape) {
+  Mexe__Tensor *tensor = MESSAGE_APPEND(w->arena, call, tensors, mexe__tensor);
+  tensor->type = shape->type;
+  tensor->n_dims = shape->rank;
+  tensor->dims = (int64_t *)shape->dims;
+}
+
+static meshc_error *write_custom_call(writer *w, const plan_step *step, Mexe__Command *command) {
+  const hlo_instr *instr = step->instr;
+  if (!instr->attr.custom.has_handler)
+    return hlo_error(MESHC_UNSUPPORTED, instr,
+                     "meshc cannot run the custom call \"%s\"; if you will register a handler for "
+                     "it, say so with --custom-call",
+                     instr->attr.custom.target);
+  Mexe__CustomCall *call = MESSAGE_NEW(w->arena, Mexe__CustomCall, mexe__custom_call);
+  call->target = message_string(instr->attr.custom.target);
+  call->config =
+      (ProtobufCBinaryData){instr->attr.custom.config_size, (uint8_t *)instr->attr.custom.config};
+  call->buffers = slices_of(w, step, &call->n_buffers);
+  call->num_operands = instr->num_operands;
+  call->id = w->num_custom_calls++;
+  for (int i = 0; i < instr->num_operands; i++) add_tensor(w, call, instr->operands[i]->shape);
+  for (int i = 0; i < instr->shape->num_leaves; i++)
+    add_tensor(w, call, hlo_is_tuple(instr->shape) ? instr->shape->elements[i] : instr->shape);
+  command->kind_case = MEXE__COMMAND__KIND_CUSTOM_CALL;
+  command->custom_call = call;
+  return NULL;
 }
 
 /* The number that `key` has in `numbers`, where a new key gets the next one. */
@@ -219,17 +254,17 @@ static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *
     case PLAN_WAIT: write_wait(w, step, command); break;
     case PLAN_LOOP: return write_loop(w, step, command);
     case PLAN_BRANCH: return write_branch(w, step, command);
-    case PLAN_OPAQUE:
-      return hlo_error(MESHC_UNSUPPORTED, step->instr, "meshc cannot run the custom call \"%s\"",
-                       step->instr->attr.custom.target);
+    case PLAN_OPAQUE: return write_custom_call(w, step, command);
   }
   return NULL;
 }
 
-static char *label_of(arena *a, const hlo_instr *instr) {
-  const hlo_origin *origin = instr->origin;
-  if (!origin->source_file) return (char *)instr->name;
-  return arena_printf(a, "%s (%s:%d)", instr->name, origin->source_file, origin->source_line);
+static char *label_of(arena *a, const plan_step *step) {
+  const hlo_origin *origin = step->instr->origin;
+  const char *op = step->kind == PLAN_COPY ? "copy" : hlo_ops[step->instr->op].name;
+  if (!origin->source_file) return arena_printf(a, "the %s called %s", op, step->instr->name);
+  return arena_printf(a, "the %s from %s:%d", op, text_printable(a, origin->source_file),
+                      origin->source_line);
 }
 
 static meshc_error *write_sequence(writer *w, const plan_sequence *steps, Mexe__Command ***commands,
@@ -238,7 +273,8 @@ static meshc_error *write_sequence(writer *w, const plan_sequence *steps, Mexe__
   *count = steps->count;
   for (int i = 0; i < steps->count; i++) {
     Mexe__Command *command = MESSAGE_NEW(w->arena, Mexe__Command, mexe__command);
-    command->label = label_of(w->arena, steps->at[i].instr);
+    command->label = label_of(w->arena, &steps->at[i]);
+    command->step = steps->at[i].number;
     (*commands)[i] = command;
     TRY(write_step(w, &steps->at[i], command));
   }

@@ -130,6 +130,11 @@ static meshc_error *add_donation(const setting *s) {
   return NULL;
 }
 
+static meshc_error *add_handled_call(const setting *s) {
+  VEC_PUSH(s->arena, &s->options->handled_calls, s->value);
+  return NULL;
+}
+
 static meshc_error *set_advise(const setting *s) {
   static const char *const names[] = {
       [ADVISE_AUTO] = "auto", [ADVISE_ALWAYS] = "always", [ADVISE_NEVER] = "never"};
@@ -154,6 +159,7 @@ static const struct {
     {"shardings-from", set_model},
     {"shard", add_sharding, ADDS},
     {"donate", add_donation, ADDS},
+    {"custom-call", add_handled_call, ADDS},
     {"advise", set_advise, LEAVES_PLAN},
     {"dump", set_dump, LEAVES_PLAN},
 };

@@ -21,6 +21,7 @@ struct meshc_options {
   option_settings settings; /* Those in force that bear on the plan, as they were given. */
   const char *target, *dump_directory, *shardings_from;
   VEC(const char *) shardings, donations; /* GLOB=SPEC, and GLOB. */
+  VEC(const char *) handled_calls;        /* Globs of targets. */
   enum { ADVISE_AUTO, ADVISE_ALWAYS, ADVISE_NEVER } advise;
   size_option limit, reserve;
   unsigned forbidden_moves; /* A bit for each fit_kind. */

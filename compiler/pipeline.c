@@ -25,7 +25,8 @@ static meshc_error *run_expand(pipeline *p) { return passes_expand(p->module, p-
 static meshc_error *run_simplify(pipeline *p) { return passes_simplify(p->module, p->scratch); }
 
 static meshc_error *run_propagate(pipeline *p) {
-  TRY(passes_check(p->module, p->scratch));
+  TRY(passes_check(p->module, p->options->handled_calls.at, p->options->handled_calls.count,
+                   p->scratch));
   if (p->module->mesh.num_devices > 1) {
     TRY(spmd_prepare(p->module, p->scratch));
     TRY(run_simplify(p));

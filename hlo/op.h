@@ -161,7 +161,9 @@ typedef struct {
     } batch_norm;
     struct {
       const char *target, *config; /* The second may be NULL. */
+      size_t config_size;          /* It may hold NULs. */
       int64_t has_side_effect;
+      bool has_handler; /* The user has promised one. */
     } custom;
     struct {
       int64_t k, largest;

@@ -37,9 +37,9 @@ static const char *unique_name(arena *a, map *taken, const char *hint) {
   return name;
 }
 
-static void print_string(text *out, const char *string) {
+static void print_bytes(text *out, const unsigned char *bytes, size_t size) {
   text_add(out, "\"");
-  for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
+  for (const unsigned char *c = bytes; c < bytes + size; c++) {
     if (*c == '"' || *c == '\\') text_add(out, "\\");
     if (*c < ' ' || *c == 0x7f)
       text_printf(out, "\\%03o", *c);
@@ -47,6 +47,10 @@ static void print_string(text *out, const char *string) {
       text_add_bytes(out, c, 1);
   }
   text_add(out, "\"");
+}
+
+static void print_string(text *out, const char *string) {
+  print_bytes(out, (const unsigned char *)string, strlen(string));
 }
 
 static void print_origin(text *out, const hlo_origin *origin) {
@@ -107,7 +111,7 @@ static void print_custom_attrs(printer *p, const hlo_attrs *attr) {
     text_printf(p->out, ", called_computations={%s}", p->computation_names[attr->callee->id]);
   if (!attr->custom.config) return;
   text_add(p->out, ", backend_config=");
-  print_string(p->out, attr->custom.config);
+  print_bytes(p->out, (const unsigned char *)attr->custom.config, attr->custom.config_size);
 }
 
 static void print_instr(printer *p, const hlo_instr *instr, bool is_root) {

@@ -1,4 +1,6 @@
 /* Refuses valid programs that later stages cannot take. */
+#include <fnmatch.h>
+
 #include "hlo/query.h"
 #include "passes/passes.h"
 
@@ -14,16 +16,24 @@ static meshc_error *check_callees(const hlo_instr *instr, bool *checked) {
   return NULL;
 }
 
-meshc_error *passes_check(hlo_module *module, arena *scratch) {
+static void find_handler(hlo_module *module, hlo_instr *call, const char *const *handled,
+                         int num_handled) {
+  for (int i = 0; i < num_handled; i++)
+    call->attr.custom.has_handler |= fnmatch(handled[i], call->attr.custom.target, 0) == 0;
+  if (!call->attr.custom.has_handler)
+    hlo_warn(module, call, 0,
+             "the custom call \"%s\" is unknown: it is planned as an opaque op that needs no "
+             "memory of its own, and cannot be run",
+             call->attr.custom.target);
+}
+
+meshc_error *passes_check(hlo_module *module, const char *const *handled, int num_handled,
+                          arena *scratch) {
   bool *checked = ARENA_ARRAY(scratch, bool, module->computation_id_limit);
   hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
   VEC_FOR_EACH(sequence, &sequences) {
     HLO_FOR_EACH(instr, *sequence) {
-      if (instr->op == HLO_CUSTOM_CALL)
-        hlo_warn(module, instr, 0,
-                 "the custom call \"%s\" is unknown: it is planned as an opaque op that needs no "
-                 "memory of its own, and cannot be run",
-                 instr->attr.custom.target);
+      if (instr->op == HLO_CUSTOM_CALL) find_handler(module, instr, handled, num_handled);
       if (!hlo_op_is(instr->op, HLO_CONTROLS)) TRY(check_callees(instr, checked));
     }
   }

@@ -22,9 +22,10 @@ meshc_error *passes_expand(hlo_module *module, arena *scratch);
  * ones, and counting of loops' trips. Afterwards only parameters and constants are empty. */
 meshc_error *passes_simplify(hlo_module *module, arena *scratch);
 
-/* After simplifying: every reducer must hold only elementwise ops on scalars. Warns of each
- * unknown custom call. */
-meshc_error *passes_check(hlo_module *module, arena *scratch);
+/* After simplifying: every reducer must hold only elementwise ops on scalars. Marks the custom
+ * calls whose targets match one of the globs as having handlers, and warns of the others. */
+meshc_error *passes_check(hlo_module *module, const char *const *handled, int num_handled,
+                          arena *scratch);
 
 /* Makes a loop broadcast for itself what it would otherwise carry, unchanged, at full size. */
 meshc_error *passes_sink(hlo_module *module, arena *scratch);

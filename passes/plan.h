@@ -30,7 +30,7 @@ typedef enum {
   PLAN_WAIT, /* For the latest start with the same `instr`. */
   PLAN_LOOP,
   PLAN_BRANCH,
-  PLAN_OPAQUE, /* A custom call, which cannot be compiled. */
+  PLAN_OPAQUE, /* A custom call, which only the user's handler can run. */
 } plan_step_kind;
 
 /* What a collective's start and wait share while they are timed and moved. */

@@ -50,7 +50,7 @@ meshc_error *mexe_read(arena *a, const void *image, size_t size, mexe_container 
   const char *bytes = image;
   header head = {0};
   TRY(read_header(bytes, size, &head));
-  *out = (mexe_container){0};
+  *out = (mexe_container){.checksum = head.checksum};
   for (uint32_t i = 0; i < head.num_blobs; i++) {
     extent where;
     memcpy(&where, bytes + sizeof head + i * sizeof where, sizeof where);

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
   Mexe__Executable *executable;
   VEC(mexe_blob) blobs;
+  uint64_t checksum; /* Set by reading. */
 } mexe_container;
 
 bool mexe_has_magic(const void *image, size_t size);

@@ -1,22 +1,26 @@
 /* The table of functions by which the runtime uses one kind of device. Device addresses are held as
- * pointers, which only the backend may follow. */
+ * pointers, which only the backend may follow. Devices are numbered within this host. */
 #pragma once
 
 #include "base/error.h"
 #include "meshc/runtime.h"
 #include "proto/executable.pb-c.h"
 
+enum { BACKEND_TIME_SLOTS = 2048 };
+
 /* One device's view of one run. */
 typedef struct {
   meshc_executable *executable;
   int device;
   meshc_buffer *const *arguments, *const *results; /* Of all devices. */
+  void *const *streams;                            /* The caller's for all devices, or NULL. */
+  meshc_profile *profile;                          /* NULL unless it is being recorded. */
   void **launch_buffers;                           /* Room for those of any launch. */
 } device_run;
 
 typedef struct {
-  /* The platform's name in messages. */
-  const char *name;
+  const char *name; /* The platform's, in messages. */
+  size_t alignment; /* Of every buffer. */
 
   /* Sets `client->state` and `client->workers`. Once the state is set, `close` is called even on
    * failure. */
@@ -28,27 +32,43 @@ typedef struct {
   void (*release)(meshc_client *client, int device, void *address);
   meshc_error *(*write)(meshc_client *client, int device, void *to, const void *from, size_t size);
   meshc_error *(*read)(meshc_client *client, int device, void *to, const void *from, size_t size);
-  /* NULL where nothing lies outside the plan. */
-  meshc_error *(*measure_reserve)(meshc_client *client, int device, uint64_t *bytes);
+  /* The device's bytes, and how many of them are in use outside the client's buffers. */
+  meshc_error *(*measure)(meshc_client *client, int device, uint64_t *total, uint64_t *reserve);
 
-  /* Makes the code ready, sets `executable->state`, and checks that the devices can hold the plan.
-   * Once the state is set, `unload` is called even if this fails or unwinds. */
+  /* Makes the code ready and sets `executable->state`, waiting for no other host. Once the state is
+   * set, `unload` is called even if this fails or unwinds. */
   meshc_error *(*load)(meshc_executable *executable);
+  /* Called on every host, once all have loaded the same executable. An error fails them all. NULL
+   * if devices need no connections. */
+  meshc_error *(*connect)(meshc_executable *executable);
+  /* Fails unless the devices can hold the plan beside what loading and connecting took. */
+  meshc_error *(*check_room)(meshc_executable *executable);
   void (*unload)(meshc_executable *executable);
 
-  /* Each device's worker calls `execute`, which has the interpreter call the rest. A command may
-   * still be under way when its function returns, until `synchronize`. */
+  /* Each device's worker calls `execute`, which has the interpreter call the functions below, and
+   * then, unless that failed, `finish`. Between the two, later work on the caller's stream must
+   * already be behind the step. `finish` is NULL where commands are complete on return. */
   meshc_error *(*execute)(const device_run *run);
+  meshc_error *(*finish)(const device_run *run);
+  /* Readies the executable after a run that failed through no fault of a device or another host.
+   * NULL if its collectives cannot be taken up again. */
+  void (*recover)(meshc_executable *executable);
+
   meshc_error *(*launch)(const device_run *run, uint32_t kernel, size_t num_buffers, int32_t round);
   meshc_error *(*copy)(const device_run *run, void *to, const void *from, size_t size);
   meshc_error *(*start_collective)(const device_run *run, const Mexe__Collective *collective);
 
-  /* NULL where commands are complete on return. */
+  /* The rest are NULL where commands are complete on return. */
   meshc_error *(*wait_for_collective)(const device_run *run, uint32_t id);
-  meshc_error *(*synchronize)(const device_run *run);
-
-  /* NULL where matmuls are kernels. */
+  meshc_error *(*synchronize)(const device_run *run); /* Waits for all but unawaited collectives. */
+  void *(*stream)(const device_run *run);             /* For a custom call's handler. */
   meshc_error *(*matmul)(const device_run *run, const Mexe__Matmul *matmul);
+
+  /* For profiles. Marks in a slot the moment at which the commands so far are done or, around a
+   * collective, at which it can start or has ended. Reading waits for the first `count` slots, and
+   * gives them as clock_seconds would have; it is called after `finish` too. */
+  meshc_error *(*mark_time)(const device_run *run, int slot, bool around_collective);
+  meshc_error *(*read_times)(const device_run *run, int count, double *seconds);
 } backend;
 
 extern const backend cpu_backend, cuda_backend;
@@ -60,5 +80,5 @@ static inline char *run_address(const device_run *run, const Mexe__Slice *slice)
   return run_address_on(run, run->device, slice);
 }
 
-/* Interprets the executable's commands on one device, and waits for them. */
-meshc_error *run_commands(const device_run *run);
+/* Interprets commands on one device. They may still be under way on return. */
+meshc_error *run_commands(const device_run *run, Mexe__Command *const *commands, size_t count);

@@ -1,12 +1,11 @@
-/* Clients, their arenas and their buffers. */
+/* Clients: their settings, their turns, their arenas and their handlers. */
 #include "runtime/client.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/integers.h"
-
-enum { DEFAULT_TIMEOUT_SECONDS = 600 };
+#include "runtime/sized.h"
 
 const backend *client_backend_for(int platform) {
   if (platform == MESHC_PLATFORM_CPU) return &cpu_backend;
@@ -14,17 +13,18 @@ const backend *client_backend_for(int platform) {
 }
 
 static meshc_error *complete_config(const meshc_client_config *given, meshc_client_config *config) {
-  if (given->struct_size < offsetof(meshc_client_config, num_cores))
-    return error_new(MESHC_INVALID_OPTION, "start a client's config as MESHC_CLIENT_CONFIG_INIT");
-  memcpy(config, given, min64((int64_t)given->struct_size, sizeof *config));
+  TRY(SIZED_READ(config, given));
   if (!client_backend_for(config->platform))
     return error_new(MESHC_INVALID_OPTION, "there is no platform %d", config->platform);
-  if (config->num_devices < 0 || config->num_devices > CLIENT_MAX_DEVICES ||
-      config->num_cores < 0 || !(config->timeout_seconds >= 0))
-    return error_new(MESHC_INVALID_OPTION, "a client cannot have %d devices, %d cores and %g s",
-                     config->num_devices, config->num_cores, config->timeout_seconds);
+  if (hosts_count(config->hosts) == 1) config->hosts = NULL;
+  int most_devices = config->hosts ? HOSTS_MAX_DEVICES_EACH : CLIENT_MAX_DEVICES;
+  if (config->num_devices < 0 || config->num_devices > most_devices)
+    return error_new(MESHC_INVALID_OPTION, "a host can have from 1 to %d devices, not %d",
+                     most_devices, config->num_devices);
+  if (config->num_cores < 0 || !(config->timeout_seconds >= 0))
+    return error_new(MESHC_INVALID_OPTION, "a client cannot have %d cores and a timeout of %g s",
+                     config->num_cores, config->timeout_seconds);
   if (!config->num_devices) config->num_devices = 1;
-  if (config->timeout_seconds == 0) config->timeout_seconds = DEFAULT_TIMEOUT_SECONDS;
   return NULL;
 }
 
@@ -32,101 +32,127 @@ meshc_error *meshc_client_create(const meshc_client_config *config, meshc_client
   *out = NULL;
   meshc_client_config complete = {0};
   TRY(complete_config(config, &complete));
+  TRY(hosts_attach(complete.hosts, &complete.timeout_seconds));
   meshc_client *client = calloc(1, sizeof *client + complete.num_devices * sizeof(client_device));
-  if (!client) return error_out_of_memory();
+  if (!client) {
+    hosts_detach(complete.hosts);
+    return error_out_of_memory();
+  }
   client->config = complete;
   client->backend = client_backend_for(complete.platform);
-  pthread_mutex_init(&client->turn, NULL);
-  meshc_error *error = client->backend->open(client);
-  if (error)
-    meshc_client_destroy(client);
-  else
+  meshc_error *error = queue_open(&client->queue);
+  if (!error) error = client->backend->open(client);
+  if (!error) {
     *out = client;
+    return NULL;
+  }
+  hosts_report_failure(complete.hosts, error);
+  meshc_client_destroy(client);
   return error;
+}
+
+void meshc_client_destroy(meshc_client *client) {
+  if (!client) return;
+  queue_close(&client->queue);
+  for (int d = 0; d < client->config.num_devices; d++)
+    meshc_buffer_destroy(client->devices[d].arena);
+  workers_destroy(client->workers);
+  if (client->state) client->backend->close(client);
+  hosts_detach(client->config.hosts);
+  for (handler *h; (h = client->handlers); free(h)) client->handlers = h->earlier;
+  meshc_error_free(client->failure);
+  free(client);
 }
 
 int meshc_client_num_devices(const meshc_client *client) { return client->config.num_devices; }
 
-static meshc_error *check_device(const meshc_client *client, int device) {
+meshc_error *client_check_device(const meshc_client *client, int device) {
   if (device >= 0 && device < client->config.num_devices) return NULL;
   return error_new(MESHC_INVALID_OPTION, "there is no device %d: the client has %d", device,
                    client->config.num_devices);
 }
 
-meshc_error *meshc_client_measure_reserve(meshc_client *client, int device, uint64_t *bytes) {
-  *bytes = 0;
-  TRY(check_device(client, device));
-  return client->backend->measure_reserve ? client->backend->measure_reserve(client, device, bytes)
-                                          : NULL;
+meshc_error *meshc_client_memory_stats(meshc_client *client, int device,
+                                       meshc_memory_stats *stats) {
+  TRY(client_check_device(client, device));
+  const client_device *own = &client->devices[device];
+  meshc_memory_stats now = {.buffer_bytes = own->bytes[USE_CALLER],
+                            .constant_bytes = own->bytes[USE_CONSTANTS],
+                            .arena_bytes = own->bytes[USE_ARENA],
+                            .peak_bytes = own->peak_bytes};
+  TRY(client->backend->measure(client, device, &now.total_bytes, &now.reserve_bytes));
+  uint64_t room = now.total_bytes - now.reserve_bytes, limit = client->config.memory_limit;
+  if (limit && limit < room) room = limit;
+  now.free_bytes = max64((int64_t)(room - own->held_bytes), 0);
+  return SIZED_WRITE(stats, &now);
 }
 
-void meshc_client_destroy(meshc_client *client) {
-  if (!client) return;
-  for (int d = 0; d < client->config.num_devices; d++)
-    meshc_buffer_destroy(client->devices[d].arena);
-  workers_destroy(client->workers);
-  if (client->state) client->backend->close(client);
-  pthread_mutex_destroy(&client->turn);
-  free(client);
+typedef struct {
+  job job;
+  client_step_fn *step;
+  void *context;
+  meshc_hosts *hosts;
+  meshc_error *error;
+} turn;
+
+static void take_step(job *j) {
+  turn *t = (turn *)j;
+  hosts_begin_call(t->hosts);
+  t->error = t->step(t->context);
+  hosts_end_call(t->hosts);
+}
+
+static meshc_error *take_turn(meshc_client *client, turn t) {
+  pthread_mutex_lock(&client->queue.lock);
+  queue_issue(&client->queue, &t.job);
+  queue_see_through(&client->queue, &t.job);
+  return t.error;
+}
+
+meshc_error *client_take_turn(meshc_client *client, client_step_fn *step, void *context) {
+  return take_turn(client, (turn){{take_step}, step, context});
+}
+
+meshc_error *client_take_turn_with_hosts(meshc_client *client, client_step_fn *step,
+                                         void *context) {
+  return take_turn(client, (turn){{take_step}, step, context, client->config.hosts});
+}
+
+meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout) {
+  if (!(timeout > 0)) timeout = 2 * client->config.timeout_seconds;
+  if (queue_wait(&client->queue, &client->queue.completed, ticket, timeout)) return NULL;
+  return error_new(MESHC_NOT_READY, "a launch has not finished after %g s", timeout);
 }
 
 /* The old arena goes first, since the device may not have room for both. */
-meshc_error *client_grow_arena(meshc_client *client, int device, size_t size) {
+meshc_error *client_resize_arena(meshc_client *client, int device, size_t size) {
   meshc_buffer **arena = &client->devices[device].arena;
   size_t old_size = *arena ? (*arena)->size : 0;
-  if (*arena && old_size >= size) return NULL;
+  if (old_size == size) return NULL;
   meshc_buffer_destroy(*arena);
-  meshc_error *error = meshc_buffer_create(client, device, size, arena);
-  if (error) meshc_error_free(meshc_buffer_create(client, device, old_size, arena));
+  meshc_error *error = buffer_create(client, device, size, USE_ARENA, arena);
+  if (error) meshc_error_free(buffer_create(client, device, old_size, USE_ARENA, arena));
   return error;
 }
 
-meshc_error *meshc_buffer_create(meshc_client *client, int device, size_t size,
-                                 meshc_buffer **out) {
-  *out = NULL;
-  TRY(check_device(client, device));
-  meshc_buffer *buffer = malloc(sizeof *buffer);
-  if (!buffer) return error_out_of_memory();
-  void *address = NULL;
-  meshc_error *error = size ? client->backend->allocate(client, device, size, &address) : NULL;
-  if (error) {
-    free(buffer);
-    return error;
-  }
-  *buffer = (meshc_buffer){client, device, size, address};
-  client->devices[device].held_bytes += size;
-  *out = buffer;
+meshc_error *meshc_client_register_handler(meshc_client *client, const char *target,
+                                           meshc_handler_fn *call, void *context) {
+  if (!call) return error_new(MESHC_INVALID_OPTION, "the handler for \"%s\" is NULL", target);
+  size_t target_size = strlen(target) + 1;
+  handler *added = malloc(sizeof *added + target_size);
+  if (!added) return error_out_of_memory();
+  pthread_mutex_lock(&client->queue.lock);
+  *added = (handler){call, context, client->handlers};
+  memcpy(added->target, target, target_size);
+  client->handlers = added;
+  pthread_mutex_unlock(&client->queue.lock);
   return NULL;
 }
 
-int meshc_buffer_device(const meshc_buffer *buffer) { return buffer->device; }
-size_t meshc_buffer_size(const meshc_buffer *buffer) { return buffer->size; }
-
-static meshc_error *check_range(const meshc_buffer *buffer, size_t offset, size_t size) {
-  if (offset <= buffer->size && size <= buffer->size - offset) return NULL;
-  return error_new(MESHC_INVALID_OPTION, "%zu bytes at offset %zu do not lie in a buffer of %zu",
-                   size, offset, buffer->size);
-}
-
-meshc_error *meshc_buffer_write(meshc_buffer *buffer, size_t offset, const void *data,
-                                size_t size) {
-  TRY(check_range(buffer, offset, size));
-  if (!size) return NULL;
-  meshc_client *client = buffer->client;
-  return client->backend->write(client, buffer->device, buffer->address + offset, data, size);
-}
-
-meshc_error *meshc_buffer_read(const meshc_buffer *buffer, size_t offset, void *data, size_t size) {
-  TRY(check_range(buffer, offset, size));
-  if (!size) return NULL;
-  meshc_client *client = buffer->client;
-  return client->backend->read(client, buffer->device, data, buffer->address + offset, size);
-}
-
-void meshc_buffer_destroy(meshc_buffer *buffer) {
-  if (!buffer) return;
-  meshc_client *client = buffer->client;
-  if (buffer->size) client->backend->release(client, buffer->device, buffer->address);
-  client->devices[buffer->device].held_bytes -= buffer->size;
-  free(buffer);
+const handler *client_find_handler(meshc_client *client, const char *target) {
+  pthread_mutex_lock(&client->queue.lock);
+  const handler *found = client->handlers;
+  pthread_mutex_unlock(&client->queue.lock);
+  while (found && strcmp(found->target, target) != 0) found = found->earlier;
+  return found;
 }

@@ -1,39 +1,76 @@
 /* Clients and buffers, as the rest of the runtime sees them. */
 #pragma once
 
-#include <pthread.h>
-#include <stdatomic.h>
-
 #include "runtime/backend.h"
+#include "runtime/hosts/hosts.h"
+#include "runtime/queue.h"
 #include "runtime/workers.h"
 
 enum { CLIENT_MAX_DEVICES = 1 << 16 };
+
+typedef enum { USE_CALLER, USE_CONSTANTS, USE_ARENA, NUM_USES, USE_WRAPPED = NUM_USES } buffer_use;
 
 struct meshc_buffer {
   meshc_client *client;
   int device;
   size_t size;
-  char *address;       /* NULL if the size is 0. */
-  uint64_t written_by; /* The number of the last run to write it. */
+  char *address; /* NULL if the size is 0. */
+  buffer_use use;
+
+  atomic_int holders;                    /* The caller, and each slot of a pending launch. */
+  _Atomic uint64_t last_use, last_write; /* Tickets. */
+  atomic_bool is_spoilt;
+  uint64_t claimed_by; /* The number of the last launch to ask to write it. Under the lock. */
 };
 
 typedef struct {
-  meshc_buffer *arena;         /* As large as any executable loaded so far has needed. */
-  _Atomic uint64_t held_bytes; /* By all the client's buffers, the arena included. */
+  meshc_buffer *arena;
+  _Atomic uint64_t bytes[NUM_USES], held_bytes, peak_bytes; /* `held_bytes` is their sum. */
+  _Atomic uint64_t promised_bytes;                          /* With those about to be taken. */
 } client_device;
 
+typedef struct handler {
+  meshc_handler_fn *call;
+  void *context;
+  struct handler *earlier;
+  char target[];
+} handler;
+
 struct meshc_client {
-  meshc_client_config config; /* With the defaults filled in. */
+  /* With the defaults filled in. `hosts` is NULL if this one is alone, and `gpus` is valid only
+   * while opening. */
+  meshc_client_config config;
   const backend *backend;
   void *state; /* The backend's. */
+  queue queue;
+
+  /* Under the queue's lock. */
+  uint64_t num_claims;
+  handler *handlers;
+
+  /* These, and the arenas, belong to the job whose turn it is. */
   workers *workers;
-  pthread_mutex_t turn; /* Held to load, run or unload. It guards the workers and the arenas. */
-  uint64_t num_runs;
-  bool has_failed; /* A run went wrong, and left the devices in an unknown state. */
+  meshc_executable *executables; /* A list of those that have an arena. */
+  meshc_error *failure;          /* What left the devices in an unknown state. */
+
   client_device devices[];
 };
 
 const backend *client_backend_for(int platform); /* NULL if there is no such platform. */
+meshc_error *client_check_device(const meshc_client *client, int device);
+const handler *client_find_handler(meshc_client *client, const char *target);
 
-/* Makes a device's arena at least this large. The caller holds the turn. */
-meshc_error *client_grow_arena(meshc_client *client, int device, size_t size);
+/* Calls `step` once the launches so far are done, and before any later one, perhaps on another
+ * thread. The second form is for a step in which hosts wait for each other. */
+typedef meshc_error *client_step_fn(void *context);
+meshc_error *client_take_turn(meshc_client *client, client_step_fn *step, void *context);
+meshc_error *client_take_turn_with_hosts(meshc_client *client, client_step_fn *step, void *context);
+
+/* MESHC_NOT_READY if the launch with this ticket is not done in time. 0 s is the default. */
+meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout);
+
+/* Call it in turn. */
+meshc_error *client_resize_arena(meshc_client *client, int device, size_t size);
+
+meshc_error *buffer_create(meshc_client *client, int device, size_t size, buffer_use use,
+                           meshc_buffer **out);

@@ -28,7 +28,7 @@ static meshc_error *describe_axes(meshc_executable *exe, const Mexe__AxisList *l
     const Mexe__SubAxis *axis = list->axes[i];
     uint64_t span = (uint64_t)axis->stride * axis->size;
     size *= axis->size;
-    REQUIRE(span && exe->num_devices % span == 0 && exe->num_devices % size == 0, "mesh axis");
+    REQUIRE(span && exe->mesh_size % span == 0 && exe->mesh_size % size == 0, "mesh axis");
     axes[i] = (shard_axis){(int)axis->stride, (int)axis->size};
   }
   *out = (shard_axes){axes, count};
@@ -86,7 +86,7 @@ static meshc_error *describe_aliases(meshc_executable *exe) {
 
 static meshc_error *describe_permutation(meshc_executable *exe, const Mexe__Permutation *pairs,
                                          permutation_table *table) {
-  uint32_t count = exe->num_devices;
+  uint32_t count = exe->mesh_size;
   table->source = memset(ARENA_ARRAY(&exe->arena, int, count), -1, count * sizeof(int));
   table->target = ARENA_COPY(&exe->arena, int, table->source, count);
   REQUIRE(pairs->n_sources == pairs->n_targets, "permutation");
@@ -153,11 +153,36 @@ static meshc_error *check_slice(const meshc_executable *exe, const Mexe__Slice *
                    slice->bytes, slice->offset, size);
 }
 
+static meshc_error *check_buffers(meshc_executable *exe, Mexe__Slice *const *buffers,
+                                  size_t count) {
+  if (count > exe->max_launch_buffers) exe->max_launch_buffers = count;
+  for (size_t i = 0; i < count; i++) TRY(check_slice(exe, buffers[i]));
+  return NULL;
+}
+
 static meshc_error *check_launch(meshc_executable *exe, const Mexe__Launch *launch) {
   REQUIRE(launch->kernel < exe->program->n_kernels, "kernel");
-  if (launch->n_buffers > exe->max_launch_buffers) exe->max_launch_buffers = launch->n_buffers;
-  for (size_t i = 0; i < launch->n_buffers; i++) TRY(check_slice(exe, launch->buffers[i]));
-  return NULL;
+  return check_buffers(exe, launch->buffers, launch->n_buffers);
+}
+
+static meshc_error *bind_call(meshc_executable *exe, const Mexe__CustomCall *call) {
+  int count = (int)call->n_buffers;
+  REQUIRE(call->id == (uint32_t)exe->calls.count && call->n_tensors == call->n_buffers &&
+              call->num_operands <= call->n_buffers,
+          "custom call");
+  bound_call bound = {client_find_handler(exe->client, call->target),
+                      ARENA_ARRAY(&exe->arena, const meshc_tensor *, count)};
+  if (!bound.handler)
+    return error_new(MESHC_UNSUPPORTED, "no handler is registered for the custom call \"%s\"",
+                     call->target);
+  meshc_tensor *tensors;
+  TRY(describe_tensors(exe, "buffer", call->tensors, count, &tensors));
+  for (int i = 0; i < count; i++) {
+    REQUIRE(tensors[i].shard_size == call->buffers[i]->bytes, "custom call");
+    bound.tensors[i] = &tensors[i];
+  }
+  VEC_PUSH(&exe->arena, &exe->calls, bound);
+  return check_buffers(exe, call->buffers, call->n_buffers);
 }
 
 static meshc_error *check_matmul(meshc_executable *exe, const Mexe__Matmul *matmul) {
@@ -217,6 +242,7 @@ static meshc_error *check_branch(meshc_executable *exe, const Mexe__Branch *bran
 }
 
 static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *command) {
+  if (command->step >= exe->num_steps) exe->num_steps = command->step + (size_t)1;
   switch (command->kind_case) {
     case MEXE__COMMAND__KIND_LAUNCH: return check_launch(exe, command->launch);
     case MEXE__COMMAND__KIND_COPY:
@@ -225,7 +251,10 @@ static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *co
       REQUIRE(command->copy->source->bytes == command->copy->destination->bytes, "copy");
       return NULL;
     case MEXE__COMMAND__KIND_MATMUL: return check_matmul(exe, command->matmul);
-    case MEXE__COMMAND__KIND_COLLECTIVE: return check_collective(exe, command->collective);
+    case MEXE__COMMAND__KIND_CUSTOM_CALL: return bind_call(exe, command->custom_call);
+    case MEXE__COMMAND__KIND_COLLECTIVE:
+      VEC_PUSH(&exe->arena, &exe->collective_labels, command->label);
+      return check_collective(exe, command->collective);
     case MEXE__COMMAND__KIND_WAIT: return check_wait(exe, command->wait);
     case MEXE__COMMAND__KIND_LOOP: return check_loop(exe, command->loop);
     case MEXE__COMMAND__KIND_BRANCH: return check_branch(exe, command->branch);
@@ -236,7 +265,7 @@ static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *co
 static meshc_error *check_commands(meshc_executable *exe, Mexe__Command *const *commands,
                                    size_t count) {
   for (size_t i = 0; i < count; i++)
-    TRY_WITH(check_command(exe, commands[i]), "in command %s", commands[i]->label);
+    TRY_WITH(check_command(exe, commands[i]), "in %s", commands[i]->label);
   return NULL;
 }
 
@@ -247,6 +276,7 @@ meshc_error *executable_describe(meshc_executable *exe) {
   TRY(describe_tensors(exe, "arg", program->arguments, exe->num_arguments, &exe->arguments));
   TRY(describe_tensors(exe, "out", program->results, exe->num_results, &exe->results));
   TRY(describe_aliases(exe));
+  executable_name_arguments(exe);
   TRY(describe_peers(exe));
   TRY(check_code(exe));
   TRY(check_commands(exe, program->commands, program->n_commands));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "runtime/sized.h"
 
 static meshc_error *read_image(arena *a, const void *image, size_t size, mexe_container *out) {
   TRY(mexe_read(a, image, size, out));
@@ -15,14 +16,28 @@ static meshc_error *read_image(arena *a, const void *image, size_t size, mexe_co
   return NULL;
 }
 
-static meshc_error *match_image(arena *a, meshc_client_config *config, const void *image,
+static meshc_error *share_mesh(const Mexe__Executable *program, const meshc_hosts *hosts,
+                               int *devices_each) {
+  int size = executable_count_devices(program), count = hosts_count(hosts);
+  *devices_each = size / count;
+  if (size % count == 0) return NULL;
+  return error_new(
+      MESHC_INVALID_INPUT,
+      "%d processes cannot share a mesh of %d device%s equally: start a number of them "
+      "that divides %d",
+      count, size, size == 1 ? "" : "s", size);
+}
+
+static meshc_error *match_image(arena *a, meshc_client_config *callers, const void *image,
                                 size_t size) {
   if (setjmp(*a->on_exhaustion)) return error_out_of_memory();
+  meshc_client_config config = {0};
   mexe_container container;
+  TRY(SIZED_READ(&config, callers));
   TRY(read_image(a, image, size, &container));
-  config->platform = (meshc_platform)container.executable->target->platform;
-  config->num_devices = executable_count_devices(container.executable);
-  return NULL;
+  config.platform = (meshc_platform)container.executable->target->platform;
+  TRY(share_mesh(container.executable, config.hosts, &config.num_devices));
+  return SIZED_WRITE(callers, &config);
 }
 
 meshc_error *meshc_client_config_match(meshc_client_config *config, const void *image,
@@ -46,78 +61,139 @@ static meshc_error *check_client(const meshc_executable *exe) {
 static meshc_error *place_constants(meshc_executable *exe, int device) {
   const Mexe__Constants *constants = exe->program->constants;
   mexe_blob blob = constants ? exe->blobs[constants->blob] : (mexe_blob){0};
-  TRY(meshc_buffer_create(exe->client, device, blob.size, &exe->constants[device]));
+  TRY(buffer_create(exe->client, device, blob.size, USE_CONSTANTS, &exe->constants[device]));
   TRY(meshc_buffer_write(exe->constants[device], 0, blob.data, blob.size));
   if (!constants || !constants->has_device_number) return NULL;
-  uint32_t number = device;
+  uint32_t number = exe->first_device + device;
   return meshc_buffer_write(exe->constants[device], constants->device_number_offset, &number,
                             sizeof number);
 }
 
-static meshc_error *take_memory(meshc_executable *exe) {
-  exe->constants = ARENA_ARRAY(&exe->arena, meshc_buffer *, exe->num_devices);
-  exe->launch_buffers = ARENA_ARRAY(&exe->arena, void **, exe->num_devices);
-  for (int d = 0; d < exe->num_devices; d++) {
-    /* The spare line keeps two devices from writing to the same one. */
-    exe->launch_buffers[d] =
-        ARENA_ARRAY(&exe->arena, void *, exe->max_launch_buffers + CACHE_LINE / sizeof(void *));
-    TRY_WITH(place_constants(exe, d), "while placing the constants");
-    TRY_WITH(client_grow_arena(exe->client, d, exe->program->arena_bytes),
-             "while taking the arena");
-  }
+meshc_error *executable_take_arena(const meshc_executable *exe) {
+  for (int d = 0; d < exe->num_devices; d++)
+    if (exe->client->devices[d].bytes[USE_ARENA] < exe->program->arena_bytes)
+      TRY_WITH(client_resize_arena(exe->client, d, exe->program->arena_bytes),
+               "while taking the arena");
   return NULL;
 }
 
-static meshc_error *load(meshc_executable *exe, const void *image, size_t size) {
+static meshc_error *take_memory(meshc_executable *exe) {
+  meshc_client *client = exe->client;
+  TRY(client->backend->check_room(exe));
+  for (int d = 0; d < exe->num_devices; d++)
+    TRY_WITH(place_constants(exe, d), "while placing the constants");
+  if (!exe->program->arena_bytes) return NULL;
+  exe->next = client->executables;
+  if (exe->next) exe->next->previous = exe;
+  client->executables = exe;
+  return executable_take_arena(exe);
+}
+
+/* Shrinks each arena that was this large for the executable's sake. */
+static void give_up_arena(meshc_executable *exe) {
+  meshc_client *client = exe->client;
+  if (!exe->previous && client->executables != exe) return;
+  *(exe->previous ? &exe->previous->next : &client->executables) = exe->next;
+  if (exe->next) exe->next->previous = exe->previous;
+  for (int d = 0; d < exe->num_devices; d++) {
+    uint64_t size = client->devices[d].bytes[USE_ARENA], needed = 0;
+    if (exe->program->arena_bytes < size) continue;
+    for (const meshc_executable *other = client->executables; other && needed < size;
+         other = other->next)
+      if (d < other->num_devices && other->program->arena_bytes > needed)
+        needed = other->program->arena_bytes;
+    meshc_error_free(client_resize_arena(client, d, needed));
+  }
+}
+
+typedef struct {
+  meshc_executable *exe;
+  const void *image;
+  size_t size;
+  meshc_error *error; /* From getting the image. The other hosts must hear of that too. */
+} loading;
+
+static meshc_error *load_alone(meshc_executable *exe, const void *image, size_t size) {
   if (setjmp(*exe->arena.on_exhaustion)) return error_out_of_memory();
+  const meshc_hosts *hosts = exe->client->config.hosts;
   mexe_container container;
   TRY(read_image(&exe->arena, image, size, &container));
   exe->program = container.executable;
+  exe->fingerprint = container.checksum;
   exe->blobs = container.blobs.at;
   exe->num_blobs = container.blobs.count;
-  exe->num_devices = executable_count_devices(exe->program);
+  exe->mesh_size = executable_count_devices(exe->program);
+  TRY(share_mesh(exe->program, hosts, &exe->num_devices));
+  exe->first_device = hosts_rank(hosts) * exe->num_devices;
   TRY(check_client(exe));
   TRY_WITH(executable_describe(exe), "while checking the executable");
-  TRY(exe->client->backend->load(exe));
-  return take_memory(exe);
+  exe->constants = ARENA_ARRAY(&exe->arena, meshc_buffer *, exe->num_devices);
+  exe->launch_buffers = ARENA_ARRAY(&exe->arena, void **, exe->num_devices);
+  for (int d = 0; d < exe->num_devices; d++)
+    /* The spare line keeps two devices from writing to the same one. */
+    exe->launch_buffers[d] =
+        ARENA_ARRAY(&exe->arena, void *, exe->max_launch_buffers + CACHE_LINE / sizeof(void *));
+  return exe->client->backend->load(exe);
+}
+
+static meshc_error *connect_devices(meshc_executable *exe) {
+  if (setjmp(*exe->arena.on_exhaustion)) return error_out_of_memory();
+  return exe->client->backend->connect ? exe->client->backend->connect(exe) : NULL;
+}
+
+static meshc_error *load_with_hosts(void *context) {
+  const loading *l = context;
+  meshc_executable *exe = l->exe;
+  meshc_hosts *hosts = exe->client->config.hosts;
+  meshc_error *error = l->error ? l->error : load_alone(exe, l->image, l->size);
+  TRY(hosts_agree(hosts, error, exe->fingerprint));
+  error = connect_devices(exe);
+  if (!error) return hosts_agree(hosts, take_memory(exe), exe->fingerprint);
+  hosts_report_failure(hosts, error);
+  return error;
+}
+
+static meshc_error *load(meshc_client *client, loading l, meshc_executable **out) {
+  *out = NULL;
+  if (!(l.exe = malloc(sizeof *l.exe))) return l.error ? l.error : error_out_of_memory();
+  jmp_buf unwind;
+  *l.exe = (meshc_executable){client, {.on_exhaustion = &unwind}};
+  meshc_error *error = client_take_turn_with_hosts(client, load_with_hosts, &l);
+  l.exe->arena.on_exhaustion = NULL;
+  l.exe->blobs = NULL;
+  if (error)
+    meshc_executable_destroy(l.exe);
+  else
+    *out = l.exe;
+  return error;
 }
 
 meshc_error *meshc_executable_load(meshc_client *client, const void *image, size_t image_size,
                                    meshc_executable **out) {
-  *out = NULL;
-  meshc_executable *exe = malloc(sizeof *exe);
-  if (!exe) return error_out_of_memory();
-  jmp_buf unwind;
-  *exe = (meshc_executable){client, {.on_exhaustion = &unwind}};
-  pthread_mutex_lock(&client->turn);
-  meshc_error *error = load(exe, image, image_size);
-  pthread_mutex_unlock(&client->turn);
-  exe->arena.on_exhaustion = NULL;
-  exe->blobs = NULL;
-  if (error)
-    meshc_executable_destroy(exe);
-  else
-    *out = exe;
-  return error;
+  return load(client, (loading){.image = image, .size = image_size}, out);
 }
 
 meshc_error *meshc_executable_load_file(meshc_client *client, const char *path,
                                         meshc_executable **out) {
-  *out = NULL;
   char *image;
   size_t size;
-  TRY(file_read(path, &image, &size));
-  meshc_error *error = meshc_executable_load(client, image, size, out);
+  meshc_error *error = file_read(path, &image, &size);
+  if (error) return load(client, (loading){.error = error}, out);
+  error = load(client, (loading){.image = image, .size = size}, out);
   free(image);
   return error ? error_add_context(error, "while loading %s", path) : NULL;
 }
 
+static meshc_error *unload(void *context) {
+  meshc_executable *exe = context;
+  if (exe->state) exe->client->backend->unload(exe);
+  give_up_arena(exe);
+  return NULL;
+}
+
 void meshc_executable_destroy(meshc_executable *executable) {
   if (!executable) return;
-  meshc_client *client = executable->client;
-  pthread_mutex_lock(&client->turn);
-  if (executable->state) client->backend->unload(executable);
-  pthread_mutex_unlock(&client->turn);
+  client_take_turn(executable->client, unload, executable);
   for (int d = 0; executable->constants && d < executable->num_devices; d++)
     meshc_buffer_destroy(executable->constants[d]);
   arena_release(&executable->arena);

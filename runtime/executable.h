@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/dtype.h"
+#include "base/map.h"
 #include "base/shard.h"
 #include "proto/container.h"
 #include "runtime/client.h"
@@ -22,6 +23,11 @@ typedef struct {
   int *source, *target;
 } permutation_table;
 
+typedef struct {
+  const handler *handler;
+  const meshc_tensor **tensors;
+} bound_call;
+
 struct meshc_executable {
   meshc_client *client;
   arena arena; /* Holds all that is below. It can grow only while loading. */
@@ -29,15 +35,24 @@ struct meshc_executable {
   const mexe_blob *blobs; /* Valid only while loading. */
   int num_blobs;
 
-  int num_devices, num_arguments, num_results;
+  uint64_t fingerprint;
+  meshc_executable *previous, *next; /* In the client's list. */
+
+  /* This host has `num_devices` of the mesh, from `first_device` on. Shard layouts, groups and
+   * permutations number devices within the mesh. */
+  int mesh_size, num_devices, first_device;
+  int num_arguments, num_results;
   meshc_tensor *arguments, *results;
+  map arguments_by_name;
   shard_axes *groups;
   permutation_table *permutations;
 
   /* The commands of these kinds, wherever they are in loops and branches. */
   VEC(const Mexe__Collective *) collectives;
   VEC(const Mexe__Matmul *) matmuls;
-  size_t max_launch_buffers;
+  VEC(const char *) collective_labels; /* In the same order. */
+  VEC(bound_call) calls;
+  size_t max_launch_buffers, num_steps;
 
   meshc_buffer **constants; /* One a device. */
   void ***launch_buffers;   /* Likewise. */
@@ -49,6 +64,15 @@ int executable_count_devices(const Mexe__Executable *program);
 
 /* Checks `program` and `blobs`, and fills in what describes them. */
 meshc_error *executable_describe(meshc_executable *executable);
+
+/* Fills `arguments_by_name`. */
+void executable_name_arguments(meshc_executable *executable);
+
+/* Of two names for one argument, the higher wins. It is 0 for a name that no argument has. */
+int executable_name_precedence(const meshc_executable *executable, const char *name);
+
+/* Makes the arenas large enough for it. Call it in turn. */
+meshc_error *executable_take_arena(const meshc_executable *executable);
 
 /* Arguments, results, constants and the arena, on each device. */
 uint64_t executable_peak_bytes(const meshc_executable *executable);
@@ -66,12 +90,15 @@ meshc_error *tensor_provide_shard(const meshc_tensor *tensor, int device, meshc_
 
 /* A tensor passes through the host in pieces. A source gives `count` elements from global index
  * `first` on, and a sink takes the bytes of the whole tensor in order. */
-typedef void tensor_source(const void *context, const meshc_tensor *tensor, int64_t first,
-                           int64_t count, void *elements);
+typedef void tensor_source(void *context, const meshc_tensor *tensor, int64_t first, int64_t count,
+                           void *elements);
 typedef void tensor_sink(void *context, const void *bytes, size_t size);
 
-meshc_error *tensor_scatter(const meshc_tensor *tensor, tensor_source *source, const void *context,
+meshc_error *tensor_scatter(const meshc_tensor *tensor, tensor_source *source, void *context,
                             meshc_buffer **shards);
+
+/* On every host, in turn. Only rank 0's sink is called, and `earlier` is any error of this host's
+ * that should stop them all. It is taken over. */
 meshc_error *tensor_gather(const meshc_tensor *tensor, meshc_buffer *const *shards,
-                           tensor_sink *sink, void *context);
+                           tensor_sink *sink, void *context, meshc_error *earlier);
 size_t tensor_size(const meshc_tensor *tensor);

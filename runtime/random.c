@@ -15,7 +15,7 @@ static uint64_t random_bits(uint64_t seed, uint64_t index) {
   return x ^ x >> 31;
 }
 
-static void generate(const void *seed, const meshc_tensor *tensor, int64_t first, int64_t count,
+static void generate(void *seed, const meshc_tensor *tensor, int64_t first, int64_t count,
                      void *elements) {
   int rank = tensor->layout.rank;
   double largest = rank >= 2 ? 2.0 / (double)tensor->layout.dims[rank - 2] : 1;

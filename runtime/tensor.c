@@ -1,13 +1,9 @@
-/* Arguments and results: their descriptions, and moving one between its global form on the host and
- * its shards. Only a small window of each shard is ever on the host. */
+/* Arguments and results: their descriptions, and which buffers suit them. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/integers.h"
 #include "runtime/executable.h"
-
-enum { WINDOW_BYTES = 1 << 20 };
 
 const char *meshc_tensor_name(const meshc_tensor *tensor) { return tensor->name; }
 const char *meshc_tensor_type(const meshc_tensor *tensor) { return dtype_name(tensor->type); }
@@ -21,7 +17,22 @@ const int64_t *meshc_tensor_shard_dims(const meshc_tensor *tensor) {
 }
 
 int64_t meshc_tensor_shard_start(const meshc_tensor *tensor, int device, int dim) {
-  return shard_position(tensor->layout.split[dim], device) * tensor->layout.shard_dims[dim];
+  return shard_position(tensor->layout.split[dim], tensor->executable->first_device + device) *
+         tensor->layout.shard_dims[dim];
+}
+
+bool meshc_tensor_matches(const meshc_tensor *tensor, const meshc_tensor *other) {
+  const meshc_executable *exe = tensor->executable;
+  const shard_layout *a = &tensor->layout, *b = &other->layout;
+  if (exe->client != other->executable->client || exe->mesh_size != other->executable->mesh_size ||
+      tensor->type != other->type || a->rank != b->rank)
+    return false;
+  for (int d = 0; d < a->rank; d++) {
+    if (a->dims[d] != b->dims[d] || a->shard_dims[d] != b->shard_dims[d]) return false;
+    for (int device = 0; device < exe->mesh_size; device++)
+      if (shard_position(a->split[d], device) != shard_position(b->split[d], device)) return false;
+  }
+  return true;
 }
 
 void meshc_tensor_format_element(const meshc_tensor *tensor, const void *element, char *chars,
@@ -66,107 +77,4 @@ meshc_error *tensor_provide_shard(const meshc_tensor *tensor, int device, meshc_
   TRY_WITH(meshc_buffer_create(tensor->executable->client, device, tensor->shard_size, shard),
            "while making room for %s", tensor->description);
   return NULL;
-}
-
-static int64_t window_size(const meshc_tensor *tensor) {
-  return min64(WINDOW_BYTES, (int64_t)tensor->shard_size);
-}
-
-/* Padding gets zeros. */
-static meshc_error *fill_shard(const meshc_tensor *tensor, tensor_source *source,
-                               const void *context, char *window, meshc_buffer *shard) {
-  int64_t width = dtype_bytes(tensor->type), total = (int64_t)shard->size / width;
-  for (int64_t first = 0, end; first < total; first = end) {
-    end = min64(first + window_size(tensor) / width, total);
-    for (int64_t local = first, count; local < end; local += count) {
-      shard_run run = shard_run_at_local(&tensor->layout, shard->device, local);
-      char *elements = window + (local - first) * width;
-      count = min64(run.count, end - local);
-      if (run.global == SHARD_PADDING)
-        memset(elements, 0, count * width);
-      else
-        source(context, tensor, run.global, count, elements);
-    }
-    TRY(meshc_buffer_write(shard, first * width, window, (end - first) * width));
-  }
-  return NULL;
-}
-
-meshc_error *tensor_scatter(const meshc_tensor *tensor, tensor_source *source, const void *context,
-                            meshc_buffer **shards) {
-  char *window = malloc(window_size(tensor) + 1);
-  meshc_error *error = window ? NULL : error_out_of_memory();
-  for (int d = 0; !error && d < tensor->executable->num_devices; d++) {
-    error = tensor_provide_shard(tensor, d, &shards[d]);
-    if (!error) error = fill_shard(tensor, source, context, window, shards[d]);
-  }
-  free(window);
-  return error;
-}
-
-/* The bytes of a shard from `start` to `end`. Global order only ever moves forward in a shard. */
-typedef struct {
-  int64_t start, end;
-} window_span;
-
-static meshc_error *stream_shards(const meshc_tensor *tensor, meshc_buffer *const *shards,
-                                  window_span *spans, char *windows, tensor_sink *sink,
-                                  void *context) {
-  int64_t width = dtype_bytes(tensor->type), total = (int64_t)tensor_size(tensor);
-  for (int64_t done = 0, size; done < total; done += size) {
-    shard_run run = shard_run_at_global(&tensor->layout, done / width);
-    window_span *span = &spans[run.device];
-    char *window = windows + run.device * window_size(tensor);
-    int64_t offset = run.local * width;
-    if (offset >= span->end) {
-      *span =
-          (window_span){offset, min64(offset + window_size(tensor), (int64_t)tensor->shard_size)};
-      TRY(meshc_buffer_read(shards[run.device], offset, window, span->end - offset));
-    }
-    size = min64(run.count * width, span->end - offset);
-    sink(context, window + (offset - span->start), size);
-  }
-  return NULL;
-}
-
-meshc_error *tensor_gather(const meshc_tensor *tensor, meshc_buffer *const *shards,
-                           tensor_sink *sink, void *context) {
-  int num_devices = tensor->executable->num_devices;
-  for (int d = 0; d < num_devices; d++) TRY(tensor_check_shard(tensor, d, shards[d]));
-  window_span *spans = calloc(num_devices, sizeof *spans);
-  char *windows = malloc(num_devices * window_size(tensor) + 1);
-  meshc_error *error = spans && windows
-                           ? stream_shards(tensor, shards, spans, windows, sink, context)
-                           : error_out_of_memory();
-  free(spans);
-  free(windows);
-  return error;
-}
-
-static meshc_error *check_size(const meshc_tensor *tensor, size_t size) {
-  if (size == tensor_size(tensor)) return NULL;
-  return error_new(MESHC_INVALID_OPTION, "%s has %zu bytes, not %zu", tensor->description,
-                   tensor_size(tensor), size);
-}
-
-static void take_from_memory(const void *data, const meshc_tensor *tensor, int64_t first,
-                             int64_t count, void *elements) {
-  int64_t width = dtype_bytes(tensor->type);
-  memcpy(elements, (const char *)data + first * width, count * width);
-}
-
-meshc_error *meshc_tensor_write(const meshc_tensor *tensor, const void *data, size_t size,
-                                meshc_buffer **shards) {
-  TRY(check_size(tensor, size));
-  return tensor_scatter(tensor, take_from_memory, data, shards);
-}
-
-static void append_to_memory(void *cursor, const void *bytes, size_t size) {
-  *(void **)cursor = mempcpy(*(void **)cursor, bytes, size);
-}
-
-meshc_error *meshc_tensor_read(const meshc_tensor *tensor, meshc_buffer *const *shards, void *data,
-                               size_t size) {
-  TRY(check_size(tensor, size));
-  return tensor_gather(tensor, shards, append_to_memory, &data);
 }

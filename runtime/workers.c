@@ -9,6 +9,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdalign.h>
@@ -19,6 +20,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/integers.h"
 
 /* A pause is some 20 ns. Yielding now and then lets a preempted worker finish its task. */
@@ -142,28 +144,52 @@ static bool could_help(const workers *pool, int self) {
 }
 
 /* Looking again after being counted as a sleeper means that no notification is missed. */
-static void sleep_unless(workers *pool, int self, workers_condition_fn *holds,
-                         const void *context) {
+static void sleep_unless(workers *pool, int self, workers_condition_fn *holds, const void *context,
+                         double seconds) {
   pool->num_sleeping++;
   unsigned wakeups = pool->wakeups;
+  struct timespec longest = clock_timespec(seconds);
   if (!holds(context) && !could_help(pool, self))
-    syscall(SYS_futex, &pool->wakeups, FUTEX_WAIT_PRIVATE, wakeups, NULL);
+    syscall(SYS_futex, &pool->wakeups, FUTEX_WAIT_PRIVATE, wakeups,
+            isinf(seconds) ? NULL : &longest);
   pool->num_sleeping--;
 }
 
-void workers_wait(workers *pool, int device, workers_condition_fn *holds, const void *context) {
-  int spins = 0;
-  while (!holds(context)) {
-    bool shares = shares_cores(pool, device);
-    if (shares && help(pool, device)) {
-      spins = 0;
+/* Time counts from when there was last something to do. */
+static void help_until(workers *pool, int self, workers_condition_fn *holds, const void *context,
+                       double timeout) {
+  double idle_since = 0;
+  for (int spins = 0; !holds(context);) {
+    bool shares = shares_cores(pool, self);
+    if (shares && help(pool, self)) {
+      idle_since = spins = 0;
     } else if (shares && ++spins < SPINS_BEFORE_SLEEP) {
       relax(spins);
     } else {
-      sleep_unless(pool, device, holds, context);
+      double now = clock_seconds();
+      if (idle_since == 0) idle_since = now;
+      if (now >= idle_since + timeout) return;
+      sleep_unless(pool, self, holds, context, idle_since + timeout - now);
       spins = 0;
     }
   }
+}
+
+typedef struct {
+  const workers *pool;
+  workers_condition_fn *holds;
+  const void *context;
+} condition;
+
+static bool holds_or_has_failed(const void *context) {
+  const condition *c = context;
+  return c->holds(c->context) || c->pool->error;
+}
+
+bool workers_wait(workers *pool, int device, workers_condition_fn *holds, const void *context,
+                  double timeout) {
+  help_until(pool, device, holds_or_has_failed, &(condition){pool, holds, context}, timeout);
+  return holds(context);
 }
 
 static bool job_is_finished(const void *j) { return !((const job *)j)->unfinished; }
@@ -189,7 +215,7 @@ void workers_share(workers *pool, int device, workers_task_fn *run, const void *
   workers_notify(pool);
   for (int i = 0; i < num_ranges; i++) drain(pool, device, device + i * num_devices);
   atomic_store_explicit(&j->has_tasks, false, memory_order_relaxed);
-  workers_wait(pool, device, job_is_finished, j);
+  help_until(pool, device, job_is_finished, j, INFINITY);
 }
 
 #if defined(__x86_64__)
@@ -216,10 +242,12 @@ static uint64_t flush_subnormals(const workers *pool) {
 static void drive_device(workers *pool, int device) {
   meshc_error *error = pool->drive(pool->context, device), *none = NULL;
   if (error && !atomic_compare_exchange_strong(&pool->error, &none, error)) meshc_error_free(error);
-  if (--pool->num_driving == 0 && device != 0) workers_notify(pool);
+  if ((--pool->num_driving == 0 && device != 0) || pool->error) workers_notify(pool);
 }
 
-bool workers_have_failed(const workers *pool) { return pool->error != NULL; }
+meshc_error *workers_check(const workers *pool) {
+  return pool->error ? error_new(MESHC_DEVICE_FAILURE, "another device has failed") : NULL;
+}
 
 static bool is_called(const void *self) { return ((const worker *)self)->is_called; }
 static bool all_have_finished(const void *pool) { return !((const workers *)pool)->num_driving; }
@@ -230,7 +258,7 @@ static void *serve(void *argument) {
   int number = (int)(self - pool->at);
   flush_subnormals(pool);
   for (;;) {
-    workers_wait(pool, number, is_called, self);
+    help_until(pool, number, is_called, self, INFINITY);
     self->is_called = false;
     if (!pool->drive) return NULL;
     drive_device(pool, number);
@@ -250,7 +278,7 @@ meshc_error *workers_drive(workers *pool, int num_devices, workers_drive_fn *dri
   uint64_t callers_mode = flush_subnormals(pool);
   call_workers(pool, num_devices);
   drive_device(pool, 0);
-  workers_wait(pool, 0, all_have_finished, pool);
+  help_until(pool, 0, all_have_finished, pool, INFINITY);
   set_float_mode(callers_mode);
   return atomic_exchange(&pool->error, NULL);
 }
@@ -271,7 +299,7 @@ meshc_error *workers_create(int num_devices, int num_cores, workers **out) {
     if (status) {
       workers_destroy(pool);
       *out = NULL;
-      return error_new(MESHC_OUT_OF_MEMORY, "cannot start %d threads: %s", count, strerror(status));
+      return error_add_context(error_from_thread_status(status), "while starting %d", count);
     }
   }
   return NULL;

@@ -28,16 +28,18 @@ meshc_error *workers_drive(workers *pool, int num_devices, workers_drive_fn *dri
 
 /* The rest is for a `drive` function to call. */
 
-/* Whether another device's `drive` has returned an error. */
-bool workers_have_failed(const workers *pool);
+/* Fails if another device's `drive` has. That one's error is the one that comes back. */
+meshc_error *workers_check(const workers *pool);
 
 /* Runs tasks 0 to count - 1, and returns when all are done. */
 typedef void workers_task_fn(const void *context, uint32_t task, int worker);
 void workers_share(workers *pool, int device, workers_task_fn *run, const void *context,
                    uint32_t count);
 
-/* Returns once `holds` does. It must read sequentially consistent atomics, and whoever makes it
- * true must call workers_notify afterwards. */
+/* Returns true once `holds` does, and false if another device fails or `timeout` seconds pass. It
+ * must read sequentially consistent atomics, and whoever makes it true must call workers_notify
+ * afterwards. */
 typedef bool workers_condition_fn(const void *context);
-void workers_wait(workers *pool, int device, workers_condition_fn *holds, const void *context);
+bool workers_wait(workers *pool, int device, workers_condition_fn *holds, const void *context,
+                  double timeout);
 void workers_notify(workers *pool);

@@ -88,9 +88,12 @@ void hlo_import_called(hlo_instr *custom_call, hlo_branches called) {
 
 void hlo_import_pending(hlo_importer *importer, const hlo_pending *pending) {
   hlo_op op = pending->instr->op;
-  if (op == HLO_CUSTOM_CALL && pending->backend_config && *pending->backend_config)
+  size_t config_size = pending->backend_config_size;
+  if (op == HLO_CUSTOM_CALL && config_size) {
+    pending->instr->attr.custom.config_size = config_size;
     pending->instr->attr.custom.config =
-        arena_strdup(importer->module->arena, pending->backend_config);
+        ARENA_COPY(importer->module->arena, char, pending->backend_config, config_size + 1);
+  }
   if (pending->leaves.count || pending->attributes.count || pending->layout ||
       op == HLO_PARTITION_ID || op == HLO_REPLICA_ID ||
       (op != HLO_NUM_OPS && hlo_op_is(op, HLO_COLLECTIVE)))

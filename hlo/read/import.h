@@ -20,7 +20,8 @@ typedef struct {
   hlo_annotations leaves;
   VEC(hlo_frontend_attribute) attributes;
   const char *backend_config; /* Where a GSPMD constraint lists its open dimensions. */
-  hlo_annotation *layout;     /* Of our own way into or out of a shard_map. */
+  size_t backend_config_size;
+  hlo_annotation *layout; /* Of our own way into or out of a shard_map. */
 
   /* A collective's. Its numbers are replicas without a channel, partitions with one, and devices if
    * they are global. */

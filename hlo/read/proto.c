@@ -95,6 +95,7 @@ static meshc_error *read_annotations(reader *r, const Xla__Instruction *proto, h
   for (size_t i = 0; attributes && i < attributes->n_entries; i++)
     VEC_PUSH(r->scratch, &pending.attributes,
              (hlo_frontend_attribute){attributes->entries[i]->key, attributes->entries[i]->value});
+  pending.backend_config_size = proto->backend_config.len;
   pending.backend_config = arena_strndup(r->scratch, (const char *)proto->backend_config.data,
                                          proto->backend_config.len);
   hlo_import_pending(r->importer, &pending);

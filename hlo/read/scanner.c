@@ -138,7 +138,8 @@ static char take_escape(scanner *s) {
   }
 }
 
-const char *scan_string(scanner *s) {
+static const char *scan_quoted(scanner *s, size_t *size) {
+  *size = 0;
   file_place place = scan_place(s);
   char quote = *s->at;
   if (quote != '"' && quote != '\'') {
@@ -152,7 +153,7 @@ const char *scan_string(scanner *s) {
     return "";
   }
   char *string = arena_alloc(s->arena, close - s->at + 1, 1);
-  for (char *next = string; s->at < close; next++) {
+  for (char *next = string; s->at < close; next++, ++*size) {
     *next = *s->at;
     advance(s);
     if (*next == '\\') *next = take_escape(s);
@@ -160,6 +161,8 @@ const char *scan_string(scanner *s) {
   s->at++;
   return string;
 }
+
+const char *scan_string(scanner *s) { return scan_quoted(s, &(size_t){0}); }
 
 /* Moves past a number that the C library has read up to `end`. */
 static void finish_number(scanner *s, const char *end, bool in_range, const char *what) {
@@ -225,4 +228,11 @@ const char *scan_value(scanner *s) {
   }
   if (s->at == start) scan_fail_expecting(s, "a value");
   return s->error ? "" : arena_strndup(s->arena, start, s->at - start);
+}
+
+const char *scan_bytes(scanner *s, size_t *size) {
+  if (scan_peek(s) == '"') return scan_quoted(s, size);
+  const char *value = scan_value(s);
+  *size = strlen(value);
+  return value;
 }

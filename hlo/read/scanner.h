@@ -56,3 +56,4 @@ scalar scan_element(scanner *s, dtype type);
 /* Any one attribute value: a string's contents, or else the text up to the first comma, space or
  * closing bracket that is not within brackets. */
 const char *scan_value(scanner *s);
+const char *scan_bytes(scanner *s, size_t *size); /* Likewise, for one that may hold NULs. */

@@ -172,7 +172,7 @@ static void read_attribute(reader *r, instr_reading *reading) {
   } else if (is(key, "use_global_device_ids")) {
     pending->has_global_ids = scan_element(s, DTYPE_PRED).u;
   } else if (is(key, "backend_config")) {
-    pending->backend_config = scan_value(s);
+    pending->backend_config = scan_bytes(s, &pending->backend_config_size);
   } else if (is(key, "custom_call_target") && instr->op == HLO_CUSTOM_CALL &&
              !reading->attrs_seen) {
     hlo_import_op(r->importer, instr, reading->opcode, scan_string(s));

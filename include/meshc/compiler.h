@@ -40,9 +40,9 @@ typedef struct meshc_options meshc_options;
 MESHC_API meshc_error *meshc_options_create(meshc_options **out);
 
 /* Names and values are those of the command line, without the dashes: "target", "hbm-limit",
- * "moves", "reserve", "mesh", "shard", "donate", "shardings-from", "advise" and "dump". "shard" and
- * "donate" add to their earlier values. Both strings are copied. An unknown name or a malformed
- * value is MESHC_INVALID_OPTION, and changes nothing. */
+ * "moves", "reserve", "mesh", "shard", "donate", "shardings-from", "custom-call", "advise" and
+ * "dump". "shard", "donate" and "custom-call" add to their earlier values. Both strings are copied.
+ * An unknown name or a malformed value is MESHC_INVALID_OPTION, and changes nothing. */
 MESHC_API meshc_error *meshc_options_set(meshc_options *options, const char *name,
                                          const char *value);
 

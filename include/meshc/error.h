@@ -17,11 +17,15 @@ typedef enum meshc_code {
   MESHC_UNSUPPORTED = 4,    /* The input is valid, but meshc cannot handle it. */
   MESHC_IO_FAILURE = 5,     /* A file could not be read or written. */
   MESHC_OUT_OF_MEMORY = 6,  /* Host or device memory could not be had. */
-  MESHC_DEVICE_FAILURE = 7, /* A driver or device library is missing, or failed. */
+  MESHC_DEVICE_FAILURE = 7, /* A device, its libraries or another host is missing, or failed. */
   MESHC_INTERNAL = 8,       /* A fault in meshc itself. */
+  MESHC_NOT_READY = 9,      /* A wait for a launch ran out, but the launch goes on. */
 } meshc_code;
 
 typedef struct meshc_error meshc_error;
+
+/* For a callback to return. `message` is copied. Never NULL. */
+MESHC_API meshc_error *meshc_error_create(meshc_code code, const char *message);
 
 MESHC_API meshc_code meshc_error_code(const meshc_error *error);
 

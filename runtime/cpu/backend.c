@@ -15,6 +15,7 @@ typedef void kernel_fn(void *const *buffers, int64_t task, void *core_scratch, i
 typedef struct {
   char *scratch; /* For each worker in turn. */
   size_t scratch_per_worker;
+  cpu_staging staging[]; /* By device. Zeroed on a host that is alone. */
 } cpu_client;
 
 typedef struct {
@@ -24,15 +25,26 @@ typedef struct {
 } cpu_program;
 
 static meshc_error *open_client(meshc_client *client) {
-  client->state = calloc(1, sizeof(cpu_client));
-  if (!client->state) return error_out_of_memory();
-  int cores = client->config.num_cores ? client->config.num_cores : workers_available_cores();
-  return workers_create(client->config.num_devices, cores, &client->workers);
+  const meshc_client_config *config = &client->config;
+  cpu_client *cpu = client->state =
+      calloc(1, sizeof *cpu + config->num_devices * sizeof(cpu_staging));
+  if (!cpu) return error_out_of_memory();
+  for (int d = 0; config->hosts && d < config->num_devices; d++)
+    TRY(cpu_staging_create(config->num_devices, hosts_count(config->hosts), &cpu->staging[d]));
+  int share = workers_available_cores() / hosts_on_machine(config->hosts).sharing_cores;
+  int cores = config->num_cores ? config->num_cores : (int)max64(share, 1);
+  return workers_create(config->num_devices, cores, &client->workers);
 }
 
 static void close_client(meshc_client *client) {
-  free(((cpu_client *)client->state)->scratch);
-  free(client->state);
+  cpu_client *cpu = client->state;
+  for (int d = 0; d < client->config.num_devices; d++) cpu_staging_destroy(&cpu->staging[d]);
+  free(cpu->scratch);
+  free(cpu);
+}
+
+cpu_staging cpu_staging_of(const device_run *run) {
+  return ((const cpu_client *)run->executable->client->state)->staging[run->device];
 }
 
 static meshc_error *allocate(meshc_client *client, int device, size_t size, void **address) {
@@ -57,14 +69,24 @@ static meshc_error *transfer(meshc_client *client, int device, void *to, const v
   return NULL;
 }
 
+static int64_t installed_memory(void) { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+static meshc_error *measure(meshc_client *client, int device, uint64_t *total, uint64_t *reserve) {
+  (void)device;
+  *total = installed_memory() / client->config.num_devices /
+           hosts_on_machine(client->config.hosts).count;
+  *reserve = 0;
+  return NULL;
+}
+
 /* The kernel hands out pages lazily, so without this a plan that is too large would be killed in
  * the middle of a step. */
-static meshc_error *check_memory(const meshc_executable *exe) {
-  int64_t each = (int64_t)executable_peak_bytes(exe);
-  int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  if (each <= installed / exe->num_devices) return NULL;
+static meshc_error *check_room(meshc_executable *exe) {
+  int64_t each = (int64_t)executable_peak_bytes(exe), installed = installed_memory();
+  int count = exe->num_devices * hosts_on_machine(exe->client->config.hosts).count;
+  if (each <= installed / count) return NULL;
   return error_new(MESHC_OUT_OF_MEMORY,
-                   "%d CPU devices need %s each, but this machine has %s in all", exe->num_devices,
+                   "%d CPU devices need %s each, but this machine has %s in all", count,
                    format_bytes(each).chars, format_bytes(installed).chars);
 }
 
@@ -75,7 +97,8 @@ static meshc_error *grow_scratch(meshc_client *client, uint64_t per_worker) {
   void *scratch;
   TRY(allocate(client, 0, rounded * workers_count(client->workers), &scratch));
   free(cpu->scratch);
-  *cpu = (cpu_client){scratch, rounded};
+  cpu->scratch = scratch;
+  cpu->scratch_per_worker = rounded;
   return NULL;
 }
 
@@ -98,7 +121,6 @@ static meshc_error *load_kernels(meshc_executable *exe, cpu_program *loaded) {
 
 static meshc_error *load(meshc_executable *exe) {
   TRY(cpu_check_target(exe->program->target));
-  TRY(check_memory(exe));
   TRY(grow_scratch(exe->client, exe->program->target->core_scratch_bytes));
   cpu_program *loaded = exe->state = ARENA_NEW(&exe->arena, cpu_program);
   TRY(cpu_arrivals_create(exe, &loaded->arrivals));
@@ -114,14 +136,13 @@ static void unload(meshc_executable *exe) {
 typedef struct {
   kernel_fn *kernel;
   void *const *buffers;
-  cpu_client cpu;
+  const cpu_client *cpu;
   int32_t round;
 } kernel_launch;
 
 static void run_task(const void *context, uint32_t task, int worker) {
   const kernel_launch *l = context;
-  char *scratch = l->cpu.scratch ? l->cpu.scratch + worker * l->cpu.scratch_per_worker : NULL;
-
+  char *scratch = l->cpu->scratch ? l->cpu->scratch + worker * l->cpu->scratch_per_worker : NULL;
   l->kernel(l->buffers, task, scratch, l->round);
 }
 
@@ -130,8 +151,7 @@ static meshc_error *launch(const device_run *run, uint32_t kernel, size_t num_bu
   (void)num_buffers;
   const meshc_executable *exe = run->executable;
   const cpu_program *loaded = exe->state;
-  kernel_launch l = {loaded->kernels[kernel], run->launch_buffers,
-                     *(const cpu_client *)exe->client->state, round};
+  kernel_launch l = {loaded->kernels[kernel], run->launch_buffers, exe->client->state, round};
   workers_share(exe->client->workers, run->device, run_task, &l,
                 (uint32_t)exe->program->kernels[kernel]->tasks);
   return NULL;
@@ -144,21 +164,33 @@ static meshc_error *copy(const device_run *run, void *to, const void *from, size
 
 /* Overlap would gain nothing: a device that waits for its peers is running their tasks. */
 static meshc_error *start_collective(const device_run *run, const Mexe__Collective *collective) {
-  cpu_run_collective(run, collective, ((cpu_program *)run->executable->state)->arrivals);
-  return NULL;
+  return cpu_run_collective(run, collective, ((cpu_program *)run->executable->state)->arrivals);
+}
+
+static meshc_error *execute(const device_run *run) {
+  const Mexe__Executable *program = run->executable->program;
+  return run_commands(run, program->commands, program->n_commands);
+}
+
+static void recover(meshc_executable *exe) {
+  cpu_arrivals_reset(exe, ((cpu_program *)exe->state)->arrivals);
 }
 
 const backend cpu_backend = {
     .name = "CPU",
+    .alignment = 64,
     .open = open_client,
     .close = close_client,
     .allocate = allocate,
     .release = release,
     .write = transfer,
     .read = transfer,
+    .measure = measure,
     .load = load,
+    .check_room = check_room,
     .unload = unload,
-    .execute = run_commands,
+    .execute = execute,
+    .recover = recover,
     .launch = launch,
     .copy = copy,
     .start_collective = start_collective,

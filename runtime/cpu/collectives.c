@@ -1,31 +1,12 @@
-/* Collectives between CPU devices. The group meets, each device moves its share straight between
- * the devices' memories, and the group meets again. A reduction goes in rank order and each element
- * is reduced by one device, so the result is the same on all of them and in every run. */
+/* Collectives between CPU devices. The group's devices on this host meet, each moves its share
+ * straight between their memories, and they meet again. A reduction goes in rank order and each
+ * element is reduced by one device, so the result is the same on all of them and in every run. */
 #include <stdlib.h>
 
 #include "base/integers.h"
-#include "runtime/cpu/cpu.h"
+#include "runtime/cpu/collective.h"
 
 enum { TASK_BYTES = 128 << 10 };
-
-typedef struct {
-  const device_run *run;
-  const Mexe__Collective *collective;
-  cpu_arrivals arrivals;
-  const permutation_table *permutation; /* Or else a group. */
-  shard_axes group;
-  int size, rank;
-  uint64_t meeting;
-  int64_t first, end; /* The bytes of the inputs that this device reduces. */
-} participant;
-
-static int peer(const participant *p, int rank) {
-  return shard_peer(p->group, p->run->device, rank);
-}
-
-static const char *input_of(const participant *p, int rank) {
-  return run_address_on(p->run, peer(p, rank), p->collective->input);
-}
 
 meshc_error *cpu_arrivals_create(const meshc_executable *exe, cpu_arrivals *out) {
   int64_t kinds = max64(1, (int64_t)(exe->program->n_groups + exe->program->n_permutations));
@@ -33,37 +14,61 @@ meshc_error *cpu_arrivals_create(const meshc_executable *exe, cpu_arrivals *out)
   out->per_device = row_bytes / sizeof *out->counts;
   out->counts = aligned_alloc(CACHE_LINE, exe->num_devices * row_bytes);
   if (!out->counts) return error_out_of_memory();
-  memset(out->counts, 0, exe->num_devices * row_bytes);
+  cpu_arrivals_reset(exe, *out);
   return NULL;
 }
 
-static _Atomic uint64_t *count_of(const participant *p, int device) {
-  size_t first = p->permutation ? p->run->executable->program->n_groups : 0;
-  return &p->arrivals.counts[device * p->arrivals.per_device + first + p->collective->peers];
+void cpu_arrivals_reset(const meshc_executable *exe, cpu_arrivals arrivals) {
+  memset(arrivals.counts, 0, exe->num_devices * arrivals.per_device * sizeof *arrivals.counts);
 }
 
-static bool has_arrived(const participant *p, int device) {
-  return device < 0 || *count_of(p, device) >= p->meeting;
+typedef struct {
+  const participant *p;
+  cpu_arrivals arrivals;
+  uint64_t number;
+} meeting;
+
+static _Atomic uint64_t *count_of(const meeting *m, int local) {
+  size_t first = m->p->permutation ? m->p->run->executable->program->n_groups : 0;
+  return &m->arrivals.counts[local * m->arrivals.per_device + first + m->p->collective->peers];
 }
 
-static bool all_have_arrived(const void *context) {
-  const participant *p = context;
-  if (p->permutation)
-    return has_arrived(p, p->permutation->source[p->run->device]) &&
-           has_arrived(p, p->permutation->target[p->run->device]);
+static bool is_late(const meeting *m, int device) {
+  int local = local_number(m->p, device);
+  return local >= 0 && *count_of(m, local) < m->number;
+}
+
+/* -1 if all have come. */
+static int first_latecomer(const meeting *m) {
+  const participant *p = m->p;
+  if (p->permutation) {
+    int source = p->permutation->source[p->device], target = p->permutation->target[p->device];
+    return is_late(m, source) ? source : is_late(m, target) ? target : -1;
+  }
   for (int rank = 0; rank < p->size; rank++)
-    if (!has_arrived(p, peer(p, rank))) return false;
-  return true;
+    if (is_late(m, peer_at(p, rank))) return peer_at(p, rank);
+  return -1;
 }
+
+static bool all_have_arrived(const void *m) { return first_latecomer(m) < 0; }
 
 /* Peers come to the same meetings in the same order, so counting them is enough. In a group only
- * the last to arrive wakes the others; in a permutation, anyone may be the last for a neighbour. */
-static void meet(participant *p) {
-  workers *pool = p->run->executable->client->workers;
-  p->meeting = ++*count_of(p, p->run->device);
-  bool is_last = all_have_arrived(p);
-  if (is_last || p->permutation) workers_notify(pool);
-  if (!is_last) workers_wait(pool, p->run->device, all_have_arrived, p);
+ * the last to arrive wakes the others; in a permutation, anyone may be the last for a neighbour.
+ * A latecomer may be waiting for another host, and its error should then be the first. */
+static meshc_error *meet(meeting *m) {
+  const device_run *run = m->p->run;
+  const meshc_client *client = run->executable->client;
+  m->number = ++*count_of(m, run->device);
+  bool is_last = all_have_arrived(m);
+  if (is_last || m->p->permutation) workers_notify(client->workers);
+  double timeout = client->config.timeout_seconds * (client->config.hosts ? 2 : 1);
+  if (is_last || workers_wait(client->workers, run->device, all_have_arrived, m, timeout))
+    return NULL;
+  int late = first_latecomer(m);
+  TRY(workers_check(client->workers));
+  if (late < 0) return NULL;
+  return error_new(MESHC_DEVICE_FAILURE, "device %d has not come to a collective after %g s", late,
+                   timeout);
 }
 
 static void share_bytes(const device_run *run, workers_task_fn *task, const void *context,
@@ -89,58 +94,61 @@ void cpu_copy(const device_run *run, void *to, const void *from, size_t size) {
   share_bytes(run, copy_task, &(transfer){to, from, (int64_t)size}, (int64_t)size);
 }
 
-static void reduce_block(const participant *p, int64_t offset, int count) {
-  const Mexe__Collective *collective = p->collective;
-  const cpu_reducer *reducer = cpu_reducer_for((dtype)collective->type);
+/* The bytes of the inputs that one device reduces. */
+typedef struct {
+  const participant *p;
+  int64_t first, end;
+} share;
+
+static void reduce_block(const share *s, int64_t offset, int count) {
+  const participant *p = s->p;
+  const cpu_reducer *reducer = cpu_reducer_for((dtype)p->collective->type);
   cpu_totals totals;
-  reducer->start(&totals, input_of(p, 0) + offset, count);
+  reducer->start(&totals, input_of(p, peer_at(p, 0)) + offset, count);
   for (int rank = 1; rank < p->size; rank++)
-    reducer->combine[collective->reduction](&totals, input_of(p, rank) + offset, count);
-  if (collective->kind == MEXE__COLLECTIVE__KIND__REDUCE_SCATTER) {
-    reducer->finish(&totals, run_address(p->run, collective->output) + (offset - p->first), count);
+    reducer->combine[p->collective->reduction](&totals, input_of(p, peer_at(p, rank)) + offset,
+                                               count);
+  if (p->collective->kind == MEXE__COLLECTIVE__KIND__REDUCE_SCATTER) {
+    reducer->finish(&totals, output_of(p, p->device) + (offset - s->first), count);
     return;
   }
   for (int rank = 0; rank < p->size; rank++)
-    reducer->finish(&totals, run_address_on(p->run, peer(p, rank), collective->output) + offset,
-                    count);
+    reducer->finish(&totals, output_of(p, peer_at(p, rank)) + offset, count);
 }
 
 static void reduce_task(const void *context, uint32_t task, int worker) {
   (void)worker;
-  const participant *p = context;
-  int64_t width = dtype_bytes((dtype)p->collective->type);
-  int64_t first = p->first + (int64_t)task * TASK_BYTES, end = min64(first + TASK_BYTES, p->end);
+  const share *s = context;
+  int64_t width = dtype_bytes((dtype)s->p->collective->type);
+  int64_t first = s->first + (int64_t)task * TASK_BYTES, end = min64(first + TASK_BYTES, s->end);
   for (int64_t offset = first; offset < end; offset += CPU_REDUCE_BLOCK * width)
-    reduce_block(p, offset, (int)min64(CPU_REDUCE_BLOCK, (end - offset) / width));
+    reduce_block(s, offset, (int)min64(CPU_REDUCE_BLOCK, (end - offset) / width));
 }
 
-static void reduce_share(participant *p, int64_t share) {
-  int64_t total = (int64_t)p->collective->input->bytes;
-  p->first = min64(p->rank * share, total);
-  p->end = min64(p->first + share, total);
-  share_bytes(p->run, reduce_task, p, p->end - p->first);
+static void reduce_share(const participant *p, int64_t bytes) {
+  int64_t total = (int64_t)p->collective->input->bytes, first = min64(p->rank * bytes, total);
+  share s = {p, first, min64(first + bytes, total)};
+  share_bytes(p->run, reduce_task, &s, s.end - s.first);
 }
 
-/* Fills the output with an equal part from each rank, taken `offset` bytes into its input. */
+/* Fills the output with an equal part from each rank here, taken `offset` bytes into its input. */
 static void gather_parts(const participant *p, size_t offset) {
-  char *output = run_address(p->run, p->collective->output);
   size_t part = p->collective->output->bytes / p->size;
   for (int rank = 0; rank < p->size; rank++)
-    cpu_copy(p->run, output + rank * part, input_of(p, rank) + offset, part);
+    if (local_number(p, peer_at(p, rank)) >= 0)
+      cpu_copy(p->run, output_of(p, p->device) + rank * part,
+               input_of(p, peer_at(p, rank)) + offset, part);
 }
 
 static void receive_permuted(const participant *p) {
-  const Mexe__Collective *collective = p->collective;
-  int source = p->permutation->source[p->run->device];
-  char *output = run_address(p->run, collective->output);
-  if (source < 0)
-    memset(output, 0, collective->output->bytes);
-  else
-    cpu_copy(p->run, output, run_address_on(p->run, source, collective->input),
-             collective->output->bytes);
+  int source = p->permutation->source[p->device];
+  size_t size = p->collective->output->bytes;
+  if (source < 0) memset(output_of(p, p->device), 0, size);
+  if (local_number(p, source) >= 0)
+    cpu_copy(p->run, output_of(p, p->device), input_of(p, source), size);
 }
 
-static void move_share(participant *p) {
+static void move_share(const participant *p) {
   int64_t output_bytes = (int64_t)p->collective->output->bytes;
   switch (p->collective->kind) {
     case MEXE__COLLECTIVE__KIND__ALL_GATHER: gather_parts(p, 0); break;
@@ -151,25 +159,39 @@ static void move_share(participant *p) {
     case MEXE__COLLECTIVE__KIND__ALL_REDUCE:
       reduce_share(p, round_up(ceil_div(output_bytes, p->size), CACHE_LINE));
       break;
-    default: break; /* A permute has no group. */
+    default: receive_permuted(p);
   }
 }
 
-void cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
-                        cpu_arrivals arrivals) {
-  participant p = {run, collective, arrivals};
-  bool is_permute = collective->kind == MEXE__COLLECTIVE__KIND__PERMUTE;
-  if (is_permute) {
-    p.permutation = &run->executable->permutations[collective->peers];
-  } else {
-    p.group = run->executable->groups[collective->peers];
-    p.size = shard_axes_size(p.group);
-    p.rank = shard_position(p.group, run->device);
+static meshc_error *move_share_among_hosts(const participant *p) {
+  if (p->permutation || p->collective->kind == MEXE__COLLECTIVE__KIND__ALL_TO_ALL) {
+    move_share(p);
+    return cpu_exchange_across_hosts(p);
   }
-  meet(&p);
-  if (is_permute)
-    receive_permuted(&p);
+  int num_local = 0, first_local = 0;
+  for (int rank = p->size - 1; rank >= 0; rank--)
+    if (local_number(p, peer_at(p, rank)) >= 0) num_local++, first_local = rank;
+  if (num_local < p->size) return first_local == p->rank ? cpu_combine_across_hosts(p) : NULL;
+  move_share(p);
+  return NULL;
+}
+
+meshc_error *cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
+                                cpu_arrivals arrivals) {
+  const meshc_executable *exe = run->executable;
+  participant p = {run, collective, .device = exe->first_device + run->device};
+  if (collective->kind == MEXE__COLLECTIVE__KIND__PERMUTE) {
+    p.permutation = &exe->permutations[collective->peers];
+  } else {
+    p.group = exe->groups[collective->peers];
+    p.size = shard_axes_size(p.group);
+    p.rank = shard_position(p.group, p.device);
+  }
+  meeting m = {&p, arrivals};
+  TRY(meet(&m));
+  if (exe->client->config.hosts)
+    TRY(move_share_among_hosts(&p));
   else
     move_share(&p);
-  meet(&p);
+  return meet(&m);
 }

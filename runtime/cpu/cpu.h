@@ -25,11 +25,26 @@ typedef struct {
 } cpu_arrivals;
 
 meshc_error *cpu_arrivals_create(const meshc_executable *exe, cpu_arrivals *out);
+void cpu_arrivals_reset(const meshc_executable *exe, cpu_arrivals arrivals);
 
 /* Takes part in a collective, and returns when this device's output is complete and its input is no
  * longer needed. */
-void cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
-                        cpu_arrivals arrivals);
+meshc_error *cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
+                                cpu_arrivals arrivals);
+
+/* A device's room for working with other hosts, which suits any collective. Like NCCL's buffers, it
+ * lies outside the plan. */
+typedef struct {
+  char *bytes;
+  host_transfer *transfers;
+  int *leaders, *hosts;
+  const char **sources;
+} cpu_staging;
+
+/* Destroy it even if this fails. */
+meshc_error *cpu_staging_create(int num_devices, int num_hosts, cpu_staging *out);
+void cpu_staging_destroy(cpu_staging *staging);
+cpu_staging cpu_staging_of(const device_run *run);
 
 /* Copies with the help of any idle cores. */
 void cpu_copy(const device_run *run, void *to, const void *from, size_t size);

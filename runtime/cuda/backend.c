@@ -60,8 +60,15 @@ static meshc_error *load(meshc_executable *exe) {
   exe->state = new_program(exe);
   TRY(gpu_on_each_device(exe, load_code));
   TRY(gpu_describe_matmuls(exe));
-  TRY(gpu_on_each_device(exe, gpu_choose_algorithms));
+  return gpu_on_each_device(exe, gpu_choose_algorithms);
+}
+
+static meshc_error *connect_devices(meshc_executable *exe) {
   TRY_WITH(gpu_connect(exe), "while connecting the GPUs");
+  return NULL;
+}
+
+static meshc_error *check_room(meshc_executable *exe) {
   return gpu_on_each_device(exe, gpu_check_room);
 }
 
@@ -80,14 +87,28 @@ static void unload(meshc_executable *exe) {
   gpu_forget_matmuls(exe);
 }
 
+static meshc_error *synchronize(const device_run *run) {
+  const meshc_client *client = run->executable->client;
+  return gpu_wait(client, run->device, gpu_device_of(client, run->device)->compute,
+                  run->executable);
+}
+
 /* After a failure the collectives are aborted at once, or freeing any buffer would wait for them.
  */
-static meshc_error *execute(const device_run *run) {
-  meshc_client *client = run->executable->client;
-  TRY(gpu_enter(client, run->device));
-  meshc_error *error = run_commands(run);
+static meshc_error *end_phase(const device_run *run, meshc_error *error) {
   if (error) gpu_disconnect(run->executable, run->device);
-  return gpu_leave(client, error);
+  return gpu_leave(run->executable->client, error);
+}
+
+static meshc_error *execute(const device_run *run) {
+  const Mexe__Executable *program = run->executable->program;
+  TRY(gpu_enter(run->executable->client, run->device));
+  return end_phase(run, run_commands(run, program->commands, program->n_commands));
+}
+
+static meshc_error *finish(const device_run *run) {
+  TRY(gpu_enter(run->executable->client, run->device));
+  return end_phase(run, synchronize(run));
 }
 
 static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buffers,
@@ -109,28 +130,31 @@ static meshc_error *copy(const device_run *run, void *to, const void *from, size
                 gpu_device_of(client, run->device)->compute);
 }
 
-static meshc_error *synchronize(const device_run *run) {
-  const meshc_client *client = run->executable->client;
-  return gpu_wait(client, run->device, gpu_device_of(client, run->device)->compute,
-                  run->executable);
+static void *stream(const device_run *run) {
+  return gpu_device_of(run->executable->client, run->device)->compute;
 }
 
 const backend cuda_backend = {
     .name = "CUDA",
+    .alignment = 256,
     .open = gpu_open,
     .close = gpu_close,
     .allocate = gpu_allocate,
     .release = gpu_release,
     .write = gpu_write,
     .read = gpu_read,
-    .measure_reserve = gpu_measure_reserve,
+    .measure = gpu_measure,
     .load = load,
+    .connect = connect_devices,
+    .check_room = check_room,
     .unload = unload,
     .execute = execute,
+    .finish = finish,
     .launch = launch,
     .copy = copy,
     .start_collective = gpu_start_collective,
     .wait_for_collective = gpu_wait_for_collective,
     .synchronize = synchronize,
+    .stream = stream,
     .matmul = gpu_run_matmul,
 };

@@ -118,8 +118,7 @@ meshc_error *gpu_wait(const meshc_client *client, int device, CUstream stream,
       return error_new(MESHC_DEVICE_FAILURE,
                        "GPU %d has not finished after %g s; a peer may have stalled", device,
                        client->config.timeout_seconds);
-    if (exe && workers_have_failed(client->workers))
-      return error_new(MESHC_DEVICE_FAILURE, "another device failed");
+    if (exe) TRY(workers_check(client->workers));
     if (exe) TRY(gpu_check_communicators(exe, device));
     nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
   }

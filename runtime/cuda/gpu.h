@@ -83,7 +83,7 @@ meshc_error *gpu_allocate(meshc_client *client, int device, size_t size, void **
 void gpu_release(meshc_client *client, int device, void *address);
 meshc_error *gpu_write(meshc_client *client, int device, void *to, const void *from, size_t size);
 meshc_error *gpu_read(meshc_client *client, int device, void *to, const void *from, size_t size);
-meshc_error *gpu_measure_reserve(meshc_client *client, int device, uint64_t *bytes);
+meshc_error *gpu_measure(meshc_client *client, int device, uint64_t *total, uint64_t *reserve);
 
 /* Puts down to `use` whatever has been taken or freed outside the plan since the last call. */
 meshc_error *gpu_account(meshc_client *client, int device, outside_use use);

@@ -32,11 +32,12 @@ meshc_error *gpu_account(meshc_client *client, int device, outside_use use) {
   return NULL;
 }
 
-meshc_error *gpu_measure_reserve(meshc_client *client, int device, uint64_t *bytes) {
+meshc_error *gpu_measure(meshc_client *client, int device, uint64_t *total, uint64_t *reserve) {
   memory_use use = {0};
   TRY(gpu_enter(client, device));
   meshc_error *error = gpu_leave(client, measure(client, device, &use));
-  *bytes = use.outside;
+  *total = use.total;
+  *reserve = use.outside;
   return error;
 }
 

@@ -169,8 +169,11 @@ class Compiling(Case):
             metadata={source_file="model.py" source_line=7}
         }"""
         self.meshc("report", "-", stdin=module, says='the custom call "mine" is unknown')
-        refusal = 'cannot run the custom call "mine"\n  in y, from model.py:7'
+        refusal = "say so with --custom-call\n  in y, from model.py:7"
         self.meshc("compile", "-", "-o", "out", stdin=module, status=1, says=refusal)
+        self.meshc("compile", "-", "-o", "out", "--custom-call", "m*", stdin=module)
+        unbound = 'no handler is registered for the custom call "mine"'
+        self.meshc("run", "out", "--inputs", "random", status=1, says=unbound)
 
     def test_a_plan_over_the_limit_is_reported_but_not_compiled(self) -> None:
         over = MATMUL, "--hbm-limit", 1000

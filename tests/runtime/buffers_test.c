@@ -96,7 +96,7 @@ static void unsuitable_arguments_are_refused(void **state) {
 static void a_command_out_of_bounds_is_refused_at_load(void **state) {
   fixture *f = begin_identity(state, 1, (matrix_spec){DTYPE_F32, 2, 2});
   f->program->commands[0]->copy->source->offset = 4;
-  assert_error(fixture_load(f), MESHC_INVALID_INPUT, "in command command.0");
+  assert_error(fixture_load(f), MESHC_INVALID_INPUT, "in command.0");
 }
 
 static void an_executable_for_another_processor_is_refused(void **state) {

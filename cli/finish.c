@@ -1,0 +1,36 @@
+/* The ways out: any error becomes a message and an exit status. */
+#include <stdlib.h>
+
+#include "cli/cli.h"
+
+void *cli_allocate(size_t count, size_t size) {
+  void *memory = calloc(count + 1, size);
+  if (memory) return memory;
+  perror("meshc");
+  exit(EXIT_FAILED);
+}
+
+static int exit_status(const meshc_hosts *hosts, meshc_error *error) {
+  cli_clear_progress();
+  if (!error) {
+    if (fflush(stdout) == 0 && !ferror(stdout)) return EXIT_DONE;
+    perror("meshc: cannot write to standard output");
+    return EXIT_FAILED;
+  }
+  meshc_code code = meshc_error_code(error);
+  if (hosts && meshc_hosts_count(hosts) > 1)
+    fprintf(stderr, "meshc on rank %d: %s\n", meshc_hosts_rank(hosts), meshc_error_message(error));
+  else
+    fprintf(stderr, "meshc: %s\n", meshc_error_message(error));
+  meshc_error_free(error);
+  return code == MESHC_DOES_NOT_FIT     ? EXIT_DOES_NOT_FIT
+         : code == MESHC_INVALID_OPTION ? EXIT_USAGE
+                                        : EXIT_FAILED;
+}
+
+/* The message comes before leaving, because a launcher kills every rank once one has exited. */
+int cli_finish(meshc_hosts *hosts, meshc_error *error) {
+  int status = exit_status(hosts, error);
+  meshc_hosts_destroy(hosts);
+  return status;
+}

@@ -1,0 +1,45 @@
+/* The other hosts, as the rest of the runtime sees them. A client that is alone has NULL for its
+ * hosts; all but hosts_exchange accept that, and then do what one host would. */
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/hosts/transport.h"
+
+enum { HOSTS_MAX_DEVICES_EACH = 1024 }; /* Keeps tags within any MPI's range. */
+
+/* This host among those on its machine. */
+typedef struct {
+  int position, count;
+  int sharing_cores; /* How many of them may use just the cores that this one may. */
+} hosts_machine;
+
+int hosts_rank(const meshc_hosts *hosts);
+int hosts_count(const meshc_hosts *hosts);
+hosts_machine hosts_on_machine(const meshc_hosts *hosts);
+
+/* Gives the hosts to a client, and takes them back. A `*timeout` of 0 becomes the hosts' own. */
+meshc_error *hosts_attach(meshc_hosts *hosts, double *timeout);
+void hosts_detach(meshc_hosts *hosts);
+
+/* Brackets each load, run or save in which hosts wait for each other. Counting those tells who is
+ * behind, and whether a host that has left is still needed. */
+void hosts_begin_call(meshc_hosts *hosts);
+void hosts_end_call(meshc_hosts *hosts);
+
+/* Tells the others that this host cannot go on, which ends all waits, here and there. */
+void hosts_report_failure(meshc_hosts *hosts, const meshc_error *error);
+
+/* The tag for transfers from one host's device to another's. */
+int hosts_device_tag(int sender, int receiver);
+
+/* Starts all the transfers, and waits for them. Threads may do so at once, with different tags. */
+meshc_error *hosts_exchange(meshc_hosts *hosts, host_transfer *transfers, int count);
+
+/* The rest is for one thread at a time, and all hosts call it. Only `from` and `to` do anything. */
+meshc_error *hosts_move(meshc_hosts *hosts, int from, int to, void *data, size_t size);
+meshc_error *hosts_broadcast(meshc_hosts *hosts, int from, void *data, size_t size);
+
+/* Fails on every host if any has an `error`, which this takes over, or if their fingerprints of the
+ * executable differ. */
+meshc_error *hosts_agree(meshc_hosts *hosts, meshc_error *error, uint64_t fingerprint);

@@ -1,0 +1,107 @@
+/* Interprets an executable's commands on one device. */
+#include "runtime/executable.h"
+#include "runtime/profile.h"
+
+char *run_address_on(const device_run *run, int device, const Mexe__Slice *slice) {
+  if (!slice->bytes) return NULL;
+  const meshc_executable *exe = run->executable;
+  size_t slot = (size_t)slice->index * exe->num_devices + device;
+  const meshc_buffer *base;
+  switch (slice->origin) {
+    case MEXE__SLICE__BASE__ARENA: base = exe->client->devices[device].arena; break;
+    case MEXE__SLICE__BASE__CONSTANTS: base = exe->constants[device]; break;
+    case MEXE__SLICE__BASE__ARGUMENT: base = run->arguments[slot]; break;
+    default: base = run->results[slot];
+  }
+  return base->address + slice->offset;
+}
+
+/* What the commands so far leave in the first `size` bytes of a slice. */
+static meshc_error *read_back(const device_run *run, const Mexe__Slice *slice, void *to,
+                              size_t size) {
+  meshc_client *client = run->executable->client;
+  if (client->backend->synchronize) TRY(client->backend->synchronize(run));
+  return client->backend->read(client, run->device, to, run_address(run, slice), size);
+}
+
+static meshc_error *run_branch(const device_run *run, const Mexe__Branch *branch) {
+  uint32_t index;
+  TRY(read_back(run, branch->index, &index, sizeof index));
+  const Mexe__Branch__Case *taken =
+      branch->cases[index < branch->n_cases ? index : branch->n_cases - 1];
+  return run_commands(run, taken->commands, taken->n_commands);
+}
+
+static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
+  for (uint64_t trip = 0; !loop->counted || trip < loop->trip_count; trip++) {
+    TRY(workers_check(run->executable->client->workers));
+    if (!loop->counted) {
+      uint8_t go_on;
+      TRY(run_commands(run, loop->condition, loop->n_condition));
+      TRY(read_back(run, loop->predicate, &go_on, sizeof go_on));
+      if (!go_on) break;
+    }
+    TRY(run_commands(run, loop->body, loop->n_body));
+  }
+  return NULL;
+}
+
+static meshc_error *run_launch(const device_run *run, const Mexe__Launch *launch) {
+  const meshc_executable *exe = run->executable;
+  for (size_t i = 0; i < launch->n_buffers; i++)
+    run->launch_buffers[i] = run_address(run, launch->buffers[i]);
+  for (uint32_t round = 0; round <= exe->program->kernels[launch->kernel]->last_round; round++)
+    TRY(exe->client->backend->launch(run, launch->kernel, launch->n_buffers, (int32_t)round));
+  return NULL;
+}
+
+static meshc_error *run_custom_call(const device_run *run, const Mexe__CustomCall *command) {
+  const backend *device = run->executable->client->backend;
+  const bound_call *bound = &run->executable->calls.at[command->id];
+  for (size_t i = 0; i < command->n_buffers; i++)
+    run->launch_buffers[i] = run_address(run, command->buffers[i]);
+  meshc_call call = {.struct_size = sizeof call,
+                     .target = command->target,
+                     .config = command->config.data,
+                     .config_size = command->config.len,
+                     .device = run->device,
+                     .stream = device->stream ? device->stream(run) : NULL,
+                     .num_operands = (int)command->num_operands,
+                     .num_results = (int)(command->n_buffers - command->num_operands),
+                     .tensors = bound->tensors,
+                     .addresses = run->launch_buffers};
+  return bound->handler->call(bound->handler->context, &call);
+}
+
+static meshc_error *run_command(const device_run *run, const Mexe__Command *command) {
+  const backend *device = run->executable->client->backend;
+  switch (command->kind_case) {
+    case MEXE__COMMAND__KIND_LAUNCH: return run_launch(run, command->launch);
+    case MEXE__COMMAND__KIND_COPY:
+      return device->copy(run, run_address(run, command->copy->destination),
+                          run_address(run, command->copy->source), command->copy->source->bytes);
+    case MEXE__COMMAND__KIND_MATMUL: return device->matmul(run, command->matmul);
+    case MEXE__COMMAND__KIND_COLLECTIVE: return device->start_collective(run, command->collective);
+    case MEXE__COMMAND__KIND_WAIT:
+      return device->wait_for_collective
+                 ? device->wait_for_collective(run, command->wait->collective)
+                 : NULL;
+    case MEXE__COMMAND__KIND_BRANCH: return run_branch(run, command->branch);
+    case MEXE__COMMAND__KIND_CUSTOM_CALL: return run_custom_call(run, command->custom_call);
+    default: return run_loop(run, command->loop);
+  }
+}
+
+static meshc_error *record_command(const device_run *run, const Mexe__Command *command) {
+  if (!profile_records(command)) return run_command(run, command);
+  TRY(profile_mark(run, command));
+  TRY(run_command(run, command));
+  return profile_mark(run, command);
+}
+
+meshc_error *run_commands(const device_run *run, Mexe__Command *const *commands, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    TRY_WITH((run->profile ? record_command : run_command)(run, commands[i]), "in %s",
+             commands[i]->label);
+  return NULL;
+}

@@ -1,0 +1,113 @@
+/* Writes a profile in the JSON form of the Trace Event Format. Each device is a process there, with
+ * one thread for its kernels and one for its collectives. Rank 0 writes for all the hosts. */
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/integers.h"
+#include "runtime/profile.h"
+
+enum { SPANS_AT_ONCE = 512 };
+
+typedef struct {
+  const meshc_profile *profile;
+  const char *path;
+  arena arena;
+  file_writer writer;  /* Zeroed on other ranks. */
+  const char **fields; /* By step: the members that all its events have. */
+} tracing;
+
+static int append_json(const char *bytes, size_t size, void *out) {
+  text_add_bytes(out, bytes, size);
+  return 0;
+}
+
+static const char *fields_of(arena *a, const Mexe__Report__Step *step) {
+  const char *op = text_printable(a, step->op), *file = text_printable(a, step->source_file);
+  const char *source = *file ? arena_printf(a, "%s:%u", file, step->source_line) : "";
+  const char *name = *file ? arena_printf(a, "%s %s", op, basename(source)) : op;
+  text fields = {.arena = a};
+  json_t *event = json_pack("{s:s, s:s, s:{s:s, s:s, s:I}}", "ph", "X", "name", name, "args",
+                            "source", source, "op_name", text_printable(a, step->op_name),
+                            "modelled_ns", (json_int_t)step->nanoseconds);
+  int status = json_dump_callback(event, append_json, &fields, JSON_COMPACT | JSON_EMBED);
+  json_decref(event);
+  if (status) arena_exhausted(a);
+  return fields.chars;
+}
+
+static meshc_error *begin_file(tracing *t) {
+  if (setjmp(*t->arena.on_exhaustion)) return error_out_of_memory();
+  const meshc_executable *exe = t->profile->exe;
+  t->fields = ARENA_ARRAY(&t->arena, const char *, exe->num_steps);
+  for (size_t i = 0; i < exe->num_steps; i++)
+    t->fields[i] = fields_of(&t->arena, exe->program->report->schedule[i]);
+  return file_writer_open(&t->writer, t->path);
+}
+
+/* The commit sees any failure of these writes. */
+static void name_tracks(FILE *stream, int device, int rank, uint64_t num_dropped) {
+  (void)fprintf(
+      stream,
+      "%s\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"device "
+      "%d on rank %d%s\"}}",
+      device ? "," : "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", device + 1, device, rank,
+      num_dropped ? ", cut short" : "");
+  for (int is_collective = 0; is_collective <= 1; is_collective++)
+    (void)fprintf(stream,
+                  ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,\"args\":{"
+                  "\"name\":\"%s\"}}",
+                  device + 1, 2 * device + is_collective + 1,
+                  is_collective ? "collectives" : "kernels");
+}
+
+/* Times are microseconds. Printing them as integers keeps the caller's locale out of it. */
+static void write_span(const tracing *t, int device, profile_span span) {
+  int64_t start = max64((int64_t)(span.start * 1e9), 0);
+  int64_t length = max64((int64_t)((span.start + span.seconds) * 1e9) - start, 0);
+  (void)fprintf(t->writer.stream,
+                ",\n{%s,\"cat\":\"%s\",\"pid\":%d,\"tid\":%d,\"ts\":%" PRId64
+                ".%03d,\"dur\":%" PRId64 ".%03d}",
+                t->fields[span.step], span.is_collective ? "collective" : "kernel", device + 1,
+                2 * device + (int)span.is_collective + 1, start / 1000, (int)(start % 1000),
+                length / 1000, (int)(length % 1000));
+}
+
+static meshc_error *write_device(const tracing *t, int device) {
+  const meshc_executable *exe = t->profile->exe;
+  meshc_hosts *hosts = exe->client->config.hosts;
+  int owner = device / exe->num_devices, rank = hosts_rank(hosts);
+  if (rank != owner && rank != 0) return NULL;
+  const profile_device *own = &t->profile->devices[device % exe->num_devices];
+  uint64_t counts[] = {own->num_spans, own->num_dropped};
+  TRY(hosts_move(hosts, owner, 0, counts, sizeof counts));
+  if (rank == 0) name_tracks(t->writer.stream, device, owner, counts[1]);
+  for (uint64_t first = 0; first < counts[0]; first += SPANS_AT_ONCE) {
+    profile_span received[SPANS_AT_ONCE], *spans = rank == owner ? own->spans + first : received;
+    int64_t count = min64(SPANS_AT_ONCE, (int64_t)(counts[0] - first));
+    TRY(hosts_move(hosts, owner, 0, spans, count * sizeof *spans));
+    for (int i = 0; rank == 0 && i < count; i++) write_span(t, device, spans[i]);
+  }
+  return NULL;
+}
+
+static meshc_error *write_trace(void *context) {
+  tracing *t = context;
+  const meshc_executable *exe = t->profile->exe;
+  meshc_hosts *hosts = exe->client->config.hosts;
+  bool is_writer = hosts_rank(hosts) == 0;
+  TRY(hosts_agree(hosts, is_writer ? begin_file(t) : NULL, exe->fingerprint));
+  for (int device = 0; device < exe->mesh_size; device++) TRY(write_device(t, device));
+  if (is_writer) (void)fputs("\n]}\n", t->writer.stream);
+  return hosts_agree(hosts, is_writer ? file_writer_commit(&t->writer) : NULL, exe->fingerprint);
+}
+
+meshc_error *meshc_profile_save(const meshc_profile *profile, const char *path) {
+  jmp_buf unwind;
+  tracing t = {profile, path, {.on_exhaustion = &unwind}};
+  meshc_error *error = client_take_turn_with_hosts(profile->exe->client, write_trace, &t);
+  file_writer_abandon(&t.writer);
+  arena_release(&t.arena);
+  return error;
+}

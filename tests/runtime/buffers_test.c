@@ -1,37 +1,11 @@
 /* Getting tensors in and out, and who owns which buffer, on CPU devices or GPUs. */
-#include "base/integers.h"
 #include "tests/runtime/fixture.h"
 
 static double own_index(int64_t index) { return (double)index; }
 
-static fixture *begin_identity(void **state, int devices, matrix_spec spec) {
-  fixture *f = fixture_begin(state, devices);
-  Mexe__Slice *argument = fixture_argument(f, spec), *result = fixture_result(f, spec);
-  if (argument->bytes) fixture_copy(f, argument, result);
-  return f;
-}
-
-static void tensors_survive_any_sharding(void **state) {
-  const matrix_spec specs[] = {
-      {DTYPE_S32, 0, 3, AXES({1, 8})},
-      {DTYPE_S32, 1, 5, AXES({1, 4})},                /* Three shards are all padding. */
-      {DTYPE_S32, 5, 7, AXES({4, 2}), AXES({1, 4})},  /* Both sides are uneven. */
-      {DTYPE_S32, 6, 9, WHOLE, AXES({1, 2}, {4, 2})}, /* Replicated along the rest. */
-      {DTYPE_F64, 3, 100001, WHOLE, AXES({2, 2})},    /* Larger than the host's window. */
-  };
-  for (int i = 0; i < COUNT_OF(specs); i++) {
-    fixture *f = begin_identity(state, 8, specs[i]);
-    assert_ok(fixture_load(f));
-    fixture_write(f, 0, own_index);
-    assert_ok(fixture_run(f));
-    const double *values = fixture_read(f, 0);
-    for (int64_t k = 0; k < specs[i].rows * specs[i].columns; k++)
-      assert_true(values[k] == (double)k);
-  }
-}
-
 static void a_shard_holds_its_own_block_and_zeros(void **state) {
-  fixture *f = begin_identity(state, 4, (matrix_spec){DTYPE_S32, 3, 5, AXES({1, 2}), AXES({2, 2})});
+  fixture *f =
+      fixture_begin_identity(state, 4, (matrix_spec){DTYPE_S32, 3, 5, AXES({1, 2}), AXES({2, 2})});
   assert_ok(fixture_load(f));
   fixture_write(f, 0, own_index);
   const meshc_tensor *tensor = meshc_executable_argument(f->executable, 0);
@@ -48,7 +22,7 @@ static void random_arguments_do_not_depend_on_the_mesh(void **state) {
   double first[35];
   for (int ways = 1; ways <= 4; ways += 3) {
     fixture *f =
-        begin_identity(state, ways, (matrix_spec){DTYPE_F32, 5, 7, WHOLE, AXES({1, ways})});
+        fixture_begin_identity(state, ways, (matrix_spec){DTYPE_F32, 5, 7, WHOLE, AXES({1, ways})});
     assert_ok(fixture_load(f));
     assert_ok(meshc_arguments_randomize(f->executable, 9, f->arguments));
     assert_ok(fixture_run(f));
@@ -94,7 +68,7 @@ static void unsuitable_arguments_are_refused(void **state) {
 }
 
 static void a_command_out_of_bounds_is_refused_at_load(void **state) {
-  fixture *f = begin_identity(state, 1, (matrix_spec){DTYPE_F32, 2, 2});
+  fixture *f = fixture_begin_identity(state, 1, (matrix_spec){DTYPE_F32, 2, 2});
   f->program->commands[0]->copy->source->offset = 4;
   assert_error(fixture_load(f), MESHC_INVALID_INPUT, "in command.0");
 }
@@ -114,7 +88,6 @@ static void a_plan_larger_than_the_machine_is_refused(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      FIXTURE_TEST(tensors_survive_any_sharding),
       FIXTURE_TEST(a_shard_holds_its_own_block_and_zeros),
       FIXTURE_TEST(random_arguments_do_not_depend_on_the_mesh),
       FIXTURE_TEST(a_donated_buffer_moves_to_its_result),

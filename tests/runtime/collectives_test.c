@@ -1,4 +1,5 @@
-/* Every collective, on CPU devices or GPUs. Row d of an argument or result is device d's. */
+/* Every collective, on CPU devices or GPUs, in one process or several. Row d of an argument or
+ * result is device d's. */
 #include <math.h>
 
 #include "base/integers.h"
@@ -55,6 +56,7 @@ static matrix_spec rows_of(dtype type, const shard_axis *mesh, int64_t length) {
 
 /* Copies stand on both sides of the collective, so that it must wait and be waited for. */
 static void check(void **state, scenario s) {
+  if (s.devices % fixture_num_hosts()) return;
   fixture *f = fixture_begin(state, s.devices);
   f->config.num_cores = 3;
   shard_axis mesh = {1, s.devices};
@@ -86,6 +88,9 @@ static void every_kind_follows_its_groups(void **state) {
       {8, AXES({2, 2}), 33},
       {8, AXES({1, 2}, {4, 2}), 1}, /* Ranks are not in the order of the devices. */
       {64, AXES({8, 8}), 9},
+      {12, AXES({1, 4}), 7}, /* Two or four hosts have unequal shares of some groups. */
+      {12, AXES({1, 2}, {4, 3}), 2},
+      {4, AXES({1, 4}), 200003}, /* More than hosts stage at once. */
   };
   for (int i = 0; i < COUNT_OF(meshes); i++) {
     scenario s = meshes[i];
@@ -105,6 +110,21 @@ static void every_reduction_works_on_every_type(void **state) {
 }
 
 static double one_more(int64_t index) { return (double)index + 1; }
+
+static void an_all_reduce_may_be_shorter_than_its_group(void **state) {
+  for (int length = 1; length <= 5; length += 4) {
+    fixture *f = fixture_begin(state, 4);
+    matrix_spec spec = {DTYPE_S32, 4, length, AXES({1, 4})};
+    Mexe__Slice *input = fixture_argument(f, spec);
+    fixture_collective(f, MEXE__COLLECTIVE__KIND__ALL_REDUCE, spec.split_rows, input,
+                       fixture_result(f, spec));
+    assert_ok(fixture_load(f));
+    fixture_write(f, 0, one_more);
+    assert_ok(fixture_run(f));
+    const double *sums = fixture_read(f, 0);
+    for (int i = 0; i < 4 * length; i++) assert_true(sums[i] == 4 * (i % length + 1) + 6 * length);
+  }
+}
 
 static void a_permute_gives_zeros_to_those_it_leaves_out(void **state) {
   fixture *f = fixture_begin(state, 4);
@@ -128,7 +148,7 @@ static double large_then_ones(int64_t index) { return index ? 1 : 256; }
 /* In bf16 itself, 256 + 1 is 256. */
 static void cpu_devices_total_bf16_in_f32(void **state) {
   fixture *f = fixture_begin(state, 5);
-  if (f->program->target->platform != MEXE__PLATFORM__CPU) skip();
+  if (f->program->target->platform != MEXE__PLATFORM__CPU || fixture_num_hosts() > 1) skip();
   matrix_spec spec = {DTYPE_BF16, 5, 1, AXES({1, 5})};
   Mexe__Slice *input = fixture_argument(f, spec);
   fixture_collective(f, MEXE__COLLECTIVE__KIND__ALL_REDUCE, spec.split_rows, input,
@@ -143,8 +163,9 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       FIXTURE_TEST(every_kind_follows_its_groups),
       FIXTURE_TEST(every_reduction_works_on_every_type),
+      FIXTURE_TEST(an_all_reduce_may_be_shorter_than_its_group),
       FIXTURE_TEST(a_permute_gives_zeros_to_those_it_leaves_out),
       FIXTURE_TEST(cpu_devices_total_bf16_in_f32),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  return cmocka_run_group_tests(tests, fixture_join_hosts, fixture_leave_hosts);
 }

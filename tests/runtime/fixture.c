@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include "base/integers.h"
+#include "tests/runtime/folder_store.h"
 
 #define NEW(type, prefix) MESSAGE_NEW(&f->arena, Mexe__##type, mexe__##prefix)
 #define APPEND(message, field, item)                                                         \
@@ -13,6 +14,22 @@
       (message)->field = ARENA_ARRAY(&f->arena, __typeof__(*(message)->field), FIXTURE_MAX); \
     (message)->field[(message)->n_##field++] = item;                                         \
   } while (0)
+
+static meshc_hosts *hosts;
+
+int fixture_join_hosts(void **state) {
+  (void)state;
+  assert_ok(join_test_hosts("suite", 60, &hosts));
+  return 0;
+}
+
+int fixture_leave_hosts(void **state) {
+  (void)state;
+  meshc_hosts_destroy(hosts);
+  return 0;
+}
+
+int fixture_num_hosts(void) { return hosts ? meshc_hosts_count(hosts) : 1; }
 
 int fixture_set_up(void **state) {
   *state = calloc(1, sizeof(fixture));
@@ -40,6 +57,7 @@ fixture *fixture_begin(void **state, int num_devices) {
   fixture *f = *state;
   clear(f);
   f->config = (meshc_client_config)MESHC_CLIENT_CONFIG_INIT;
+  f->config.hosts = hosts;
   f->program = f->container.executable = NEW(Executable, executable);
   f->program->name = "test";
   f->program->mesh = NEW(Mesh, mesh);
@@ -112,6 +130,13 @@ void fixture_copy(fixture *f, Mexe__Slice *source, Mexe__Slice *destination) {
   Mexe__Copy *copy = fixture_command(f, MEXE__COMMAND__KIND_COPY)->copy = NEW(Copy, copy);
   copy->source = source;
   copy->destination = destination;
+}
+
+fixture *fixture_begin_identity(void **state, int devices, matrix_spec spec) {
+  fixture *f = fixture_begin(state, devices);
+  Mexe__Slice *argument = fixture_argument(f, spec), *result = fixture_result(f, spec);
+  if (argument->bytes) fixture_copy(f, argument, result);
+  return f;
 }
 
 Mexe__Collective *fixture_collective(fixture *f, Mexe__Collective__Kind kind, shard_axes group,

@@ -30,6 +30,11 @@ typedef struct {
 int fixture_set_up(void **state);
 int fixture_tear_down(void **state);
 
+/* For a group of tests that can also run as several processes, each with its share of the mesh. */
+int fixture_join_hosts(void **state);
+int fixture_leave_hosts(void **state);
+int fixture_num_hosts(void);
+
 /* Starts a new program on a mesh, dropping any earlier one. */
 fixture *fixture_begin(void **state, int num_devices);
 
@@ -53,6 +58,9 @@ Mexe__Slice *fixture_result(fixture *f, matrix_spec spec);
 
 Mexe__Command *fixture_command(fixture *f, Mexe__Command__KindCase kind);
 void fixture_copy(fixture *f, Mexe__Slice *source, Mexe__Slice *destination);
+
+/* Begins a program that copies one argument to one result. */
+fixture *fixture_begin_identity(void **state, int devices, matrix_spec spec);
 
 /* Adds a collective and its wait. */
 Mexe__Collective *fixture_collective(fixture *f, Mexe__Collective__Kind kind, shard_axes group,

@@ -16,6 +16,7 @@ typedef struct {
   arena *scratch;
   dataflow flow;
   reference **references; /* By instruction id: one for each leaf. */
+  flow_task *last_effect;
 } flow_builder;
 
 static flow_value *add_value(flow_builder *f, const hlo_instr *instr, const hlo_shape *shape,
@@ -25,13 +26,6 @@ static flow_value *add_value(flow_builder *f, const hlo_instr *instr, const hlo_
   VEC_PUSH(f->scratch, &f->flow.values, value);
   if (producer) VEC_PUSH(f->scratch, &producer->writes, value);
   return value;
-}
-
-static flow_task *add_task(flow_builder *f, const hlo_instr *instr, const kernel *k) {
-  flow_task *task = ARENA_NEW(f->scratch, flow_task);
-  *task = (flow_task){f->flow.tasks.count, instr, k};
-  VEC_PUSH(f->scratch, &f->flow.tasks, task);
-  return task;
 }
 
 static reference *define(flow_builder *f, const hlo_instr *instr) {
@@ -48,6 +42,16 @@ static void run_after(flow_builder *f, flow_task *task, flow_task *before) {
   if (!before || (before->successors.count && VEC_LAST(&before->successors) == task)) return;
   VEC_PUSH(f->scratch, &before->successors, task);
   VEC_PUSH(f->scratch, &task->predecessors, before);
+}
+
+/* Side effects keep the order of the source. */
+static flow_task *add_task(flow_builder *f, const hlo_instr *instr, const kernel *k) {
+  flow_task *task = ARENA_NEW(f->scratch, flow_task);
+  *task = (flow_task){f->flow.tasks.count, instr, k};
+  VEC_PUSH(f->scratch, &f->flow.tasks, task);
+  if (!hlo_has_effects(instr)) return task;
+  run_after(f, task, f->last_effect);
+  return f->last_effect = task;
 }
 
 static flow_value *add_read(flow_builder *f, flow_task *task, reference source) {

@@ -16,8 +16,7 @@ static meshc_error *complete_config(const meshc_client_config *given, meshc_clie
   TRY(SIZED_READ(config, given));
   if (!client_backend_for(config->platform))
     return error_new(MESHC_INVALID_OPTION, "there is no platform %d", config->platform);
-  if (hosts_count(config->hosts) == 1) config->hosts = NULL;
-  int most_devices = config->hosts ? HOSTS_MAX_DEVICES_EACH : CLIENT_MAX_DEVICES;
+  int most_devices = hosts_count(config->hosts) > 1 ? HOSTS_MAX_DEVICES_EACH : CLIENT_MAX_DEVICES;
   if (config->num_devices < 0 || config->num_devices > most_devices)
     return error_new(MESHC_INVALID_OPTION, "a host can have from 1 to %d devices, not %d",
                      most_devices, config->num_devices);
@@ -32,7 +31,7 @@ meshc_error *meshc_client_create(const meshc_client_config *config, meshc_client
   *out = NULL;
   meshc_client_config complete = {0};
   TRY(complete_config(config, &complete));
-  TRY(hosts_attach(complete.hosts, &complete.timeout_seconds));
+  TRY(hosts_attach(&complete));
   meshc_client *client = calloc(1, sizeof *client + complete.num_devices * sizeof(client_device));
   if (!client) {
     hosts_detach(complete.hosts);

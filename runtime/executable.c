@@ -146,7 +146,9 @@ static meshc_error *load_with_hosts(void *context) {
   meshc_executable *exe = l->exe;
   meshc_hosts *hosts = exe->client->config.hosts;
   meshc_error *error = l->error ? l->error : load_alone(exe, l->image, l->size);
-  TRY(hosts_agree(hosts, error, exe->fingerprint));
+  bool is_own = error;
+  if ((error = hosts_agree(hosts, error, exe->fingerprint)))
+    return is_own ? error : error_add_context(error, "while comparing executables between hosts");
   error = connect_devices(exe);
   if (!error) return hosts_agree(hosts, take_memory(exe), exe->fingerprint);
   hosts_report_failure(hosts, error);

@@ -1,5 +1,5 @@
-/* A short wait is polled flat out, and a long one leaves the core to others. The roll call comes
- * before the deadline, so that its answers are in by then. */
+/* A short wait is polled flat out, since transfers move only then, and a long one leaves the core
+ * to others. The roll call comes before the deadline, so that its answers are in by then. */
 #include "runtime/wait.h"
 
 #include <math.h>
@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "runtime/hosts/watch.h"
 
-#define EAGER_SECONDS 0.001
+#define EAGER_SECONDS 0.1
 #define NAP_SECONDS 0.0001
 #define ROLL_CALL_SECONDS 2.0
 

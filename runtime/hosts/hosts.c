@@ -23,14 +23,19 @@ int meshc_hosts_rank(const meshc_hosts *hosts) { return hosts->rank; }
 int meshc_hosts_count(const meshc_hosts *hosts) { return hosts->count; }
 uint64_t meshc_hosts_bytes_sent(const meshc_hosts *hosts) { return hosts->bytes_sent; }
 
-meshc_error *hosts_attach(meshc_hosts *hosts, double *timeout) {
-  if (*timeout == 0) *timeout = hosts ? hosts->own_timeout : DEFAULT_TIMEOUT_SECONDS;
-  if (!hosts) return NULL;
+meshc_error *hosts_attach(meshc_client_config *config) {
+  meshc_hosts *hosts = config->hosts;
+  if (config->timeout_seconds == 0)
+    config->timeout_seconds = hosts ? hosts->own_timeout : DEFAULT_TIMEOUT_SECONDS;
+  if (hosts_count(hosts) == 1) {
+    config->hosts = NULL;
+    return NULL;
+  }
   if (hosts->has_failed)
     return error_add_context(watch_check(hosts), "these hosts cannot be used again: join new ones");
   if (atomic_exchange(&hosts->has_client, true))
     return error_new(MESHC_INVALID_OPTION, "these hosts have a client already");
-  hosts->timeout = *timeout;
+  hosts->timeout = config->timeout_seconds;
   return NULL;
 }
 

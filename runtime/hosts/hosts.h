@@ -18,8 +18,9 @@ int hosts_rank(const meshc_hosts *hosts);
 int hosts_count(const meshc_hosts *hosts);
 hosts_machine hosts_on_machine(const meshc_hosts *hosts);
 
-/* Gives the hosts to a client, and takes them back. A `*timeout` of 0 becomes the hosts' own. */
-meshc_error *hosts_attach(meshc_hosts *hosts, double *timeout);
+/* Gives the hosts to a client, and takes them back. Attaching fills in the config's timeout, and
+ * makes a lone host NULL. */
+meshc_error *hosts_attach(meshc_client_config *config);
 void hosts_detach(meshc_hosts *hosts);
 
 /* Brackets each load, run or save in which hosts wait for each other. Counting those tells who is

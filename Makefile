@@ -14,7 +14,7 @@ VENV := .venv/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: meshc all configure install demo test test-page screenshot venv lint format examples \
-  bench fit-table gpu-kit clean
+  serve bench fit-table gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc
@@ -53,7 +53,7 @@ screenshot: meshc
 
 venv: $(VENV)/installed
 
-$(VENV)/installed: .ci/requirements.txt bench/requirements.txt
+$(VENV)/installed: .ci/requirements.txt bench/requirements.txt examples/serve/requirements.txt
 	@$(INSTALL) python3-venv
 	python3 -m venv .venv
 	$(VENV)/pip install --quiet -r .ci/requirements.txt
@@ -76,6 +76,10 @@ format: $(VENV)/installed
 
 examples: $(VENV)/installed
 	$(VENV)/python -m examples.transformer
+
+# What examples/serve/README.md uses.
+serve: meshc $(VENV)/installed
+	cmake --build $(BUILD) -j $(JOBS) --target generate
 
 bench: meshc $(VENV)/installed
 	@$(INSTALL) time

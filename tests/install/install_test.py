@@ -149,6 +149,13 @@ class InstallTest(unittest.TestCase):
                 self.check_cpp_program(f"whole/{program}")
         self.assertNotIn("libmeshc-runtime", needed_libraries("whole/static_runtime"))
 
+    def test_serving_example_builds_with_the_runtime_alone(self):
+        source = shutil.copytree(CHECKOUT / "examples/serve", "serve")
+        prefix = f"-DCMAKE_PREFIX_PATH={self.runtime_prefix}"
+        output(CMAKE, "-G", "Ninja", "-S", source, "-B", "serve/build", prefix)
+        output(CMAKE, "--build", "serve/build")
+        self.assertIn("usage: generate", attempt("serve/build/generate").stderr)
+
     def test_find_package_names_a_missing_component(self):
         package = self.runtime_prefix / LIBDIR / "cmake/meshc"
         refused = attempt(CMAKE, "-G", "Ninja", "-B", "partial", f"-Dmeshc_DIR={package}")

@@ -45,6 +45,9 @@ typedef struct {
   meshc_error *(*check_room)(meshc_executable *executable);
   void (*unload)(meshc_executable *executable);
 
+  /* Called once for each run, before any device's `execute`. It may wait for other hosts. NULL if
+   * there is nothing to settle for all devices. */
+  meshc_error *(*prepare)(const device_run *run);
   /* Each device's worker calls `execute`, which has the interpreter call the functions below, and
    * then, unless that failed, `finish`. Between the two, later work on the caller's stream must
    * already be behind the step. `finish` is NULL where commands are complete on return. */
@@ -54,6 +57,8 @@ typedef struct {
    * NULL if its collectives cannot be taken up again. */
   void (*recover)(meshc_executable *executable);
 
+  /* Takes the place of run_commands for the lists within loops and branches, unless it is NULL. */
+  meshc_error *(*run_list)(const device_run *run, Mexe__Command *const *commands, size_t count);
   meshc_error *(*launch)(const device_run *run, uint32_t kernel, size_t num_buffers, int32_t round);
   meshc_error *(*copy)(const device_run *run, void *to, const void *from, size_t size);
   meshc_error *(*start_collective)(const device_run *run, const Mexe__Collective *collective);

@@ -24,12 +24,17 @@ static meshc_error *read_back(const device_run *run, const Mexe__Slice *slice, v
   return client->backend->read(client, run->device, to, run_address(run, slice), size);
 }
 
+static meshc_error *run_list(const device_run *run, Mexe__Command *const *commands, size_t count) {
+  const backend *device = run->executable->client->backend;
+  return (device->run_list ? device->run_list : run_commands)(run, commands, count);
+}
+
 static meshc_error *run_branch(const device_run *run, const Mexe__Branch *branch) {
   uint32_t index;
   TRY(read_back(run, branch->index, &index, sizeof index));
   const Mexe__Branch__Case *taken =
       branch->cases[index < branch->n_cases ? index : branch->n_cases - 1];
-  return run_commands(run, taken->commands, taken->n_commands);
+  return run_list(run, taken->commands, taken->n_commands);
 }
 
 static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
@@ -37,11 +42,11 @@ static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
     TRY(workers_check(run->executable->client->workers));
     if (!loop->counted) {
       uint8_t go_on;
-      TRY(run_commands(run, loop->condition, loop->n_condition));
+      TRY(run_list(run, loop->condition, loop->n_condition));
       TRY(read_back(run, loop->predicate, &go_on, sizeof go_on));
       if (!go_on) break;
     }
-    TRY(run_commands(run, loop->body, loop->n_body));
+    TRY(run_list(run, loop->body, loop->n_body));
   }
   return NULL;
 }

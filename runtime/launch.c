@@ -162,7 +162,9 @@ static void work(job *j) {
   meshc_event *event = (meshc_event *)j;
   meshc_hosts *hosts = hosts_of(event->run.executable);
   hosts_begin_call(hosts);
+  const backend *device = event->client->backend;
   event->error = check_state(event);
+  if (!event->error && device->prepare) event->error = device->prepare(&event->run);
   if (event->error)
     hosts_report_failure(hosts, event->error);
   else

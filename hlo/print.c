@@ -37,7 +37,8 @@ static const char *unique_name(arena *a, map *taken, const char *hint) {
   return name;
 }
 
-static void print_bytes(text *out, const unsigned char *bytes, size_t size) {
+void hlo_print_quoted(text *out, const char *chars, size_t size) {
+  const unsigned char *bytes = (const unsigned char *)chars;
   text_add(out, "\"");
   for (const unsigned char *c = bytes; c < bytes + size; c++) {
     if (*c == '"' || *c == '\\') text_add(out, "\\");
@@ -50,7 +51,7 @@ static void print_bytes(text *out, const unsigned char *bytes, size_t size) {
 }
 
 static void print_string(text *out, const char *string) {
-  print_bytes(out, (const unsigned char *)string, strlen(string));
+  hlo_print_quoted(out, string, strlen(string));
 }
 
 static void print_origin(text *out, const hlo_origin *origin) {
@@ -111,7 +112,7 @@ static void print_custom_attrs(printer *p, const hlo_attrs *attr) {
     text_printf(p->out, ", called_computations={%s}", p->computation_names[attr->callee->id]);
   if (!attr->custom.config) return;
   text_add(p->out, ", backend_config=");
-  print_bytes(p->out, (const unsigned char *)attr->custom.config, attr->custom.config_size);
+  hlo_print_quoted(p->out, attr->custom.config, attr->custom.config_size);
 }
 
 static void print_instr(printer *p, const hlo_instr *instr, bool is_root) {

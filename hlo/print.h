@@ -12,3 +12,6 @@ void hlo_print_module(text *out, const hlo_module *module, unsigned flags);
 /* Adds bytes that stand for the instruction's op, shape and attributes, but not its operands, name
  * or sharding. Equal keys in one module mean the same function of the operands. */
 void hlo_add_instr_key(text *key, const hlo_instr *instr);
+
+/* In quotes, with escapes. */
+void hlo_print_quoted(text *out, const char *chars, size_t size);

@@ -1,4 +1,5 @@
-/* Reads a module from HLO text, an HloModuleProto or an HloProto, told apart by content. */
+/* Reads a module from HLO text, an HloModuleProto, an HloProto or StableHLO bytecode, told apart by
+ * content. */
 #pragma once
 
 #include "hlo/ir.h"

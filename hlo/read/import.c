@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "base/integers.h"
+#include "hlo/read/stablehlo/bytecode.h"
 #include "hlo/verify.h"
 
 meshc_error *hlo_import_array_shape(hlo_importer *importer, file_place place, dtype type,
@@ -17,6 +18,14 @@ meshc_error *hlo_import_array_shape(hlo_importer *importer, file_place place, dt
                     "an array has a negative size or over 2^48 elements");
   *out = hlo_array_shape(&importer->module->shapes, type, dims);
   return NULL;
+}
+
+hlo_ints hlo_import_joined(arena *a, hlo_ints first, hlo_ints second, int64_t last) {
+  VEC(int64_t) all = {0};
+  for (int i = 0; i < first.count; i++) VEC_PUSH(a, &all, first.at[i]);
+  for (int i = 0; i < second.count; i++) VEC_PUSH(a, &all, second.at[i]);
+  VEC_PUSH(a, &all, last);
+  return (hlo_ints){all.count, all.at};
 }
 
 static hlo_op custom_call_op(const char *target) {
@@ -215,12 +224,41 @@ static bool is_text(const hlo_input *input) {
   return true;
 }
 
+static bool is_mlir_text(const hlo_input *input) {
+  return !strstr(input->data, "ENTRY") &&
+         (strstr(input->data, "func.func") || strstr(input->data, "vhlo.func"));
+}
+
+/* jax.export's own file is a FlatBuffer, with the bytecode in it after its size. */
+static const char *find_exported(const hlo_input *input, uint32_t *size) {
+  static const char start[] = "ML\xefR\x0dStableHLO_v";
+  const char *found = memmem(input->data, input->size, start, strlen(start));
+  if (!found || found < input->data + sizeof *size) return NULL;
+  memcpy(size, found - sizeof *size, sizeof *size);
+  return *size >= strlen(start) && *size <= input->data + input->size - found ? found : NULL;
+}
+
+static meshc_error *read_any_form(hlo_importer *importer) {
+  const hlo_input *input = importer->input;
+  if (mlir_has_magic(input->data, input->size))
+    return hlo_read_stablehlo(importer, input->data, input->size);
+  if (is_text(input))
+    return is_mlir_text(input) ? error_at(MESHC_UNSUPPORTED, (file_place){input->name},
+                                          "this is MLIR text, and meshc reads StableHLO only as "
+                                          "bytecode. " HLO_HOW_TO_EXPORT)
+                               : hlo_read_text(importer);
+  uint32_t size;
+  meshc_error *error = hlo_read_proto(importer);
+  const char *exported =
+      error && !importer->module->computation_id_limit ? find_exported(input, &size) : NULL;
+  if (!exported) return error;
+  meshc_error_free(error);
+  return hlo_read_stablehlo(importer, exported, size);
+}
+
 meshc_error *hlo_read(arena *a, arena *scratch, const hlo_input *input, hlo_module **out) {
-  if (strncmp(input->data, "ML\xefR", 4) == 0)
-    return error_at(MESHC_UNSUPPORTED, (file_place){input->name},
-                    "StableHLO bytecode is not supported yet; export HLO text or a proto");
   hlo_importer importer = {input, scratch, hlo_module_new(a)};
-  TRY(is_text(input) ? hlo_read_text(&importer) : hlo_read_proto(&importer));
+  TRY(read_any_form(&importer));
   TRY(import_donations(&importer));
   TRY(hlo_import_shardings(&importer));
   TRY(hlo_verify(importer.module, scratch));

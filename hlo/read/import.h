@@ -1,4 +1,4 @@
-/* What the text and proto readers share: the checks on shapes and ops, source locations,
+/* What the readers share: the checks on shapes and ops, source locations,
  * donations, and turning annotations into shardings once the whole module has been seen. */
 #pragma once
 
@@ -18,6 +18,7 @@ typedef struct {
   hlo_instr *instr;
   hlo_computation *computation;
   hlo_annotations leaves;
+  bool is_shardy; /* Whether those are, if no attribute gives them. */
   VEC(hlo_frontend_attribute) attributes;
   const char *backend_config; /* Where a GSPMD constraint lists its open dimensions. */
   size_t backend_config_size;
@@ -67,6 +68,14 @@ typedef struct {
 
 meshc_error *hlo_read_text(hlo_importer *importer);
 meshc_error *hlo_read_proto(hlo_importer *importer);
+meshc_error *hlo_read_stablehlo(hlo_importer *importer, const char *bytes, size_t size);
+
+#define HLO_HOW_TO_EXPORT                                                                       \
+  "From JAX, save jax.export.export(jitted)(*arguments).mlir_module_serialized; or convert it " \
+  "with stablehlo-translate --serialize"
+
+/* first..., second..., last */
+hlo_ints hlo_import_joined(arena *a, hlo_ints first, hlo_ints second, int64_t last);
 
 meshc_error *hlo_import_array_shape(hlo_importer *importer, file_place place, dtype type,
                                     hlo_ints dims, const hlo_shape **out);

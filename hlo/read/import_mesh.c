@@ -33,7 +33,7 @@ static meshc_error *read_attributes(hlo_importer *importer, hlo_pending *pending
     }
     return s.error;
   }
-  if (importer->uses_shardy) pending->leaves.count = 0;
+  if (importer->uses_shardy && !pending->is_shardy) pending->leaves.count = 0;
   if (pending->instr->op != HLO_CONSTRAINT || !pending->backend_config) return NULL;
   scanner s = scanner_for_string(importer->scratch, place, pending->backend_config);
   if (!scan_accept(&s, "unspecified_dims=")) return NULL;

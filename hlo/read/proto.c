@@ -172,8 +172,9 @@ meshc_error *hlo_read_proto(hlo_importer *importer) {
   reader r = {importer, importer->module, importer->scratch, {importer->input->name}};
   const Xla__Module *proto = unpack_module(r.scratch, importer->input);
   if (!proto)
-    return error_at(MESHC_INVALID_INPUT, r.place,
-                    "this is neither HLO text nor a whole HloModuleProto or HloProto");
+    return error_at(
+        MESHC_INVALID_INPUT, r.place,
+        "this is neither HLO text, StableHLO bytecode, nor a whole HloModuleProto or HloProto");
   r.module->name = arena_strdup(r.module->arena, proto->name);
   if (proto->stack_frames) read_stack_frames(&r, proto->stack_frames);
   read_donations(&r, proto);

@@ -131,24 +131,17 @@ static bool read_ragged_dot(const Xla__Instruction *proto, hlo_attrs *attr) {
   return read_dot(proto, dims->dot, attr);
 }
 
-static hlo_ints joined(arena *a, hlo_ints first, hlo_ints second, int64_t last) {
-  VEC(int64_t) all = {0};
-  for (int i = 0; i < first.count; i++) VEC_PUSH(a, &all, first.at[i]);
-  for (int i = 0; i < second.count; i++) VEC_PUSH(a, &all, second.at[i]);
-  VEC_PUSH(a, &all, last);
-  return (hlo_ints){all.count, all.at};
-}
-
 static bool read_convolution(arena *a, const Xla__Instruction *proto, hlo_attrs *attr) {
   const Xla__ConvolutionDimensions *dims = proto->convolution_dimensions;
   if (!dims) return false;
   read_window(a, proto->window, attr);
   attr->convolution.orders = (hlo_convolution_orders){
-      joined(a, HLO_INTS(dims->input_batch), PROTO_INTS(dims, input_spatial), dims->input_feature),
-      joined(a, PROTO_INTS(dims, kernel_spatial), HLO_INTS(dims->kernel_input_feature),
-             dims->kernel_output_feature),
-      joined(a, HLO_INTS(dims->output_batch), PROTO_INTS(dims, output_spatial),
-             dims->output_feature)};
+      hlo_import_joined(a, HLO_INTS(dims->input_batch), PROTO_INTS(dims, input_spatial),
+                        dims->input_feature),
+      hlo_import_joined(a, PROTO_INTS(dims, kernel_spatial), HLO_INTS(dims->kernel_input_feature),
+                        dims->kernel_output_feature),
+      hlo_import_joined(a, HLO_INTS(dims->output_batch), PROTO_INTS(dims, output_spatial),
+                        dims->output_feature)};
   attr->convolution.precision = read_precision(proto->precision);
   /* Text leaves out a count of 1. */
   if (proto->feature_group_count != 1)

@@ -85,6 +85,9 @@ bench: meshc $(VENV)/installed
 	@$(INSTALL) time
 	$(VENV)/python -m bench.race --meshc $(BUILD)/meshc
 
+bench-launch: all $(VENV)/installed
+	@$(VENV)/python -m bench.launch --build $(BUILD)
+
 fit-table: meshc $(VENV)/installed
 	@$(VENV)/python -m bench.fit --meshc $(BUILD)/meshc
 

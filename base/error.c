@@ -9,9 +9,10 @@
 struct meshc_error {
   meshc_code code;
   char *message;
+  bool is_static; /* Its address would not tell: each of the two libraries has its own. */
 };
 
-static const meshc_error out_of_memory = {MESHC_OUT_OF_MEMORY, "out of host memory"};
+static const meshc_error out_of_memory = {MESHC_OUT_OF_MEMORY, "out of host memory", true};
 
 meshc_error *error_out_of_memory(void) { return (meshc_error *)&out_of_memory; }
 
@@ -30,6 +31,7 @@ __attribute__((format(printf, 3, 0))) static meshc_error *compose(meshc_code cod
     return error_out_of_memory();
   }
   error->code = code;
+  error->is_static = false;
   return error;
 }
 
@@ -87,7 +89,7 @@ meshc_code meshc_error_code(const meshc_error *error) { return error->code; }
 const char *meshc_error_message(const meshc_error *error) { return error->message; }
 
 void meshc_error_free(meshc_error *error) {
-  if (!error || error == &out_of_memory) return;
+  if (!error || error->is_static) return;
   free(error->message);
   free(error);
 }

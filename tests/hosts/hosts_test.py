@@ -12,6 +12,7 @@ import tempfile
 import time
 import unittest
 from pathlib import Path
+from types import MappingProxyType
 
 BUILD = Path(os.environ["MESHC_BUILD"]).resolve()
 MESHC = BUILD / "meshc"
@@ -79,7 +80,7 @@ def process_of_rank(launcher, rank):
 
 class Case(unittest.TestCase):
     target = "cpu"
-    environment = {}
+    environment = MappingProxyType({})
 
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
@@ -204,7 +205,9 @@ class OnCpus(Case):
 
 class OnSimulatedGpus(OnCpus):
     target = "h100"
-    environment = {"MESHC_TEST_GPU": "simulated", "LD_LIBRARY_PATH": str(BUILD / "tests/gpusim")}
+    environment = MappingProxyType(
+        {"MESHC_TEST_GPU": "simulated", "LD_LIBRARY_PATH": str(BUILD / "tests/gpusim")}
+    )
 
 
 class Joining(Case):
@@ -264,7 +267,7 @@ class Joining(Case):
         key = self.folder / "second.host.0"
         while not key.is_symlink() and first.poll() is None:
             time.sleep(0.01)
-        address, port, _ = os.readlink(key).split()
+        address, port, _ = str(key.readlink()).split()
         with socket.create_connection((address, int(port)), timeout=PATIENCE) as stranger:
             stranger.sendall(b"0" * 32 + struct.pack("=ii", 1, 2))
             self.assertEqual(stranger.recv(1), b"")

@@ -4,6 +4,7 @@
 #include <meshc/runtime.h>
 
 #include <array>
+#include <cstdint>
 #include <cstdlib>
 #include <iostream>
 
@@ -27,6 +28,8 @@ meshc_bytes *compile(const char *path) {
   meshc_program *program;
   meshc_plan *plan;
   meshc_bytes *image;
+  // The error for a lack of memory is the one that is not on the heap.
+  meshc_error_free(meshc_program_create("huge", "", SIZE_MAX / 2, &program));
   show(meshc_program_read_file("absent.hlo", &program));
   check(meshc_program_read_file(path, &program));
   check(meshc_plan_create(program, nullptr, &plan));
@@ -59,6 +62,9 @@ float run(const meshc_bytes *image) {
 }
 
 }  // namespace
+
+// AddressSanitizer would otherwise stop at the huge request.
+extern "C" const char *__asan_default_options() { return "allocator_may_return_null=1"; }
 
 int main(int argc, char **argv) {
   if (argc != 2) return 2;

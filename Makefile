@@ -14,7 +14,7 @@ VENV := .venv/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: meshc all configure install demo test test-page screenshot venv lint format examples \
-  serve bench fit-table gpu-kit clean
+  serve bench bench-launch fit-table gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc

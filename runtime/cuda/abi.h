@@ -9,10 +9,11 @@
 enum { CUDA_ABI_VERSION = 12000 };
 
 /* The vendor's enums. */
-typedef int CUresult, CUdevice_attribute, CUfunction_attribute, CUjit_option,
-    CUdriverProcAddressQueryResult, cudaDataType_t, cublasStatus_t, cublasComputeType_t,
-    cublasLtMatmulDescAttributes_t, cublasLtMatrixLayoutAttribute_t,
-    cublasLtMatmulPreferenceAttributes_t, ncclResult_t, ncclDataType_t, ncclRedOp_t;
+typedef int CUresult, CUdevice_attribute, CUfunction_attribute, CUpointer_attribute, CUjit_option,
+    CUstreamCaptureMode, CUstreamCaptureStatus, CUdriverProcAddressQueryResult, cudaDataType_t,
+    cublasStatus_t, cublasComputeType_t, cublasLtMatmulDescAttributes_t,
+    cublasLtMatrixLayoutAttribute_t, cublasLtMatmulPreferenceAttributes_t, ncclResult_t,
+    ncclDataType_t, ncclRedOp_t;
 
 typedef int CUdevice;
 typedef uint64_t CUdeviceptr, cuuint64_t;
@@ -21,6 +22,12 @@ typedef struct cuda_module *CUmodule;
 typedef struct cuda_function *CUfunction;
 typedef struct cuda_stream *CUstream;
 typedef struct cuda_event *CUevent;
+typedef struct cuda_graph *CUgraph;
+typedef struct cuda_graph_exec *CUgraphExec;
+
+typedef struct {
+  char bytes[16];
+} CUuuid;
 
 typedef struct blas_handle *cublasLtHandle_t;
 typedef struct blas_desc *cublasLtMatmulDesc_t;
@@ -37,7 +44,19 @@ typedef struct {
 } cublasLtMatmulHeuristicResult_t;
 
 typedef struct nccl_comm *ncclComm_t;
-typedef struct nccl_config ncclConfig_t;
+
+/* As of NCCL 2.18. Later releases go by its size, and give the fields that it lacks their defaults.
+ */
+typedef struct {
+  size_t size;
+  unsigned magic, version;
+  int blocking, cgaClusterSize, minCTAs, maxCTAs;
+  const char *netName;
+  int splitShare;
+} ncclConfig_t;
+
+#define NCCL_CONFIG_MAGIC 0xcafebeef
+enum { NCCL_ABI_VERSION = 21800 };
 
 typedef struct {
   char bytes[128];
@@ -45,4 +64,5 @@ typedef struct {
 
 #define ABI_CONSTANT(name, value) enum { name = (value) };
 #define ABI_SIZE(type, bytes) _Static_assert(sizeof(type) == (bytes), #type);
+#define ABI_FIELD(type, field, offset) _Static_assert(offsetof(type, field) == (offset), #field);
 #include "runtime/cuda/abi.def"

@@ -15,12 +15,15 @@ function(gpusim_library name version)
   endif()
 endfunction()
 
-gpusim_library(cuda 1 devices.c memory.c streams.c kernels.c)
+gpusim_library(cuda 1 devices.c memory.c streams.c events.c graphs.c kernels.c)
 gpusim_library(cublasLt 12 cublaslt.c)
 gpusim_library(cublasLt 13 cublaslt.c)
-gpusim_library(nccl 2 nccl_comm.c nccl_calls.c)
+gpusim_library(nccl 2 nccl_comm.c nccl_calls.c nccl_transfers.c)
 
 meshc_test(ptx_test.c gpusim_ptx)
+meshc_test(rules_test.c meshc_runtime)
+set_tests_properties(rules_test PROPERTIES ENVIRONMENT
+  "MESHC_TEST_GPU=simulated;LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}")
 
 find_path(CUDA_HEADERS cublasLt.h PATHS /usr/local/cuda/include)
 find_path(NCCL_HEADERS nccl.h PATHS /usr/local/cuda/include)

@@ -52,7 +52,7 @@ const char *cublasLtGetStatusString(cublasStatus_t status) {
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
   SIM_LOCKED;
-  SIM_REQUIRE(sim_current_device(), INVALID);
+  SIM_REQUIRE(sim_current_device() && !sim_thread_captures(), INVALID);
   if (!sim_charge(sim_current_device(), HANDLE_BYTES)) return CUBLAS_STATUS_ALLOC_FAILED;
   *handle = sim_new(sizeof **handle);
   (*handle)->device = sim_current_device();
@@ -181,6 +181,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               int *found) {
   queued_matmul problem;
   SIM_REQUIRE(handle->device == sim_current_device() && wanted > 0, INVALID);
+  SIM_REQUIRE(!sim_thread_captures(), INVALID);
   SIM_REQUIRE(describe(desc, a, b, c, d, &problem), INVALID);
   memcpy(&results->algo, preference, sizeof *preference);
   *found = 1;
@@ -236,7 +237,7 @@ static void multiply(const queued_matmul *q, int64_t batch) {
 }
 
 /* The workspace is overwritten first, in case the plan keeps something else there. */
-static bool run_matmul(sim_work *work) {
+static sim_progress run_matmul(sim_work *work) {
   const queued_matmul *q = (queued_matmul *)work;
   uint8_t junk[4096];
   memset(junk, 0xFF, sizeof junk);
@@ -244,7 +245,7 @@ static bool run_matmul(sim_work *work) {
     sim_write(work->device, q->workspace, junk,
               q->workspace_bytes < sizeof junk ? q->workspace_bytes : sizeof junk);
   for (int64_t batch = 0; batch < q->d.layout.batch; batch++) multiply(q, batch);
-  return true;
+  return SIM_DONE;
 }
 
 static bool check_operand(const queued_matmul *q, const matrix *m, uint32_t alignment) {

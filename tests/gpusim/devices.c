@@ -1,10 +1,11 @@
 /* The stand-in driver's entry point, its devices and contexts, and how it reports misuse.
- * GPUSIM_DEVICES sets the number of devices, GPUSIM_DRIVER the driver's version and GPUSIM_SEED
- * the order in which work runs. */
+ * GPUSIM_DEVICES sets the number of devices, GPUSIM_SM their compute capability, GPUSIM_DRIVER the
+ * driver's version and GPUSIM_SEED the order in which work runs. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "tests/gpusim/sim.h"
 
@@ -17,6 +18,8 @@ static bool has_failed;
 static unsigned seed;
 static _Thread_local sim_device *context_stack[MAX_CONTEXT_DEPTH];
 static _Thread_local int context_depth;
+
+gpusim_counts sim_counts;
 
 pthread_mutex_t *sim_lock(void) {
   pthread_mutex_lock(&lock);
@@ -38,6 +41,28 @@ void *sim_new(size_t bytes) {
 
 unsigned sim_random(void) { return rand_r(&seed); }
 
+double sim_seconds(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+sim_shared *sim_retain(sim_shared *shared) {
+  if (shared) shared->references++;
+  return shared;
+}
+
+void sim_release(sim_shared *shared) {
+  if (shared && !--shared->references) shared->destroy(shared);
+}
+
+gpusim_counts gpusim_take_counts(void) {
+  SIM_LOCKED;
+  gpusim_counts counts = sim_counts;
+  sim_counts = (gpusim_counts){.live_graphs = counts.live_graphs};
+  return counts;
+}
+
 bool sim_fail(const char *format, ...) {
   char message[1024];
   va_list args;
@@ -50,6 +75,8 @@ bool sim_fail(const char *format, ...) {
 }
 
 bool sim_has_failed(void) { return has_failed; }
+
+int sim_compute_capability(void) { return (int)sim_setting("GPUSIM_SM", 90); }
 
 sim_device *sim_current_device(void) {
   return context_depth ? context_stack[context_depth - 1] : NULL;
@@ -78,11 +105,24 @@ CUresult cuGetErrorString(CUresult error, const char **text) {
   return CUDA_SUCCESS;
 }
 
+/* Like the driver, it takes CUDA_VISIBLE_DEVICES up to the first entry that is no device. */
+static int find_visible_devices(int installed) {
+  const char *list = getenv("CUDA_VISIBLE_DEVICES");
+  int count = 0;
+  for (char *end; count < installed; count++) {
+    long serial = list ? strtol(list, &end, 10) : count;
+    if (list && (end == list || serial < 0 || serial >= installed)) break;
+    if (list) list = end + (*end == ',');
+    devices[count].serial = (int)serial;
+  }
+  return count;
+}
+
 CUresult cuInit(unsigned flags) {
   SIM_LOCKED;
   long count = sim_setting("GPUSIM_DEVICES", 64);
   SIM_REQUIRE(!flags && count >= 0 && count <= SIM_MAX_DEVICES, CUDA_ERROR_INVALID_VALUE);
-  num_devices = (int)count;
+  if (!total_retains) num_devices = find_visible_devices((int)count);
   seed = sim_setting("GPUSIM_SEED", 1);
   return num_devices ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
@@ -112,11 +152,22 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  SIM_REQUIRE(exists(device), CUDA_ERROR_INVALID_VALUE);
+  *uuid = (CUuuid){0};
+  snprintf(uuid->bytes, sizeof uuid->bytes, "gpusim %d", devices[device].serial);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 132; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = SIM_COMPUTE_CAPABILITY / 10; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = SIM_COMPUTE_CAPABILITY % 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      *value = sim_compute_capability() / 10;
+      break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      *value = sim_compute_capability() % 10;
+      break;
     default: *value = -1;
   }
   SIM_REQUIRE(exists(device) && *value >= 0, CUDA_ERROR_INVALID_VALUE);
@@ -139,6 +190,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   SIM_REQUIRE(exists(device) && devices[device].retains > 0, CUDA_ERROR_INVALID_VALUE);
   if (!--total_retains) has_failed = false;
   if (--devices[device].retains) return CUDA_SUCCESS;
+  sim_drop_work(&devices[device]);
   sim_charge(&devices[device], -CONTEXT_BYTES);
   SIM_REQUIRE(devices[device].used_bytes == 0, CUDA_ERROR_INVALID_VALUE); /* Else it leaked. */
   return CUDA_SUCCESS;

@@ -62,7 +62,7 @@ static void write_log(unsigned num_options, const CUjit_option *options, void **
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned num_options,
                             CUjit_option *options, void **values) {
   SIM_LOCKED;
-  SIM_REQUIRE(sim_current_device(), CUDA_ERROR_INVALID_VALUE);
+  SIM_REQUIRE(sim_current_device() && !sim_thread_captures(), CUDA_ERROR_INVALID_VALUE);
   ptx_failure failure;
   const ptx_module *ptx = parse_once(image, &failure);
   if (!ptx) {
@@ -70,7 +70,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned num_op
     return CUDA_ERROR_INVALID_PTX;
   }
   SIM_REQUIRE(ptx->version <= NEWEST_PTX, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
-  SIM_REQUIRE(ptx->target <= SIM_COMPUTE_CAPABILITY, CUDA_ERROR_INVALID_PTX);
+  SIM_REQUIRE(ptx->target <= sim_compute_capability(), CUDA_ERROR_INVALID_PTX);
   *module = sim_new(sizeof **module + ptx->num_kernels * sizeof(struct cuda_function));
   (*module)->num_functions = ptx->num_kernels;
   for (int i = 0; i < ptx->num_kernels; i++)
@@ -116,10 +116,12 @@ static bool within_limits(const ptx_launch *launch, const struct cuda_function *
   return true;
 }
 
-static bool run_launch(sim_work *work) {
+static sim_progress run_launch(sim_work *work) {
   ptx_failure failure;
-  if (!ptx_run(&((queued_launch *)work)->launch, &failure)) sim_fail("%s", failure.message);
-  return true;
+  ptx_launch launch = ((queued_launch *)work)->launch;
+  launch.seed = sim_random();
+  if (!ptx_run(&launch, &failure)) sim_fail("%s", failure.message);
+  return SIM_DONE;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -132,7 +134,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                        .grid = {grid_x, grid_y, grid_z},
                        .block = {block_x, block_y, block_z},
                        .dynamic_shared_bytes = shared_bytes,
-                       .seed = sim_random(),
                        .memory = function->device,
                        .find_global = sim_find_allocation};
   SIM_REQUIRE(!extra && within_limits(&launch, function), CUDA_ERROR_INVALID_VALUE);
@@ -141,5 +142,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   *queued = (queued_launch){{run_launch}, launch};
   for (int i = 0; i < kernel->num_params; i++)
     memcpy(queued->params + kernel->params[i].offset, params[i], kernel->params[i].size);
+  if (!sim_is_captured(stream)) sim_counts.kernel_launches++;
   return sim_enqueue(stream, &queued->work) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

@@ -1,7 +1,8 @@
 /* Simulated device memory, GPUSIM_MEMORY_MIB on each device, and copies to and from it.
  *
  * Bytes are stored inverted, so pages that were never written cost nothing and read as 0xFF, which
- * is a NaN. Device addresses are not host addresses and are never reused. */
+ * is a NaN. Device addresses are not host addresses. So that a use after free faults, they are
+ * never reused, unless GPUSIM_REUSE_ADDRESSES is 1. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,9 +10,22 @@
 
 #include "tests/gpusim/sim.h"
 
-enum { ALIGNMENT = 256, FLIP = 0xFF, GUARD_BYTES = 16 * SIM_MIB };
+enum { ALIGNMENT = 256, FLIP = 0xFF, GUARD_BYTES = 16 * SIM_MIB, ADDRESS_BITS = 48 };
 
-static uint64_t next_address = UINT64_C(1) << 52;
+typedef struct sim_allocation {
+  ptx_region region;
+  uint64_t id;
+} allocation;
+
+/* Pinned host memory. Devices know it by its host address, but can only fill it with words. */
+typedef struct pinned {
+  size_t size;
+  struct pinned *next;
+  uint32_t words[];
+} pinned;
+
+static uint64_t last_id;
+static pinned *all_pinned;
 
 static uint64_t total_memory(void) { return sim_setting("GPUSIM_MEMORY_MIB", 81559) * SIM_MIB; }
 
@@ -27,25 +41,30 @@ bool sim_charge(sim_device *device, int64_t bytes) {
 
 static int compare_address(const void *key, const void *element) {
   uint64_t address = *(const uint64_t *)key;
-  const ptx_region *region = element;
+  const ptx_region *region = &((const allocation *)element)->region;
   return address < region->base ? -1 : address - region->base >= region->size;
 }
 
-static ptx_region *find(const sim_device *device, uint64_t address) {
+static allocation *find(const sim_device *device, uint64_t address) {
   if (!device->num_allocations) return NULL;
-  return bsearch(&address, device->allocations, device->num_allocations, sizeof(ptx_region),
+  return bsearch(&address, device->allocations, device->num_allocations, sizeof(allocation),
                  compare_address);
 }
 
 ptx_region sim_find_allocation(const void *device, uint64_t address) {
-  const ptx_region *region = find(device, address);
-  return region ? *region : (ptx_region){0};
+  const allocation *found = find(device, address);
+  return found ? found->region : (ptx_region){0};
+}
+
+uint64_t sim_allocation_id(const sim_device *device, uint64_t address) {
+  const allocation *found = find(device, address);
+  return found ? found->id : 0;
 }
 
 static uint8_t *host_bytes(const sim_device *device, uint64_t address, size_t bytes) {
-  const ptx_region *region = find(device, address);
-  if (region && bytes <= region->base + region->size - address)
-    return region->bytes + (address - region->base);
+  ptx_region region = sim_find_allocation(device, address);
+  if (region.bytes && bytes <= region.base + region.size - address)
+    return region.bytes + (address - region.base);
   sim_fail("%zu bytes at 0x%" PRIx64 " are not within an allocation of the device", bytes, address);
   return NULL;
 }
@@ -84,19 +103,29 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
   return CUDA_SUCCESS;
 }
 
+static uint64_t take_address(sim_device *device, size_t bytes) {
+  uint64_t first = (uint64_t)(device->serial + 1) << ADDRESS_BITS;
+  if (sim_setting("GPUSIM_REUSE_ADDRESSES", 0) && device->num_allocations) {
+    const ptx_region *last = &device->allocations[device->num_allocations - 1].region;
+    device->address_space_used = last->base - first + rounded(last->size) + GUARD_BYTES;
+  }
+  uint64_t address = first + device->address_space_used;
+  device->address_space_used += rounded(bytes) + GUARD_BYTES;
+  return address;
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   SIM_LOCKED;
   sim_device *device = sim_current_device();
-  SIM_REQUIRE(device && bytes > 0, CUDA_ERROR_INVALID_VALUE);
+  SIM_REQUIRE(device && bytes > 0 && !sim_thread_captures(), CUDA_ERROR_INVALID_VALUE);
   if (!sim_charge(device, rounded(bytes))) return CUDA_ERROR_OUT_OF_MEMORY;
+  *address = take_address(device, bytes);
   void *memory =
       mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  ptx_region *all = reallocarray(device->allocations, device->num_allocations + 1, sizeof *all);
+  allocation *all = reallocarray(device->allocations, device->num_allocations + 1, sizeof *all);
   if (memory == MAP_FAILED || !all) abort();
-  all[device->num_allocations++] = (ptx_region){next_address, bytes, memory, FLIP, true};
+  all[device->num_allocations++] = (allocation){{*address, bytes, memory, FLIP, true}, ++last_id};
   device->allocations = all;
-  *address = next_address;
-  next_address += rounded(bytes) + GUARD_BYTES;
   return CUDA_SUCCESS;
 }
 
@@ -104,13 +133,81 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 CUresult cuMemFree(CUdeviceptr address) {
   SIM_LOCKED;
   sim_device *device = sim_current_device();
-  ptx_region *region = device ? find(device, address) : NULL;
-  SIM_REQUIRE(region && region->base == address, CUDA_ERROR_INVALID_VALUE);
-  munmap(region->bytes, region->size);
-  sim_charge(device, -rounded(region->size));
-  const ptx_region *last = &device->allocations[--device->num_allocations];
-  memmove(region, region + 1, (last - region) * sizeof *region);
+  allocation *freed = device ? find(device, address) : NULL;
+  SIM_REQUIRE(freed && freed->region.base == address && !sim_thread_captures(),
+              CUDA_ERROR_INVALID_VALUE);
+  munmap(freed->region.bytes, freed->region.size);
+  sim_charge(device, -rounded(freed->region.size));
+  const allocation *last = &device->allocations[--device->num_allocations];
+  memmove(freed, freed + 1, (last - freed) * sizeof *freed);
   return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+  SIM_LOCKED;
+  SIM_REQUIRE(sim_current_device() && attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID,
+              CUDA_ERROR_INVALID_VALUE);
+  uint64_t id = sim_allocation_id(sim_current_device(), address);
+  memcpy(value, &id, sizeof id);
+  return id ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
+  SIM_LOCKED;
+  SIM_REQUIRE(sim_current_device() && flags == CU_MEMHOSTALLOC_DEVICEMAP && !sim_thread_captures(),
+              CUDA_ERROR_INVALID_VALUE);
+  pinned *added = sim_new(sizeof *added + bytes);
+  *added = (pinned){bytes, all_pinned};
+  all_pinned = added;
+  *memory = memset(added->words, FLIP, bytes);
+  return CUDA_SUCCESS;
+}
+
+/* The link to the block that starts at `address`, or else the one that ends the list. */
+static pinned **find_pinned(uint64_t address) {
+  pinned **link = &all_pinned;
+  while (*link && (uintptr_t)(*link)->words != address) link = &(*link)->next;
+  return link;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags) {
+  SIM_LOCKED;
+  *address = (uintptr_t)memory;
+  SIM_REQUIRE(sim_current_device() && *find_pinned(*address) && !flags, CUDA_ERROR_INVALID_VALUE);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *memory) {
+  SIM_LOCKED;
+  pinned **link = find_pinned((uintptr_t)memory), *freed = *link;
+  SIM_REQUIRE(freed && !sim_thread_captures(), CUDA_ERROR_INVALID_VALUE);
+  *link = freed->next;
+  free(freed);
+  return CUDA_SUCCESS;
+}
+
+typedef struct {
+  sim_work work;
+  uint64_t to;
+  uint32_t value;
+} word_write;
+
+static sim_progress write_word(sim_work *work) {
+  const word_write *write = (word_write *)work;
+  pinned *block = *find_pinned(write->to);
+  if (block && block->size >= sizeof write->value)
+    __atomic_store_n(block->words, write->value, __ATOMIC_RELAXED);
+  else
+    sim_write(work->device, write->to, &write->value, sizeof write->value);
+  return SIM_DONE;
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  SIM_LOCKED;
+  SIM_REQUIRE(count == 1 && to % sizeof value == 0, CUDA_ERROR_INVALID_VALUE);
+  word_write *write = sim_new(sizeof *write);
+  *write = (word_write){{write_word}, to, value};
+  return sim_enqueue(stream, &write->work) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 typedef struct {
@@ -120,16 +217,16 @@ typedef struct {
   uint8_t staged[];
 } transfer;
 
-static bool run_transfer(sim_work *work) {
+static sim_progress run_transfer(sim_work *work) {
   transfer *t = (transfer *)work;
   if (!t->from) {
     sim_write(work->device, t->to, t->staged, t->bytes);
-    return true;
+    return SIM_DONE;
   }
   const uint8_t *from = host_bytes(work->device, t->from, t->bytes);
   uint8_t *to = from ? host_bytes(work->device, t->to, t->bytes) : NULL;
   if (to) memcpy(to, from, t->bytes);
-  return true;
+  return SIM_DONE;
 }
 
 static transfer *new_transfer(uint64_t to, uint64_t from, size_t bytes) {
@@ -139,12 +236,14 @@ static transfer *new_transfer(uint64_t to, uint64_t from, size_t bytes) {
 }
 
 static CUresult enqueue_transfer(CUstream stream, transfer *t) {
-  return sim_enqueue(stream, &t->work) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  bool queued = sim_enqueue(sim_stream_or_default(stream), &t->work);
+  return queued ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Host memory is pageable, so as on a GPU it is staged during the call. */
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   SIM_LOCKED;
+  SIM_REQUIRE(!sim_is_captured(stream), CUDA_ERROR_INVALID_VALUE);
   transfer *t = new_transfer(to, 0, bytes);
   memcpy(t->staged, from, bytes);
   return enqueue_transfer(stream, t);
@@ -167,6 +266,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
  * already have seen every collective ahead of it finish. */
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
   SIM_LOCKED;
-  SIM_REQUIRE(sim_current_device() && sim_drain(stream) == CUDA_SUCCESS, CUDA_ERROR_LAUNCH_FAILED);
+  SIM_REQUIRE(sim_current_device() && !sim_thread_captures(), CUDA_ERROR_INVALID_VALUE);
+  SIM_REQUIRE(sim_drain(sim_stream_or_default(stream)) == CUDA_SUCCESS, CUDA_ERROR_LAUNCH_FAILED);
   return sim_read(sim_current_device(), from, to, bytes) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

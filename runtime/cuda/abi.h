@@ -21,6 +21,7 @@ typedef struct cuda_context *CUcontext;
 typedef struct cuda_module *CUmodule;
 typedef struct cuda_function *CUfunction;
 typedef struct cuda_stream *CUstream;
+#define CU_STREAM_PER_THREAD ((CUstream)2)
 typedef struct cuda_event *CUevent;
 typedef struct cuda_graph *CUgraph;
 typedef struct cuda_graph_exec *CUgraphExec;

@@ -1,5 +1,4 @@
-/* NVIDIA GPUs, through the driver API. Kernels, copies and matmuls go in order on one stream, and
- * the host waits only at the end of a run, and for a loop's predicate or a branch's index. */
+/* NVIDIA GPUs, through the driver API: loading and unloading code, and launching it. */
 #include "runtime/cuda/gpu.h"
 
 enum { JIT_LOG_BYTES = 2048 };
@@ -27,11 +26,12 @@ static meshc_error *load_code(meshc_executable *exe, int device) {
   const Mexe__Executable *program = exe->program;
   const gpu_device *gpu = gpu_device_of(exe->client, device);
   gpu_instance *instance = gpu_instance_of(exe, device);
+  /* The driver compiles PTX for any GPU that is at least as new as its target. */
   if ((uint32_t)gpu->compute_capability < program->target->compute_capability)
     return error_new(MESHC_UNSUPPORTED,
-                     "the executable is for %s (sm_%u), but GPU %d is %s (sm_%d)",
-                     program->target->name, program->target->compute_capability, device, gpu->name,
-                     gpu->compute_capability);
+                     "the executable is for %s (sm_%u), but GPU %d is the older %s (sm_%d)",
+                     program->target->name, program->target->compute_capability, gpu->ordinal,
+                     gpu->name, gpu->compute_capability);
   TRY(gpu_account(exe->client, device, OUTSIDE_CONTEXT));
   for (size_t i = 0; i < program->n_code_blobs; i++)
     TRY(load_module(api, exe->blobs[program->code_blobs[i]], &instance->modules[i]));
@@ -46,21 +46,24 @@ static meshc_error *load_code(meshc_executable *exe, int device) {
 static gpu_program *new_program(meshc_executable *exe) {
   arena *a = &exe->arena;
   gpu_program *program = ARENA_NEW(a, gpu_program);
+  program->replay.is_allowed = !exe->client->config.avoid_graphs;
   program->instances = ARENA_ARRAY(a, gpu_instance, exe->num_devices);
   for (int d = 0; d < exe->num_devices; d++)
-    program->instances[d] =
-        (gpu_instance){.modules = ARENA_ARRAY(a, CUmodule, exe->program->n_code_blobs),
-                       .kernels = ARENA_ARRAY(a, CUfunction, exe->program->n_kernels),
-                       .comms = ARENA_ARRAY(a, ncclComm_t, exe->program->n_groups),
-                       .collective_done = ARENA_ARRAY(a, CUevent, exe->collectives.count)};
+    program->instances[d] = (gpu_instance){
+        .modules = ARENA_ARRAY(a, CUmodule, exe->program->n_code_blobs),
+        .kernels = ARENA_ARRAY(a, CUfunction, exe->program->n_kernels),
+        .comms = ARENA_ARRAY(a, ncclComm_t, exe->program->n_groups + 1),
+        .collective_ends = ARENA_ARRAY(a, gpu_collective_end, exe->collectives.count)};
   return program;
 }
 
 static meshc_error *load(meshc_executable *exe) {
   exe->state = new_program(exe);
+  gpu_find_stretches(exe);
   TRY(gpu_on_each_device(exe, load_code));
   TRY(gpu_describe_matmuls(exe));
-  return gpu_on_each_device(exe, gpu_choose_algorithms);
+  TRY(gpu_on_each_device(exe, gpu_choose_algorithms));
+  return gpu_describe_collectives(exe);
 }
 
 static meshc_error *connect_devices(meshc_executable *exe) {
@@ -75,8 +78,6 @@ static meshc_error *check_room(meshc_executable *exe) {
 static meshc_error *unload_device(meshc_executable *exe, int device) {
   gpu_instance *instance = gpu_instance_of(exe, device);
   gpu_disconnect(exe, device);
-  meshc_buffer_destroy(instance->warm_up_scratch);
-  meshc_error_free(gpu_account(exe->client, device, OUTSIDE_NCCL));
   for (size_t i = 0; i < exe->program->n_code_blobs; i++)
     if (instance->modules[i]) gpu_api(exe->client)->cuModuleUnload(instance->modules[i]);
   return gpu_account(exe->client, device, OUTSIDE_CODE);
@@ -85,30 +86,6 @@ static meshc_error *unload_device(meshc_executable *exe, int device) {
 static void unload(meshc_executable *exe) {
   meshc_error_free(gpu_on_each_device(exe, unload_device));
   gpu_forget_matmuls(exe);
-}
-
-static meshc_error *synchronize(const device_run *run) {
-  const meshc_client *client = run->executable->client;
-  return gpu_wait(client, run->device, gpu_device_of(client, run->device)->compute,
-                  run->executable);
-}
-
-/* After a failure the collectives are aborted at once, or freeing any buffer would wait for them.
- */
-static meshc_error *end_phase(const device_run *run, meshc_error *error) {
-  if (error) gpu_disconnect(run->executable, run->device);
-  return gpu_leave(run->executable->client, error);
-}
-
-static meshc_error *execute(const device_run *run) {
-  const Mexe__Executable *program = run->executable->program;
-  TRY(gpu_enter(run->executable->client, run->device));
-  return end_phase(run, run_commands(run, program->commands, program->n_commands));
-}
-
-static meshc_error *finish(const device_run *run) {
-  TRY(gpu_enter(run->executable->client, run->device));
-  return end_phase(run, synchronize(run));
 }
 
 static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buffers,
@@ -148,13 +125,17 @@ const backend cuda_backend = {
     .connect = connect_devices,
     .check_room = check_room,
     .unload = unload,
-    .execute = execute,
-    .finish = finish,
+    .prepare = gpu_prepare,
+    .execute = gpu_execute,
+    .finish = gpu_finish,
+    .run_list = gpu_run_list,
     .launch = launch,
     .copy = copy,
     .start_collective = gpu_start_collective,
     .wait_for_collective = gpu_wait_for_collective,
-    .synchronize = synchronize,
+    .synchronize = gpu_synchronize,
     .stream = stream,
     .matmul = gpu_run_matmul,
+    .mark_time = gpu_mark_time,
+    .read_times = gpu_read_times,
 };

@@ -40,17 +40,6 @@ static int group_size(const meshc_executable *exe, const Mexe__Collective *c) {
   return c->kind == MEXE__COLLECTIVE__KIND__PERMUTE ? 1 : shard_axes_size(exe->groups[c->peers]);
 }
 
-/* A group that is the whole mesh in order has no communicator of its own. */
-static ncclComm_t comm_of(const gpu_instance *instance, uint32_t group) {
-  return instance->comms[group] ? instance->comms[group] : instance->world;
-}
-
-static bool is_whole_mesh(const meshc_executable *exe, shard_axes group) {
-  for (int d = 0; d < exe->num_devices; d++)
-    if (shard_position(group, d) != d) return false;
-  return true;
-}
-
 /* One device's part in a collective. `bytes` is the size of the larger of its two sides. */
 typedef struct {
   const meshc_executable *exe;
@@ -64,24 +53,25 @@ typedef struct {
 static meshc_error *exchange(const operation *op, int target, int source, size_t offset,
                              size_t bytes) {
   const cuda_libraries *api = gpu_api(op->exe->client);
-  ncclComm_t world = gpu_instance_of(op->exe, op->device)->world;
+  ncclComm_t mesh = gpu_mesh_comm(op->exe, op->device);
   CUstream stream = gpu_device_of(op->exe->client, op->device)->communication;
   if (target >= 0)
-    TRY(NCCL(api, ncclSend, op->input + offset, bytes, ncclUint8, target, world, stream));
+    TRY(NCCL(api, ncclSend, op->input + offset, bytes, ncclUint8, target, mesh, stream));
   if (source >= 0)
-    return NCCL(api, ncclRecv, op->output + offset, bytes, ncclUint8, source, world, stream);
+    return NCCL(api, ncclRecv, op->output + offset, bytes, ncclUint8, source, mesh, stream);
   return DRIVER(api, cuMemsetD8Async, (CUdeviceptr)op->output + offset, 0, bytes, stream);
 }
 
 static meshc_error *send_and_receive(const operation *op) {
   const Mexe__Collective *c = op->collective;
+  int own = op->exe->first_device + op->device;
   if (c->kind == MEXE__COLLECTIVE__KIND__PERMUTE) {
     const permutation_table *table = &op->exe->permutations[c->peers];
-    return exchange(op, table->target[op->device], table->source[op->device], 0, op->bytes);
+    return exchange(op, table->target[own], table->source[own], 0, op->bytes);
   }
   int size = group_size(op->exe, c);
   for (int rank = 0; rank < size; rank++) {
-    int peer = shard_peer(op->exe->groups[c->peers], op->device, rank);
+    int peer = shard_peer(op->exe->groups[c->peers], own, rank);
     TRY(exchange(op, peer, peer, rank * (op->bytes / size), op->bytes / size));
   }
   return NULL;
@@ -95,15 +85,13 @@ static meshc_error *issue_point_to_point(const operation *op) {
   return error ? error : cuda_nccl_error(api, "ncclGroupEnd", status);
 }
 
-static meshc_error *issue(const operation *op) {
+static meshc_error *issue_to_group(const operation *op, ncclComm_t comm) {
   static const ncclRedOp_t reductions[] = {[MEXE__COLLECTIVE__REDUCTION__SUM] = ncclSum,
                                            [MEXE__COLLECTIVE__REDUCTION__PRODUCT] = ncclProd,
                                            [MEXE__COLLECTIVE__REDUCTION__MIN] = ncclMin,
                                            [MEXE__COLLECTIVE__REDUCTION__MAX] = ncclMax};
   const Mexe__Collective *c = op->collective;
-  if (!needs_group_comm(c)) return issue_point_to_point(op);
   const cuda_libraries *api = gpu_api(op->exe->client);
-  ncclComm_t comm = comm_of(gpu_instance_of(op->exe, op->device), c->peers);
   CUstream stream = gpu_device_of(op->exe->client, op->device)->communication;
   size_t ranks = group_size(op->exe, c), count = op->bytes / dtype_bytes((dtype)c->type);
   if (c->kind == MEXE__COLLECTIVE__KIND__ALL_GATHER)
@@ -116,45 +104,40 @@ static meshc_error *issue(const operation *op) {
               reductions[c->reduction], comm, stream);
 }
 
+/* The note comes before the wait for the input, so that it delays nothing. Until the communicator
+ * has settled, the collective may not be on the stream yet. */
+static meshc_error *issue(const operation *op) {
+  const Mexe__Collective *c = op->collective;
+  const gpu_device *gpu = gpu_device_of(op->exe->client, op->device);
+  ncclComm_t comm = needs_group_comm(c) ? gpu_group_comm(op->exe, op->device, c->peers)
+                                        : gpu_mesh_comm(op->exe, op->device);
+  TRY(gpu_post(op->exe->client, op->device, c));
+  TRY(gpu_order(op->exe->client, op->device, gpu->compute, gpu->communication));
+  TRY(needs_group_comm(c) ? issue_to_group(op, comm) : issue_point_to_point(op));
+  return gpu_settle(op->exe, comm, "issuing a collective");
+}
+
 static int64_t larger_side(const Mexe__Collective *c) {
   return max64((int64_t)c->input->bytes, (int64_t)c->output->bytes);
 }
 
 meshc_error *gpu_start_collective(const device_run *run, const Mexe__Collective *collective) {
   const meshc_executable *exe = run->executable;
-  const cuda_libraries *api = gpu_api(exe->client);
   const gpu_device *gpu = gpu_device_of(exe->client, run->device);
-  TRY(DRIVER(api, cuEventRecord, gpu->input_ready, gpu->compute));
-  TRY(DRIVER(api, cuStreamWaitEvent, gpu->communication, gpu->input_ready, 0));
+  gpu_collective_end *end = &gpu_instance_of(exe, run->device)->collective_ends[collective->id];
   TRY(issue(&(operation){exe, run->device, collective, run_address(run, collective->input),
                          run_address(run, collective->output), larger_side(collective)}));
-  return DRIVER(api, cuEventRecord,
-                gpu_instance_of(exe, run->device)->collective_done[collective->id],
-                gpu->communication);
+  end->capture = gpu->capture;
+  return DRIVER(gpu_api(exe->client), cuEventRecord, end->event, gpu->communication);
 }
 
+/* A collective that an earlier graph started has ended with that graph. */
 meshc_error *gpu_wait_for_collective(const device_run *run, uint32_t id) {
   const meshc_executable *exe = run->executable;
-  return DRIVER(gpu_api(exe->client), cuStreamWaitEvent,
-                gpu_device_of(exe->client, run->device)->compute,
-                gpu_instance_of(exe, run->device)->collective_done[id], 0);
-}
-
-/* The i-th of a device's communicators, the world last. NULL for one that it lacks. */
-static ncclComm_t nth_comm(const meshc_executable *exe, int device, size_t i) {
-  const gpu_instance *instance = gpu_instance_of(exe, device);
-  return i < exe->program->n_groups ? instance->comms[i] : instance->world;
-}
-
-meshc_error *gpu_check_communicators(const meshc_executable *exe, int device) {
-  const cuda_libraries *api = gpu_api(exe->client);
-  for (size_t i = 0; i <= exe->program->n_groups; i++) {
-    ncclComm_t comm = nth_comm(exe, device, i);
-    ncclResult_t status = ncclSuccess;
-    if (comm) TRY(NCCL(api, ncclCommGetAsyncError, comm, &status));
-    TRY(cuda_nccl_error(api, "a collective", status));
-  }
-  return NULL;
+  const gpu_device *gpu = gpu_device_of(exe->client, run->device);
+  const gpu_collective_end *end = &gpu_instance_of(exe, run->device)->collective_ends[id];
+  if (end->capture != gpu->capture) return NULL;
+  return DRIVER(gpu_api(exe->client), cuStreamWaitEvent, gpu->compute, end->event, 0);
 }
 
 static meshc_error *find_patterns(meshc_executable *exe) {
@@ -178,66 +161,80 @@ static int64_t warm_up_bytes(const meshc_executable *exe, const Mexe__Collective
                   (int64_t)group_size(exe, c) * WARM_UP_GRAIN);
 }
 
-/* All that can fail on one device alone comes before the steps that wait for every device. */
-static meshc_error *prepare(meshc_executable *exe, int device) {
-  gpu_program *program = exe->state;
-  gpu_instance *instance = &program->instances[device];
-  for (int i = 0; i < exe->collectives.count; i++)
-    TRY(DRIVER(gpu_api(exe->client), cuEventCreate, &instance->collective_done[i],
-               CU_EVENT_DISABLE_TIMING));
+static int64_t largest_warm_up_bytes(const meshc_executable *exe) {
   int64_t largest = 0;
-  VEC_FOR_EACH(pattern, &program->patterns) largest = max64(largest, warm_up_bytes(exe, *pattern));
-  return meshc_buffer_create(exe->client, device, 2 * largest, &instance->warm_up_scratch);
+  VEC_FOR_EACH(pattern, &gpu_program_of(exe)->patterns)
+    largest = max64(largest, warm_up_bytes(exe, *pattern));
+  return largest;
 }
 
-static meshc_error *join(meshc_executable *exe, int device) {
-  const cuda_libraries *api = gpu_api(exe->client);
-  gpu_program *program = exe->state;
-  gpu_instance *instance = &program->instances[device];
-  TRY(NCCL(api, ncclCommInitRank, &instance->world, exe->num_devices, program->nccl_id, device));
-  VEC_FOR_EACH(pattern, &program->patterns) {
-    uint32_t index = (*pattern)->peers;
-    if (!needs_group_comm(*pattern) || instance->comms[index]) continue;
-    shard_axes group = exe->groups[index];
-    if (!is_whole_mesh(exe, group))
-      TRY(NCCL(api, ncclCommSplit, instance->world, shard_peer(group, device, 0),
-               shard_position(group, device), &instance->comms[index], NULL));
+/* All that can fail on one device alone comes before the steps that wait for every device. */
+static meshc_error *take_resources(meshc_executable *exe, int device) {
+  gpu_instance *instance = gpu_instance_of(exe, device);
+  for (int i = 0; i < exe->collectives.count; i++)
+    TRY(DRIVER(gpu_api(exe->client), cuEventCreate, &instance->collective_ends[i].event,
+               CU_EVENT_DISABLE_TIMING));
+  return gpu_allocate(exe->client, device, max64(2 * largest_warm_up_bytes(exe), 1),
+                      &instance->warm_up_scratch);
+}
+
+meshc_error *gpu_describe_collectives(meshc_executable *exe) {
+  if (!exe->collectives.count) return NULL;
+  TRY(find_patterns(exe));
+  TRY(cuda_load_nccl(&gpu_of(exe->client)->api));
+  return gpu_on_each_device(exe, take_resources);
+}
+
+static meshc_error *join_and_warm_up(const meshc_executable *exe, int device) {
+  const gpu_collectives *patterns = &gpu_program_of(exe)->patterns;
+  TRY(gpu_join_mesh(exe, device));
+  VEC_FOR_EACH(pattern, patterns)
+    if (needs_group_comm(*pattern)) TRY(gpu_join_group(exe, device, (*pattern)->peers));
+  char *input = gpu_instance_of(exe, device)->warm_up_scratch;
+  char *output = input + largest_warm_up_bytes(exe);
+  VEC_FOR_EACH(pattern, patterns) {
+    TRY(issue(&(operation){exe, device, *pattern, input, output, warm_up_bytes(exe, *pattern)}));
+    TRY(gpu_post(exe->client, device, NULL));
+    TRY(gpu_wait(exe, device, gpu_device_of(exe->client, device)->communication));
   }
   return NULL;
 }
 
-static meshc_error *warm_up(meshc_executable *exe, int device) {
-  gpu_program *program = exe->state;
-  meshc_buffer **scratch = &program->instances[device].warm_up_scratch;
-  char *input = (*scratch)->address, *output = input + (*scratch)->size / 2;
-  VEC_FOR_EACH(pattern, &program->patterns)
-    TRY(issue(&(operation){exe, device, *pattern, input, output, warm_up_bytes(exe, *pattern)}));
-  TRY(gpu_wait(exe->client, device, gpu_device_of(exe->client, device)->communication, exe));
-  meshc_buffer_destroy(*scratch);
+static meshc_error *connect_device(meshc_executable *exe, int device) {
+  meshc_error *error = join_and_warm_up(exe, device);
+  if (!error) return NULL;
+  error = gpu_name_posted(exe, device, error);
+  hosts_report_failure(gpu_hosts_of(exe), error);
+  return error;
+}
+
+static meshc_error *abort_device(meshc_executable *exe, int device) {
+  gpu_abort_communicators(exe, device);
+  TRY(gpu_post(exe->client, device, NULL));
+  return gpu_wait_alone(exe->client, device, gpu_device_of(exe->client, device)->communication);
+}
+
+static meshc_error *drop_scratch(meshc_executable *exe, int device) {
+  void **scratch = &gpu_instance_of(exe, device)->warm_up_scratch;
+  if (*scratch) gpu_release(exe->client, device, *scratch);
   *scratch = NULL;
   return gpu_account(exe->client, device, OUTSIDE_NCCL);
 }
 
+/* Freeing waits for the GPU, so it comes only once no device is in a collective. */
 meshc_error *gpu_connect(meshc_executable *exe) {
-  gpu_program *program = exe->state;
   if (!exe->collectives.count) return NULL;
-  TRY(find_patterns(exe));
-  TRY(cuda_load_nccl(&gpu_of(exe->client)->api));
-  TRY(NCCL(gpu_api(exe->client), ncclGetUniqueId, &program->nccl_id));
-  TRY(gpu_on_each_device(exe, prepare));
-  TRY(gpu_on_each_device(exe, join));
-  return gpu_on_each_device(exe, warm_up);
+  TRY(gpu_introduce_hosts(exe));
+  meshc_error *error = gpu_on_each_device(exe, connect_device);
+  if (!error) return gpu_on_each_device(exe, drop_scratch);
+  meshc_error_free(gpu_on_each_device(exe, abort_device));
+  return error;
 }
 
-/* Aborting frees an idle communicator just as destroying would, and also one that is stuck. */
 void gpu_disconnect(meshc_executable *exe, int device) {
-  const cuda_libraries *api = gpu_api(exe->client);
-  gpu_instance *instance = gpu_instance_of(exe, device);
-  for (size_t i = 0; i <= exe->program->n_groups; i++)
-    if (nth_comm(exe, device, i)) api->ncclCommAbort(nth_comm(exe, device, i));
+  gpu_close_communicators(exe, device);
+  const gpu_collective_end *ends = gpu_instance_of(exe, device)->collective_ends;
   for (int i = 0; i < exe->collectives.count; i++)
-    if (instance->collective_done[i]) api->cuEventDestroy(instance->collective_done[i]);
-  memset(instance->comms, 0, exe->program->n_groups * sizeof(ncclComm_t));
-  memset(instance->collective_done, 0, exe->collectives.count * sizeof(CUevent));
-  instance->world = NULL;
+    if (ends[i].event) gpu_api(exe->client)->cuEventDestroy(ends[i].event);
+  meshc_error_free(drop_scratch(exe, device));
 }

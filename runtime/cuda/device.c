@@ -1,13 +1,7 @@
-/* Opening GPUs, and waiting for them. The contexts are the primary ones, which NCCL relies on. */
-#include <sched.h>
+/* Opening GPUs. The contexts are the primary ones, which NCCL relies on. */
 #include <stdlib.h>
-#include <time.h>
 
 #include "runtime/cuda/gpu.h"
-
-/* A short wait is polled flat out, and a long one leaves the core to others. */
-#define EAGER_SECONDS 0.001
-enum { NAP_NANOSECONDS = 100000 };
 
 meshc_error *gpu_enter(const meshc_client *client, int device) {
   return DRIVER(gpu_api(client), cuCtxPushCurrent, gpu_device_of(client, device)->context);
@@ -25,7 +19,16 @@ static meshc_error *create_streams(meshc_client *client, int number) {
   TRY(DRIVER(api, cuStreamCreate, &device->compute, CU_STREAM_NON_BLOCKING));
   TRY(DRIVER(api, cuStreamCreate, &device->communication, CU_STREAM_NON_BLOCKING));
   TRY(DRIVER(api, cuStreamCreate, &device->transfer, CU_STREAM_NON_BLOCKING));
-  TRY(DRIVER(api, cuEventCreate, &device->input_ready, CU_EVENT_DISABLE_TIMING));
+  TRY(DRIVER(api, cuEventCreate, &device->link, CU_EVENT_DISABLE_TIMING));
+  for (gpu_checkpoint *c = device->checkpoints; c < device->checkpoints + GPU_CHECKPOINTS; c++) {
+    TRY(DRIVER(api, cuEventCreate, &c->compute, CU_EVENT_DISABLE_TIMING));
+    TRY(DRIVER(api, cuEventCreate, &c->communication, CU_EVENT_DISABLE_TIMING));
+  }
+  void *pinned;
+  TRY(DRIVER(api, cuMemHostAlloc, &pinned, sizeof *device->signpost, CU_MEMHOSTALLOC_DEVICEMAP));
+  device->signpost = pinned;
+  *device->signpost = 0;
+  TRY(DRIVER(api, cuMemHostGetDevicePointer, &device->signpost_address, pinned, 0));
   return gpu_account(client, number, OUTSIDE_CONTEXT);
 }
 
@@ -34,7 +37,8 @@ static meshc_error *open_device(void *context, int number) {
   const cuda_libraries *api = gpu_api(client);
   gpu_device *device = gpu_device_of(client, number);
   int major, minor;
-  TRY(DRIVER(api, cuDeviceGet, &device->handle, number));
+  TRY(DRIVER(api, cuDeviceGet, &device->handle, device->ordinal));
+  TRY(DRIVER(api, cuDeviceGetUuid, &device->uuid, device->handle));
   TRY(DRIVER(api, cuDeviceGetName, device->name, sizeof device->name, device->handle));
   TRY(DRIVER(api, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
              device->handle));
@@ -42,9 +46,28 @@ static meshc_error *open_device(void *context, int number) {
              device->handle));
   device->compute_capability = 10 * major + minor;
   TRY_WITH(DRIVER(api, cuDevicePrimaryCtxRetain, &device->context, device->handle),
-           "while opening GPU %d (%s)", number, device->name);
+           "while opening GPU %d (%s)", device->ordinal, device->name);
   TRY(gpu_enter(client, number));
   return gpu_leave(client, create_streams(client, number));
+}
+
+/* If there are too few for the hosts on the machine to take turns, the launcher has presumably
+ * shown each only its own. A load finds out if they do share one. */
+static meshc_error *choose_gpus(const meshc_client *client, int present) {
+  const meshc_client_config *config = &client->config;
+  hosts_machine machine = hosts_on_machine(config->hosts);
+  int wanted = config->num_devices;
+  int first = present / machine.count >= wanted ? machine.position * wanted : 0;
+  if (!config->gpus && present < wanted)
+    return error_new(MESHC_DEVICE_FAILURE, "%d GPUs are needed, but this machine has %d", wanted,
+                     present);
+  for (int d = 0; d < wanted; d++) {
+    int ordinal = gpu_device_of(client, d)->ordinal = config->gpus ? config->gpus[d] : first + d;
+    if (ordinal < 0 || ordinal >= present)
+      return error_new(MESHC_INVALID_OPTION, "there is no GPU %d: this process sees %d", ordinal,
+                       present);
+  }
+  return NULL;
 }
 
 meshc_error *gpu_open(meshc_client *client) {
@@ -53,16 +76,21 @@ meshc_error *gpu_open(meshc_client *client) {
   if (!gpu) return error_out_of_memory();
   TRY(cuda_load_driver(&gpu->api));
   TRY(DRIVER(&gpu->api, cuDeviceGetCount, &present));
-  if (present < wanted)
-    return error_new(MESHC_DEVICE_FAILURE, "%d GPUs are needed, but this machine has %d", wanted,
-                     present);
+  TRY(choose_gpus(client, present));
   TRY(workers_create(wanted, 0, &client->workers));
   return workers_drive(client->workers, wanted, open_device, client);
 }
 
 static void close_device(const cuda_libraries *api, const gpu_device *device) {
   if (device->blas) api->cublasLtDestroy(device->blas);
-  if (device->input_ready) api->cuEventDestroy(device->input_ready);
+  gpu_drop_time_marks(api, device);
+  if (device->link) api->cuEventDestroy(device->link);
+  for (int i = 0; i < GPU_CHECKPOINTS; i++) {
+    const gpu_checkpoint *c = &device->checkpoints[i];
+    if (c->compute) api->cuEventDestroy(c->compute);
+    if (c->communication) api->cuEventDestroy(c->communication);
+  }
+  if (device->signpost) api->cuMemFreeHost((void *)device->signpost);
   if (device->compute) api->cuStreamDestroy(device->compute);
   if (device->communication) api->cuStreamDestroy(device->communication);
   if (device->transfer) api->cuStreamDestroy(device->transfer);
@@ -94,33 +122,4 @@ static meshc_error *take_step(void *context, int device) {
 meshc_error *gpu_on_each_device(meshc_executable *exe, gpu_step_fn *step) {
   return workers_drive(exe->client->workers, exe->num_devices, take_step,
                        &(device_step){exe, step});
-}
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
-/* A collective that has failed usually just never ends, so the driver's own waits will not do. */
-meshc_error *gpu_wait(const meshc_client *client, int device, CUstream stream,
-                      const meshc_executable *exe) {
-  const cuda_libraries *api = gpu_api(client);
-  double started = now();
-  CUresult status;
-  while ((status = api->cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY) {
-    double waited = now() - started;
-    if (waited < EAGER_SECONDS) {
-      sched_yield();
-      continue;
-    }
-    if (waited > client->config.timeout_seconds)
-      return error_new(MESHC_DEVICE_FAILURE,
-                       "GPU %d has not finished after %g s; a peer may have stalled", device,
-                       client->config.timeout_seconds);
-    if (exe) TRY(workers_check(client->workers));
-    if (exe) TRY(gpu_check_communicators(exe, device));
-    nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-  }
-  return cuda_driver_error(api, "work on the GPU", status);
 }

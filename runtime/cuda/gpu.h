@@ -6,18 +6,38 @@
 #include "runtime/cuda/libraries.h"
 #include "runtime/executable.h"
 
+enum { GPU_CHECKPOINTS = 4, GPU_GRAPH_SETS = 4, GPU_RECENT_STEPS = 8 };
+
 /* What takes a GPU's memory outside any plan. */
 typedef enum { OUTSIDE_CONTEXT, OUTSIDE_CODE, OUTSIDE_BLAS, OUTSIDE_NCCL, NUM_OUTSIDE } outside_use;
 
+/* A point that both of a step's streams are to reach. */
 typedef struct {
+  CUevent compute, communication;
+} gpu_checkpoint;
+
+typedef struct {
+  int ordinal;
   CUdevice handle;
   CUcontext context;
+  CUuuid uuid;
   char name[128];
   int compute_capability;
   CUstream compute, communication, transfer; /* The last is for copies to and from the host. */
-  CUevent input_ready;                       /* Holds a collective back. */
+  CUevent link;                              /* For gpu_order. */
   cublasLtHandle_t blas;                     /* NULL until a matmul is loaded. */
   int64_t outside[NUM_OUTSIDE];              /* Bytes, as measured while loading. */
+
+  gpu_checkpoint checkpoints[GPU_CHECKPOINTS]; /* A ring. */
+  uint64_t num_checkpoints, launches_since_checkpoint;
+
+  /* Pinned host memory, in which the communication stream says which collective it has come to. */
+  _Atomic uint32_t *signpost;
+  CUdeviceptr signpost_address;
+  uint32_t last_posted;
+
+  uint64_t num_captures, capture; /* The number of the one under way, or 0. */
+  CUevent *time_marks;            /* NULL until a launch is profiled. */
 } gpu_device;
 
 typedef struct {
@@ -28,24 +48,59 @@ typedef struct {
 
 typedef struct gpu_matmul gpu_matmul;
 
+/* A run of commands in one list that needs nothing from the host, and so can be a graph. */
+typedef struct {
+  int index;
+  size_t num_commands;
+  uint64_t launches;
+} gpu_stretch;
+
+/* One device's graphs for one placement: the addresses of a step's buffers on all devices. */
+typedef struct {
+  uint64_t placement;
+  CUgraphExec *graphs; /* By stretch; NULL until it is first reached. */
+} gpu_graph_set;
+
+/* Which steps are replayed, and from which set. It is the same on every host. */
+typedef struct {
+  bool is_allowed;
+  bool *is_moved; /* For each argument and then each result: does a copy or a collective use it? */
+  uint64_t num_steps, recent[GPU_RECENT_STEPS];
+  struct {
+    uint64_t placement, last_step;
+  } sets[GPU_GRAPH_SETS];
+  int current_set; /* -1 if this step is not replayed. */
+} gpu_replay;
+
+typedef struct {
+  CUevent event;
+  uint64_t capture; /* The one that it was last recorded in. */
+} gpu_collective_end;
+
 /* An executable on one device. */
 typedef struct {
   CUmodule *modules;
   CUfunction *kernels;
   cublasLtMatmulAlgo_t *algorithms; /* One for each distinct matmul. */
-  ncclComm_t world;                 /* Its ranks are the device numbers. */
-  ncclComm_t *comms;                /* One for each of the executable's groups; see comm_of. */
-  CUevent *collective_done;         /* By the collective's number. */
-  meshc_buffer *warm_up_scratch;
+  /* One for each of the executable's groups that needs its own, and last that of the whole mesh,
+   * whose ranks are the device numbers. */
+  ncclComm_t *comms;
+  gpu_collective_end *collective_ends; /* By the collective's number. */
+  void *warm_up_scratch;
+  gpu_graph_set graph_sets[GPU_GRAPH_SETS];
 } gpu_instance;
+
+typedef VEC(const Mexe__Collective *) gpu_collectives;
 
 typedef struct {
   gpu_instance *instances;
   VEC(gpu_matmul *) matmuls;
   map matmul_by_shape;
-  VEC(const Mexe__Collective *)
-  patterns; /* The largest collective of each kind and set of peers. */
+  gpu_collectives patterns; /* The largest collective of each kind and set of peers. */
   ncclUniqueId nccl_id;
+  map stretch_by_first_command;
+  int num_stretches;
+  gpu_replay replay;
 } gpu_program;
 
 static inline gpu_client *gpu_of(const meshc_client *client) { return client->state; }
@@ -55,8 +110,14 @@ static inline const cuda_libraries *gpu_api(const meshc_client *client) {
 static inline gpu_device *gpu_device_of(const meshc_client *client, int device) {
   return &gpu_of(client)->devices[device];
 }
+static inline gpu_program *gpu_program_of(const meshc_executable *exe) { return exe->state; }
 static inline gpu_instance *gpu_instance_of(const meshc_executable *exe, int device) {
-  return &((gpu_program *)exe->state)->instances[device];
+  return &gpu_program_of(exe)->instances[device];
+}
+
+/* NULL if the executable needs no other host. */
+static inline meshc_hosts *gpu_hosts_of(const meshc_executable *exe) {
+  return exe->collectives.count ? exe->client->config.hosts : NULL;
 }
 
 /* device.c */
@@ -72,10 +133,26 @@ meshc_error *gpu_leave(const meshc_client *client, meshc_error *error);
 typedef meshc_error *gpu_step_fn(meshc_executable *exe, int device);
 meshc_error *gpu_on_each_device(meshc_executable *exe, gpu_step_fn *step);
 
-/* Waits until `stream` is empty, but no longer than the client's timeout. With an executable, it
- * also stops when its communicators or another device fail. */
-meshc_error *gpu_wait(const meshc_client *client, int device, CUstream stream,
-                      const meshc_executable *exe);
+/* streams.c */
+
+/* Makes what comes next on `later` wait for what is on `earlier` now. */
+meshc_error *gpu_order(const meshc_client *client, int device, CUstream earlier, CUstream later);
+
+/* Both wait until `stream` is empty, but no longer than the client's timeout. The second also stops
+ * when the executable's communicators, another device or another host fail. */
+meshc_error *gpu_wait_alone(const meshc_client *client, int device, CUstream stream);
+meshc_error *gpu_wait(const meshc_executable *exe, int device, CUstream stream);
+
+/* Call it before queueing so many launches. It waits if the host is too far ahead of the GPU. */
+meshc_error *gpu_make_room(const meshc_executable *exe, int device, uint64_t launches);
+
+/* Queues a note that the communication stream has come to `collective`, or with NULL that it is
+ * past all that have been started. */
+meshc_error *gpu_post(const meshc_client *client, int device, const Mexe__Collective *collective);
+
+/* Adds to `error` the collective that the latest such note to take effect names, if any. */
+meshc_error *gpu_name_posted(const meshc_executable *exe, int device, meshc_error *error);
+meshc_error *gpu_name_unfinished(const meshc_executable *exe, uint32_t id, meshc_error *error);
 
 /* memory.c. The first five are the backend's, and enter the context themselves. */
 
@@ -98,10 +175,69 @@ void gpu_forget_matmuls(meshc_executable *exe);
 meshc_error *gpu_choose_algorithms(meshc_executable *exe, int device);
 meshc_error *gpu_run_matmul(const device_run *run, const Mexe__Matmul *matmul);
 
-/* collectives.c. Connecting needs no context. */
+/* communicators.c */
 
+/* On every host, in no context. Checks that the mesh's GPUs differ, and shares NCCL's id. */
+meshc_error *gpu_introduce_hosts(meshc_executable *exe);
+
+/* Every device of the mesh makes these calls, in the same order. */
+meshc_error *gpu_join_mesh(const meshc_executable *exe, int device);
+meshc_error *gpu_join_group(const meshc_executable *exe, int device, uint32_t group);
+
+ncclComm_t gpu_mesh_comm(const meshc_executable *exe, int device);
+ncclComm_t gpu_group_comm(const meshc_executable *exe, int device, uint32_t group);
+
+/* Waits until NCCL has done what `comm` was last asked to: for a collective, to queue it. */
+meshc_error *gpu_settle(const meshc_executable *exe, ncclComm_t comm, const char *what);
+meshc_error *gpu_check_communicators(const meshc_executable *exe, int device);
+
+/* Both first drop the device's graphs. Aborting also ends the collectives that are stuck; closing
+ * comes to the same after any failure. */
+void gpu_close_communicators(const meshc_executable *exe, int device);
+void gpu_abort_communicators(const meshc_executable *exe, int device);
+
+/* collectives.c. The first two need no context; the first waits for no other host. */
+
+meshc_error *gpu_describe_collectives(meshc_executable *exe);
 meshc_error *gpu_connect(meshc_executable *exe);
 void gpu_disconnect(meshc_executable *exe, int device);
-meshc_error *gpu_check_communicators(const meshc_executable *exe, int device);
 meshc_error *gpu_start_collective(const device_run *run, const Mexe__Collective *collective);
 meshc_error *gpu_wait_for_collective(const device_run *run, uint32_t id);
+
+/* stretches.c. None needs a context. */
+
+void gpu_find_stretches(meshc_executable *exe);
+
+/* NULL unless one starts with this command. */
+const gpu_stretch *gpu_stretch_at(const meshc_executable *exe, const Mexe__Command *command);
+
+/* About how many entries it takes in a stream's queue, leaving out its lists. */
+uint64_t gpu_count_launches(const meshc_executable *exe, const Mexe__Command *command);
+
+/* graphs.c */
+
+/* On every host, in no context. Sets `current_set` for the step. */
+meshc_error *gpu_choose_graphs(const device_run *run);
+
+/* Launches the stretch's graph from that set, first capturing it if need be. */
+meshc_error *gpu_replay_stretch(const device_run *run, const gpu_stretch *stretch,
+                                Mexe__Command *const *commands);
+void gpu_drop_graphs(const meshc_executable *exe, int device);
+
+/* step.c: the backend's functions of the same names. */
+
+meshc_error *gpu_prepare(const device_run *run);
+meshc_error *gpu_execute(const device_run *run);
+meshc_error *gpu_finish(const device_run *run);
+meshc_error *gpu_run_list(const device_run *run, Mexe__Command *const *commands, size_t count);
+meshc_error *gpu_synchronize(const device_run *run);
+
+/* Runs commands so that the compute stream stands for them all, collectives included, even on
+ * failure. */
+meshc_error *gpu_run_joined(const device_run *run, Mexe__Command *const *commands, size_t count);
+
+/* timing.c: likewise. */
+
+meshc_error *gpu_mark_time(const device_run *run, int slot, bool around_collective);
+meshc_error *gpu_read_times(const device_run *run, int count, double *seconds);
+void gpu_drop_time_marks(const cuda_libraries *api, const gpu_device *gpu);

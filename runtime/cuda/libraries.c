@@ -98,7 +98,7 @@ meshc_error *cuda_blas_error(const cuda_libraries *api, const char *function,
 }
 
 meshc_error *cuda_nccl_error(const cuda_libraries *api, const char *function, ncclResult_t status) {
-  if (status == ncclSuccess) return NULL;
+  if (status == ncclSuccess || status == ncclInProgress) return NULL;
   return error_add_context(failure(function, status, api->ncclGetErrorString(status), false),
                            "NCCL_DEBUG=WARN makes NCCL say more");
 }

@@ -16,7 +16,7 @@ meshc_error *cuda_load_driver(cuda_libraries *api);
 meshc_error *cuda_load_blas(cuda_libraries *api);
 meshc_error *cuda_load_nccl(cuda_libraries *api);
 
-/* NULL for a status of success. */
+/* NULL for a status of success, and for ncclInProgress: the caller polls in either case. */
 meshc_error *cuda_driver_error(const cuda_libraries *api, const char *function, CUresult status);
 meshc_error *cuda_blas_error(const cuda_libraries *api, const char *function,
                              cublasStatus_t status);

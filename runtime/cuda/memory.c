@@ -57,7 +57,7 @@ static meshc_error *shortage(const meshc_client *client, int device, memory_use 
   int64_t missing = max64(needed - available, 1);
   meshc_error *error = error_new(
       MESHC_OUT_OF_MEMORY,
-      "GPU %d (%s) is %s%s (%lld bytes) short: %s needs %s. Of its %s:", device, gpu->name,
+      "GPU %d (%s) is %s%s (%lld bytes) short: %s needs %s. Of its %s:", gpu->ordinal, gpu->name,
       needed > available ? "" : "at least ", format_bytes(missing).chars, (long long)missing, what,
       format_bytes(needed).chars, format_bytes(use.total).chars);
   for (int i = 0; i < NUM_OUTSIDE; i++) error = add_line(error, gpu->outside[i], names[i]);
@@ -103,7 +103,7 @@ void gpu_release(meshc_client *client, int device, void *address) {
 }
 
 static meshc_error *finish_transfer(meshc_client *client, int device, meshc_error *error) {
-  if (!error) error = gpu_wait(client, device, gpu_device_of(client, device)->transfer, NULL);
+  if (!error) error = gpu_wait_alone(client, device, gpu_device_of(client, device)->transfer);
   return gpu_leave(client, error);
 }
 

@@ -26,6 +26,7 @@ typedef struct {
 } file_address;
 
 const char *ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclRemoteError) return "a connection was lost";
   return result == ncclUnhandledCudaError ? "out of memory" : "refused by gpusim";
 }
 
@@ -180,11 +181,13 @@ static ncclResult_t make_progress(ncclComm_t comm) {
   return state;
 }
 
-/* One poll is not always enough, even with nobody to wait for. */
+/* One poll is not always enough, even with nobody to wait for. With GPUSIM_LOSE_PEERS, a collective
+ * that has to wait reports a lost connection, as NCCL sometimes does when a peer dies. */
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
   SIM_LOCKED;
   SIM_REQUIRE(comm && !comm->is_aborted, ncclInvalidUsage);
   if (comm->state == ncclInProgress && sim_random() % 4) comm->state = make_progress(comm);
+  if (comm->exchange && sim_setting("GPUSIM_LOSE_PEERS", 0)) comm->state = ncclRemoteError;
   *error = sim_has_failed() ? ncclInvalidUsage : comm->state;
   return ncclSuccess;
 }
@@ -197,7 +200,7 @@ static void wait_until_unused(ncclComm_t comm, pthread_mutex_t *lock) {
     if (sim_step()) {
       last_progress = sim_seconds();
     } else if (sim_seconds() - last_progress > ABORT_PATIENCE_SECONDS) {
-      sim_fail("ncclCommAbort would hang, on a graph or on another communicator's collective");
+      sim_fail("ending a communicator would hang, on a graph or on a collective");
     } else {
       pthread_mutex_unlock(lock);
       usleep(NAP_MICROSECONDS);
@@ -206,14 +209,24 @@ static void wait_until_unused(ncclComm_t comm, pthread_mutex_t *lock) {
   }
 }
 
+static ncclResult_t end_comm(ncclComm_t comm, pthread_mutex_t *lock) {
+  wait_until_unused(comm, lock);
+  sim_charge(comm->device, -comm->charged_bytes);
+  sim_release(&comm->shared);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  SIM_LOCKED;
+  SIM_REQUIRE(comm->state == ncclSuccess && !sim_thread_captures(), ncclInvalidUsage);
+  return end_comm(comm, sim_mutex);
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   SIM_LOCKED;
   SIM_REQUIRE(!comm->is_aborted && !sim_thread_captures(), ncclInvalidUsage);
   comm->is_aborted = true;
   if (comm->child) hand_over_child(comm, ncclInvalidUsage);
   free(comm->unqueued);
-  wait_until_unused(comm, sim_mutex);
-  sim_charge(comm->device, -comm->charged_bytes);
-  sim_release(&comm->shared);
-  return ncclSuccess;
+  return end_comm(comm, sim_mutex);
 }

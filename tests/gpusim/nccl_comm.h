@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
   atomic_bool is_taken, is_ready;
   int size, device_serial, color, key;
+  atomic_uint bell; /* Rung after any change to one of its mailboxes, to spare it looking. */
 } seat;
 
 /* The memory that all ranks of a world map, for it and again for each split of it. */

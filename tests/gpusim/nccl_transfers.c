@@ -26,7 +26,8 @@ typedef struct {
 /* An all-reduce is a reduce-scatter and then an all-gather. The rest have one round. */
 typedef struct exchange {
   const nccl_group *group;
-  bool is_gathering;
+  bool is_gathering, is_waiting;
+  unsigned last_bell;
   int num_transfers;
   transfer transfers[MAX_GROUP];
   uint8_t total[]; /* Of this rank's part of a reduction. */
@@ -121,6 +122,10 @@ static mailbox *mailbox_of(ncclComm_t comm, int from, int to) {
   return &comm->room->mailboxes[comm->world_ranks[from] * comm->world_size + comm->world_ranks[to]];
 }
 
+static atomic_uint *bell_of(ncclComm_t comm, int rank) {
+  return &comm->room->seats[comm->world_ranks[rank]].bell;
+}
+
 static size_t next_chunk_bytes(const transfer *t) {
   return t->bytes - t->moved < CHUNK_BYTES ? t->bytes - t->moved : CHUNK_BYTES;
 }
@@ -135,6 +140,7 @@ static bool try_send(ncclComm_t comm, transfer *t) {
   t->is_posted = t->moved == t->bytes;
   box->terms = t->call->terms;
   box->is_full = true;
+  ++*bell_of(comm, t->peer);
   return true;
 }
 
@@ -166,12 +172,15 @@ static bool try_receive(ncclComm_t comm, transfer *t) {
   t->moved += bytes;
   t->is_done = t->moved == t->bytes;
   box->is_full = false;
+  ++*bell_of(comm, t->peer);
   return true;
 }
 
 /* Transfers that share a mailbox take turns, and so do all those of a reduction. */
 static sim_progress advance_round(ncclComm_t comm) {
   exchange *e = comm->exchange;
+  unsigned bell = *bell_of(comm, comm->rank);
+  if (e->is_waiting && bell == e->last_bell) return SIM_BLOCKED;
   bool is_busy[REDUCING + 1][SIM_MAX_DEVICES] = {0}, all_done = true, any_moved = false;
   for (transfer *t = e->transfers; t < e->transfers + e->num_transfers; t++) {
     if (t->is_done) continue;
@@ -180,6 +189,8 @@ static sim_progress advance_round(ncclComm_t comm) {
     *busy |= !t->is_done;
     all_done &= t->is_done;
   }
+  e->last_bell = bell;
+  e->is_waiting = !any_moved;
   return all_done ? SIM_DONE : any_moved ? SIM_ADVANCED : SIM_BLOCKED;
 }
 

@@ -1,0 +1,97 @@
+/* One step on one GPU. Kernels, copies and matmuls go in order on the compute stream. The host runs
+ * a bounded way ahead, and needs the GPU to catch up only at the end of the step, and for a loop's
+ * predicate or a branch's index. */
+#include "runtime/cuda/gpu.h"
+
+static meshc_error *check_stream(const cuda_libraries *api, CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD)
+    return error_new(MESHC_INVALID_OPTION,
+                     "a launch cannot use CU_STREAM_PER_THREAD, since other threads queue it");
+  CUstreamCaptureStatus status;
+  TRY(DRIVER(api, cuStreamIsCapturing, stream, &status));
+  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return NULL;
+  return error_new(MESHC_INVALID_OPTION, "a launch cannot use a stream that is being captured");
+}
+
+meshc_error *gpu_prepare(const device_run *run) {
+  const meshc_client *client = run->executable->client;
+  for (int d = 0; run->streams && d < run->executable->num_devices; d++) {
+    TRY(gpu_enter(client, d));
+    TRY_WITH(gpu_leave(client, check_stream(gpu_api(client), run->streams[d])),
+             "in the stream for device %d", d);
+  }
+  return gpu_choose_graphs(run);
+}
+
+meshc_error *gpu_run_list(const device_run *run, Mexe__Command *const *commands, size_t count) {
+  const meshc_executable *exe = run->executable;
+  bool replays = gpu_program_of(exe)->replay.current_set >= 0 &&
+                 !gpu_device_of(exe->client, run->device)->capture;
+  for (size_t i = 0; i < count;) {
+    const gpu_stretch *stretch = replays ? gpu_stretch_at(exe, commands[i]) : NULL;
+    TRY(gpu_make_room(exe, run->device,
+                      stretch ? stretch->launches : gpu_count_launches(exe, commands[i])));
+    TRY(stretch ? gpu_replay_stretch(run, stretch, commands + i)
+                : run_commands(run, commands + i, 1));
+    i += stretch ? stretch->num_commands : 1;
+  }
+  return NULL;
+}
+
+meshc_error *gpu_run_joined(const device_run *run, Mexe__Command *const *commands, size_t count) {
+  const meshc_client *client = run->executable->client;
+  const gpu_device *gpu = gpu_device_of(client, run->device);
+  if (!run->executable->collectives.count) return gpu_run_list(run, commands, count);
+  TRY(gpu_order(client, run->device, gpu->compute, gpu->communication));
+  meshc_error *error = gpu_run_list(run, commands, count);
+  if (!error) error = gpu_post(client, run->device, NULL);
+  meshc_error *unjoined = gpu_order(client, run->device, gpu->communication, gpu->compute);
+  if (error) meshc_error_free(unjoined);
+  return error ? error : unjoined;
+}
+
+static meshc_error *queue_step(const device_run *run) {
+  const meshc_client *client = run->executable->client;
+  const Mexe__Executable *program = run->executable->program;
+  gpu_device *gpu = gpu_device_of(client, run->device);
+  gpu->num_checkpoints = gpu->launches_since_checkpoint = 0;
+  if (run->streams) TRY(gpu_order(client, run->device, run->streams[run->device], gpu->compute));
+  TRY(gpu_run_joined(run, program->commands, program->n_commands));
+  if (run->streams) TRY(gpu_order(client, run->device, gpu->compute, run->streams[run->device]));
+  return NULL;
+}
+
+meshc_error *gpu_synchronize(const device_run *run) {
+  const meshc_client *client = run->executable->client;
+  TRY(gpu_post(client, run->device, NULL));
+  return gpu_wait(run->executable, run->device, gpu_device_of(client, run->device)->compute);
+}
+
+/* The step's buffers may be freed as soon as this returns, and freeing waits for the GPU. The other
+ * hosts hear the cause before NCCL can tell them of the effect. */
+static meshc_error *give_up(const device_run *run, meshc_error *error) {
+  const meshc_executable *exe = run->executable;
+  if (meshc_error_code(error) == MESHC_DEVICE_FAILURE)
+    error = gpu_name_posted(exe, run->device, error);
+  hosts_report_failure(gpu_hosts_of(exe), error);
+  if (exe->collectives.count) gpu_abort_communicators(exe, run->device);
+  meshc_error *stuck =
+      gpu_wait_alone(exe->client, run->device, gpu_device_of(exe->client, run->device)->compute);
+  if (!stuck || meshc_error_code(error) == MESHC_DEVICE_FAILURE) {
+    meshc_error_free(stuck);
+    return error;
+  }
+  stuck = error_add_context(stuck, "after this: %s", meshc_error_message(error));
+  meshc_error_free(error);
+  return stuck;
+}
+
+static meshc_error *within_context(const device_run *run,
+                                   meshc_error *(*phase)(const device_run *run)) {
+  TRY(gpu_enter(run->executable->client, run->device));
+  meshc_error *error = phase(run);
+  return gpu_leave(run->executable->client, error ? give_up(run, error) : NULL);
+}
+
+meshc_error *gpu_execute(const device_run *run) { return within_context(run, queue_step); }
+meshc_error *gpu_finish(const device_run *run) { return within_context(run, gpu_synchronize); }

@@ -1,0 +1,115 @@
+/* Divides each list of commands into the stretches that can be graphs. Branches, loops on a
+ * predicate and custom calls need the host, and lie between stretches. A counted loop is unrolled
+ * into its stretch unless it is long; then its body has stretches of its own. */
+#include "runtime/cuda/gpu.h"
+
+/* A collective comes with events and a note, and NCCL adds more. */
+enum { COLLECTIVE_LAUNCHES = 4, MOST_UNROLLED_LAUNCHES = 4096 };
+
+#define NEEDS_HOST UINT64_MAX
+
+uint64_t gpu_count_launches(const meshc_executable *exe, const Mexe__Command *command) {
+  switch (command->kind_case) {
+    case MEXE__COMMAND__KIND_LAUNCH:
+      return (uint64_t)exe->program->kernels[command->launch->kernel]->last_round + 1;
+    case MEXE__COMMAND__KIND_COLLECTIVE: return COLLECTIVE_LAUNCHES;
+    default: return 1;
+  }
+}
+
+static uint64_t count_unrolled(const meshc_executable *exe, const Mexe__Command *command);
+
+static uint64_t count_loop(const meshc_executable *exe, const Mexe__Loop *loop) {
+  if (!loop->counted) return NEEDS_HOST;
+  uint64_t each_trip = 1;
+  for (size_t i = 0; i < loop->n_body; i++) {
+    uint64_t launches = count_unrolled(exe, loop->body[i]);
+    if (launches == NEEDS_HOST) return NEEDS_HOST;
+    each_trip += launches;
+  }
+  return loop->trip_count > MOST_UNROLLED_LAUNCHES / each_trip ? NEEDS_HOST
+                                                               : loop->trip_count * each_trip;
+}
+
+static uint64_t count_unrolled(const meshc_executable *exe, const Mexe__Command *command) {
+  switch (command->kind_case) {
+    case MEXE__COMMAND__KIND_BRANCH:
+    case MEXE__COMMAND__KIND_CUSTOM_CALL: return NEEDS_HOST;
+    case MEXE__COMMAND__KIND_LOOP: return count_loop(exe, command->loop);
+    default: return gpu_count_launches(exe, command);
+  }
+}
+
+static void note_moved(meshc_executable *exe, const Mexe__Slice *slice) {
+  bool *is_moved = gpu_program_of(exe)->replay.is_moved;
+  if (!slice->bytes) return;
+  if (slice->origin == MEXE__SLICE__BASE__ARGUMENT) is_moved[slice->index] = true;
+  if (slice->origin == MEXE__SLICE__BASE__RESULT)
+    is_moved[exe->num_arguments + slice->index] = true;
+}
+
+static gpu_stretch *new_stretch(meshc_executable *exe, const Mexe__Command *first) {
+  gpu_program *program = exe->state;
+  gpu_stretch *stretch = ARENA_NEW(&exe->arena, gpu_stretch);
+  stretch->index = program->num_stretches++;
+  *map_slot(&exe->arena, &program->stretch_by_first_command, &first, sizeof(void *)) = stretch;
+  return stretch;
+}
+
+static void divide(meshc_executable *exe, Mexe__Command *const *commands, size_t count,
+                   bool is_unrolled);
+
+static void look_into(meshc_executable *exe, const Mexe__Command *command, bool is_unrolled) {
+  switch (command->kind_case) {
+    case MEXE__COMMAND__KIND_COPY:
+      note_moved(exe, command->copy->source);
+      note_moved(exe, command->copy->destination);
+      break;
+    case MEXE__COMMAND__KIND_COLLECTIVE:
+      note_moved(exe, command->collective->input);
+      note_moved(exe, command->collective->output);
+      break;
+    case MEXE__COMMAND__KIND_LOOP:
+      if (!command->loop->counted)
+        divide(exe, command->loop->condition, command->loop->n_condition, false);
+      divide(exe, command->loop->body, command->loop->n_body, is_unrolled);
+      break;
+    case MEXE__COMMAND__KIND_BRANCH:
+      for (size_t i = 0; i < command->branch->n_cases; i++) {
+        const Mexe__Branch__Case *branch_case = command->branch->cases[i];
+        divide(exe, branch_case->commands, branch_case->n_commands, false);
+      }
+      break;
+    default: break;
+  }
+}
+
+static void divide(meshc_executable *exe, Mexe__Command *const *commands, size_t count,
+                   bool is_unrolled) {
+  gpu_stretch *open = NULL;
+  for (size_t i = 0; i < count; i++) {
+    uint64_t launches = is_unrolled ? 0 : count_unrolled(exe, commands[i]);
+    look_into(exe, commands[i], launches != NEEDS_HOST);
+    if (is_unrolled || launches == NEEDS_HOST) {
+      open = NULL;
+      continue;
+    }
+    if (!open) open = new_stretch(exe, commands[i]);
+    open->num_commands++;
+    open->launches += launches;
+  }
+}
+
+void gpu_find_stretches(meshc_executable *exe) {
+  gpu_program *program = exe->state;
+  program->replay.is_moved = ARENA_ARRAY(&exe->arena, bool, exe->num_arguments + exe->num_results);
+  divide(exe, exe->program->commands, exe->program->n_commands, false);
+  for (int d = 0; d < exe->num_devices; d++)
+    for (int set = 0; set < GPU_GRAPH_SETS; set++)
+      program->instances[d].graph_sets[set].graphs =
+          ARENA_ARRAY(&exe->arena, CUgraphExec, program->num_stretches);
+}
+
+const gpu_stretch *gpu_stretch_at(const meshc_executable *exe, const Mexe__Command *command) {
+  return map_get(&gpu_program_of(exe)->stretch_by_first_command, &command, sizeof(void *));
+}

@@ -36,8 +36,8 @@ static meshc_error *is_work_done(void *context, bool *is_done) {
 
 static meshc_error *wait_for(pending_work work) {
   char what[32];
-  (void)snprintf(what, sizeof what, "work on GPU %d",
-                 gpu_device_of(work.client, work.device)->ordinal);
+  (void)snprintf(what, sizeof what, "work on device %d",
+                 (work.exe ? work.exe->first_device : 0) + work.device);
   return wait_until(work.exe ? gpu_hosts_of(work.exe) : NULL, work.client->config.timeout_seconds,
                     what, is_work_done, &work);
 }

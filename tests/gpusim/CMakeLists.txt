@@ -22,7 +22,15 @@ gpusim_library(nccl 2 nccl_comm.c nccl_calls.c nccl_transfers.c)
 
 meshc_test(ptx_test.c gpusim_ptx)
 meshc_test(rules_test.c meshc_runtime)
-set_tests_properties(rules_test PROPERTIES ENVIRONMENT
+
+# The runtime's tests that need these libraries to count its calls or to stage failures.
+add_library(gpusim_programs STATIC programs.c)
+target_link_libraries(gpusim_programs PUBLIC runtime_fixture)
+set(runtime_tests gpu_failures_test gpu_graphs_test gpu_hosts_test gpu_streams_test)
+foreach(name ${runtime_tests})
+  meshc_test(../runtime/${name}.c gpusim_programs)
+endforeach()
+set_tests_properties(rules_test ${runtime_tests} PROPERTIES ENVIRONMENT
   "MESHC_TEST_GPU=simulated;LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}")
 
 find_path(CUDA_HEADERS cublasLt.h PATHS /usr/local/cuda/include)

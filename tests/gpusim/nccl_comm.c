@@ -30,9 +30,9 @@ const char *ncclGetErrorString(ncclResult_t result) {
   return result == ncclUnhandledCudaError ? "out of memory" : "refused by gpusim";
 }
 
-bool nccl_stalls(const struct nccl_comm *comm, size_t count) {
+bool nccl_stalls(const struct nccl_comm *comm, long count) {
   return comm->world_rank == sim_setting("GPUSIM_STALL_RANK", -1) &&
-         (long)count == sim_setting("GPUSIM_STALL_COUNT", (long)count);
+         count == sim_setting("GPUSIM_STALL_COUNT", count);
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
@@ -83,7 +83,7 @@ static ncclComm_t new_comm(int world_size, int world_rank, int color, int key) {
 }
 
 static bool take_seat(ncclComm_t comm, int file, int room_number) {
-  if (file < 0 || nccl_stalls(comm, 0)) return true;
+  if (file < 0 || nccl_stalls(comm, -room_number)) return true;
   void *room = mmap(NULL, room_bytes(comm), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
                     file, room_number * ROOM_STRIDE);
   SIM_REQUIRE(room != MAP_FAILED, false);

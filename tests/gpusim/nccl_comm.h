@@ -83,5 +83,6 @@ size_t nccl_element_bytes(ncclDataType_t type);
 sim_progress nccl_advance_group(sim_work *work);
 
 /* GPUSIM_STALL_RANK names a rank of the world that never answers: in calls of GPUSIM_STALL_COUNT
- * elements or, without that, in anything. Joining has a count of 0. */
-bool nccl_stalls(const struct nccl_comm *comm, size_t count);
+ * elements or, without that, in anything. Joining the world counts as 0, and its nth split as -n.
+ */
+bool nccl_stalls(const struct nccl_comm *comm, long count);

@@ -198,7 +198,7 @@ static sim_progress advance_round(ncclComm_t comm) {
  * it is not enough for a new allocation to have the old one's address. */
 static bool may_start(ncclComm_t comm, const nccl_group *group) {
   for (const nccl_call *call = group->calls; call < group->calls + group->num_calls; call++) {
-    if (nccl_stalls(comm, call->terms.count)) return false;
+    if (nccl_stalls(comm, (long)call->terms.count)) return false;
     if (call->allocations[0] != sim_allocation_id(comm->device, call->input) ||
         call->allocations[1] != sim_allocation_id(comm->device, call->output))
       return sim_fail("a collective's buffer has been freed since it was issued or captured");

@@ -1,6 +1,7 @@
 /* What only GPUs do: PTX kernels and cuBLASLt. Also the failures that only gpusim can stage. */
 #include <stdlib.h>
 
+#include "base/integers.h"
 #include "tests/runtime/fixture.h"
 
 enum { M = 3, N = 5, K = 4, BATCH = 2, MIB = 1 << 20 };
@@ -131,14 +132,22 @@ static void a_shortage_is_given_to_the_byte(void **state) {
   unsetenv("GPUSIM_MEMORY_MIB");
 }
 
-static void a_stalled_peer_meets_the_deadline(void **state) {
-  fixture *f = begin_all_reduce(state);
-  f->config.timeout_seconds = 1;
-  assert_ok(fixture_load(f));
-  fixture_write(f, 0, value_at);
-  setenv("GPUSIM_STALL_RANK", "1", true);
-  assert_error(fixture_run(f), MESHC_DEVICE_FAILURE, "has not finished after 1 s");
-  unsetenv("GPUSIM_STALL_RANK");
+static void a_gpu_may_be_newer_than_the_target_but_not_older(void **state) {
+  require_gpusim();
+  static const char *const newer[] = {"90", "100", "120"};
+  for (int i = 0; i <= COUNT_OF(newer); i++) {
+    bool is_older = i == COUNT_OF(newer);
+    setenv("GPUSIM_SM", is_older ? "89" : newer[i], true);
+    fixture *f = fixture_begin(state, 1);
+    f->program->target->name = "h100";
+    f->program->target->compute_capability = 90;
+    meshc_error *error = load_kernel(f, "");
+    unsetenv("GPUSIM_SM");
+    if (is_older)
+      assert_error(error, MESHC_UNSUPPORTED, "for h100 (sm_90), but GPU 0 is the older");
+    else
+      assert_ok(error);
+  }
 }
 
 int main(void) {
@@ -148,7 +157,7 @@ int main(void) {
       FIXTURE_TEST(bad_ptx_comes_with_the_drivers_log),
       FIXTURE_TEST(a_fault_ends_the_client),
       FIXTURE_TEST(a_shortage_is_given_to_the_byte),
-      FIXTURE_TEST(a_stalled_peer_meets_the_deadline),
+      FIXTURE_TEST(a_gpu_may_be_newer_than_the_target_but_not_older),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -148,7 +148,10 @@ meshc_error *gpu_join_group(const meshc_executable *exe, int device, uint32_t gr
 typedef struct {
   ncclResult_t (*end)(ncclComm_t comm);
   atomic_int holders, num_taken;
-  ncclComm_t comms[];
+  struct {
+    ncclComm_t comm;
+    pthread_t thread; /* Not necessarily the one that takes this communicator. */
+  } jobs[];
 } ending;
 
 static void let_go(ending *e) {
@@ -157,7 +160,7 @@ static void let_go(ending *e) {
 
 static void *end_one(void *context) {
   ending *e = context;
-  e->end(e->comms[e->num_taken++]);
+  e->end(e->jobs[e->num_taken++].comm);
   let_go(e);
   return NULL;
 }
@@ -167,30 +170,39 @@ static meshc_error *have_all_ended(void *context, bool *all_have) {
   return NULL;
 }
 
+static void see_through(ending *e, int count, double patience) {
+  int num_threads = 0;
+  while (num_threads < count && !pthread_create(&e->jobs[num_threads].thread, NULL, end_one, e))
+    num_threads++;
+  e->holders -= count - num_threads;
+  for (int i = num_threads; i < count; i++) e->end(e->jobs[e->num_taken++].comm);
+  meshc_error *late = wait_until(NULL, patience, "ending a communicator", have_all_ended, e);
+  for (int i = 0; i < num_threads; i++) {
+    if (late)
+      pthread_detach(e->jobs[i].thread);
+    else
+      pthread_join(e->jobs[i].thread, NULL);
+  }
+  meshc_error_free(late);
+  let_go(e);
+}
+
 /* Without memory or threads, it can only end them one by one. */
 static void end_all(const meshc_executable *exe, int device, ncclResult_t (*end)(ncclComm_t),
                     double patience) {
   gpu_drop_graphs(exe, device); /* NCCL waits until no graph refers to the communicator. */
   ncclComm_t *comms = gpu_instance_of(exe, device)->comms;
-  ending *e = malloc(sizeof *e + num_comms(exe) * sizeof(ncclComm_t));
+  ending *e = malloc(sizeof *e + num_comms(exe) * sizeof *e->jobs);
   int count = 0;
   for (size_t i = 0; i < num_comms(exe); i++) {
+    /* A thread of NCCL's fills in the result of a split. */
     ncclComm_t comm = __atomic_exchange_n(&comms[i], NULL, __ATOMIC_ACQ_REL);
-    if (comm && e) e->comms[count++] = comm;
+    if (comm && e) e->jobs[count++].comm = comm;
     if (comm && !e) end(comm);
   }
   if (!e) return;
-  e->end = end;
-  e->holders = count + 1;
-  e->num_taken = 0;
-  int num_threads = 0;
-  for (pthread_t thread; num_threads < count && !pthread_create(&thread, NULL, end_one, e);
-       num_threads++)
-    pthread_detach(thread);
-  e->holders -= count - num_threads;
-  for (int i = num_threads; i < count; i++) end(e->comms[e->num_taken++]);
-  meshc_error_free(wait_until(NULL, patience, "ending a communicator", have_all_ended, e));
-  let_go(e);
+  *e = (ending){end, .holders = count + 1};
+  see_through(e, count, patience);
 }
 
 /* To abort a healthy one might drop what is still on its way to another machine. */

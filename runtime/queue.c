@@ -15,16 +15,6 @@ static bool is_reached_soon(const _Atomic uint64_t *counter, uint64_t ticket) {
   return false;
 }
 
-bool queue_wait(queue *q, const _Atomic uint64_t *counter, uint64_t ticket, double timeout) {
-  if (is_reached_soon(counter, ticket)) return true;
-  struct timespec deadline = clock_timespec(clock_seconds() + timeout);
-  pthread_mutex_lock(&q->lock);
-  while (*counter < ticket && pthread_cond_timedwait(&q->has_progressed, &q->lock, &deadline) == 0)
-    continue;
-  pthread_mutex_unlock(&q->lock);
-  return *counter >= ticket;
-}
-
 void queue_note_on_devices(queue *q, const job *j) {
   pthread_mutex_lock(&q->lock);
   q->on_devices = j->ticket;
@@ -32,40 +22,77 @@ void queue_note_on_devices(queue *q, const job *j) {
   pthread_mutex_unlock(&q->lock);
 }
 
+static void append(job_list *list, job *j) {
+  j->next = NULL;
+  *(list->first ? &list->last->next : &list->first) = j;
+  list->last = j;
+}
+
+static job *take_first(job_list *list) {
+  job *j = list->first;
+  if (j) list->first = j->next;
+  return j;
+}
+
 /* A job without an `after` may be gone as soon as it is complete. */
 static void perform(queue *q, job *j) {
   j->work(j);
-  void (*after)(job *) = j->after;
+  if (j->after) append(&q->finished, j);
   pthread_mutex_lock(&q->lock);
   q->completed = q->on_devices = j->ticket;
   pthread_cond_broadcast(&q->has_progressed);
-  if (q->first) pthread_cond_signal(&q->has_work);
+  if (q->waiting.first) pthread_cond_signal(&q->has_work);
   pthread_mutex_unlock(&q->lock);
-  if (after) after(j);
+}
+
+static bool has_job_due(const queue *q) {
+  return q->waiting.first && q->waiting.first->ticket == q->completed + 1;
+}
+
+/* An `after` that waits would hold up the very jobs that it waits for, so it does them itself. */
+bool queue_wait(queue *q, const _Atomic uint64_t *counter, uint64_t ticket, double timeout) {
+  if (is_reached_soon(counter, ticket)) return true;
+  struct timespec deadline = clock_timespec(clock_seconds() + timeout);
+  bool serves = pthread_equal(pthread_self(), q->thread);
+  pthread_mutex_lock(&q->lock);
+  while (*counter < ticket) {
+    if (serves && has_job_due(q)) {
+      job *j = take_first(&q->waiting);
+      pthread_mutex_unlock(&q->lock);
+      perform(q, j);
+      pthread_mutex_lock(&q->lock);
+    } else if (pthread_cond_timedwait(&q->has_progressed, &q->lock, &deadline)) {
+      break;
+    }
+  }
+  pthread_mutex_unlock(&q->lock);
+  return *counter >= ticket;
 }
 
 /* NULL once the queue is empty and closing. */
 static job *next_job(queue *q) {
   is_reached_soon(&q->issued, q->completed + 1);
   pthread_mutex_lock(&q->lock);
-  while (q->first ? q->first->ticket > q->completed + 1 : !q->is_closing)
+  while (q->waiting.first ? !has_job_due(q) : !q->is_closing)
     pthread_cond_wait(&q->has_work, &q->lock);
-  job *j = q->first;
-  if (j) q->first = j->next;
+  job *j = take_first(&q->waiting);
   pthread_mutex_unlock(&q->lock);
   return j;
 }
 
-static void *serve(void *q) {
-  for (job *j; (j = next_job(q));) perform(q, j);
+static void *serve(void *argument) {
+  queue *q = argument;
+  for (job *j; (j = next_job(q));) {
+    perform(q, j);
+    while ((j = take_first(&q->finished))) j->after(j);
+  }
   return NULL;
 }
 
 void queue_issue(queue *q, job *j) { j->ticket = ++q->issued; }
 
 void queue_leave(queue *q, job *j) {
-  *(q->first ? &q->last->next : &q->first) = j;
-  q->last = j;
+  append(&q->waiting, j);
   pthread_cond_signal(&q->has_work);
   pthread_mutex_unlock(&q->lock);
 }

@@ -18,11 +18,16 @@ struct job {
 };
 
 typedef struct {
+  job *first, *last;
+} job_list;
+
+typedef struct {
   pthread_mutex_t lock; /* Also guards what the client, its buffers and its events say it does. */
   pthread_cond_t has_progressed, has_work;
   /* The latest tickets to be given out, to have all their work on the devices, and to be done. */
   _Atomic uint64_t issued, on_devices, completed;
-  job *first, *last;
+  job_list waiting;
+  job_list finished; /* Those whose `after` is yet to come, one at a time. The thread's own. */
   pthread_t thread;
   bool has_thread, is_closing;
 } queue;

@@ -65,18 +65,29 @@ typedef struct {
   meshc_buffer *const *shards;
   tensor_sink *sink;
   void *context;
-  meshc_hosts *hosts;   /* NULL if this host's own shards will do. */
-  bool is_for_all;      /* Else for rank 0. */
+  meshc_hosts *hosts; /* NULL if this host's own shards will do. */
+  bool is_for_all;    /* Else for rank 0. */
+  bool is_in_turn;
   meshc_error *earlier; /* Taken over. */
   window_span *spans;   /* These two are by device of the mesh. */
   char *windows;
 } gathering;
 
+/* In turn, a shard's latest launch may be one that is waiting behind this job. */
+static meshc_error *read_shard(const gathering *g, int device, size_t offset, void *to,
+                               size_t size) {
+  const meshc_buffer *shard = g->shards[device];
+  meshc_client *client = shard->client;
+  if (!g->is_in_turn) return meshc_buffer_read(shard, offset, to, size);
+  if (shard->is_spoilt)
+    return error_new(MESHC_INVALID_INPUT, "the launch that was to fill this buffer has failed");
+  return size ? client->backend->read(client, device, to, shard->address + offset, size) : NULL;
+}
+
 static meshc_error *fetch_window(const gathering *g, int device, char *window, window_span span) {
   int each = g->tensor->executable->num_devices, owner = device / each;
   size_t size = span.end - span.start;
-  if (owner == hosts_rank(g->hosts))
-    TRY(meshc_buffer_read(g->shards[device % each], span.start, window, size));
+  if (owner == hosts_rank(g->hosts)) TRY(read_shard(g, device % each, span.start, window, size));
   return g->is_for_all ? hosts_broadcast(g->hosts, owner, window, size)
                        : hosts_move(g->hosts, owner, 0, window, size);
 }
@@ -107,8 +118,7 @@ static meshc_error *prepare(gathering *g) {
   TRY(g->earlier);
   for (int d = 0; d < exe->num_devices; d++) {
     TRY(tensor_check_shard(g->tensor, d, g->shards[d]));
-    TRY_WITH(meshc_buffer_read(g->shards[d], 0, NULL, 0), "while reading %s",
-             g->tensor->description);
+    TRY_WITH(read_shard(g, d, 0, NULL, 0), "while reading %s", g->tensor->description);
   }
   g->spans = calloc(exe->mesh_size, sizeof *g->spans);
   g->windows = malloc(exe->mesh_size * window_size(g->tensor) + 1);
@@ -127,7 +137,8 @@ static meshc_error *gather(void *context) {
 meshc_error *tensor_gather(const meshc_tensor *tensor, meshc_buffer *const *shards,
                            tensor_sink *sink, void *context, meshc_error *earlier) {
   meshc_hosts *hosts = tensor->executable->client->config.hosts;
-  return gather(&(gathering){tensor, shards, sink, context, hosts, .earlier = earlier});
+  return gather(
+      &(gathering){tensor, shards, sink, context, hosts, .is_in_turn = true, .earlier = earlier});
 }
 
 static meshc_error *check_size(const meshc_tensor *tensor, size_t size) {
@@ -163,5 +174,6 @@ meshc_error *meshc_tensor_read(const meshc_tensor *tensor, meshc_buffer *const *
                  .earlier = check_size(tensor, size)};
   if (!is_split_between_hosts(tensor)) return gather(&g);
   g.hosts = client->config.hosts;
+  g.is_in_turn = true;
   return client_take_turn_with_hosts(client, gather, &g);
 }

@@ -55,7 +55,8 @@ static crossing begin_crossing(const participant *p) {
 
 static void add_transfer(crossing *c, bool sends, int device, char *data, int64_t size) {
   int own = c->p->run->device, theirs = device % c->devices_each;
-  int tag = sends ? hosts_device_tag(own, theirs) : hosts_device_tag(theirs, own);
+  int tag = hosts_device_tag(c->p->run->executable->fingerprint, sends ? own : theirs,
+                             sends ? theirs : own);
   if (size > 0)
     c->room.transfers[c->num_transfers++] =
         (host_transfer){device / c->devices_each, tag, sends, data, size};

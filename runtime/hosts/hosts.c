@@ -62,8 +62,9 @@ void hosts_report_failure(meshc_hosts *hosts, const meshc_error *error) {
                               (int)strcspn(message, "\n"), message));
 }
 
-int hosts_device_tag(int sender, int receiver) {
-  return FIRST_DEVICE_TAG + sender * HOSTS_MAX_DEVICES_EACH + receiver;
+int hosts_device_tag(uint64_t fingerprint, int sender, int receiver) {
+  uint64_t each = HOSTS_MAX_DEVICES_EACH;
+  return FIRST_DEVICE_TAG + (int)((fingerprint + sender * each + receiver) % (each * each));
 }
 
 typedef struct {

@@ -31,8 +31,9 @@ void hosts_end_call(meshc_hosts *hosts);
 /* Tells the others that this host cannot go on, which ends all waits, here and there. */
 void hosts_report_failure(meshc_hosts *hosts, const meshc_error *error);
 
-/* The tag for transfers from one host's device to another's. */
-int hosts_device_tag(int sender, int receiver);
+/* The tag for transfers from one host's device to another's. With the executable's fingerprint in
+ * it, hosts that run different ones at once fail rather than mix their data. */
+int hosts_device_tag(uint64_t fingerprint, int sender, int receiver);
 
 /* Starts all the transfers, and waits for them. Threads may do so at once, with different tags. */
 meshc_error *hosts_exchange(meshc_hosts *hosts, host_transfer *transfers, int count);

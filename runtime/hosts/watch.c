@@ -183,7 +183,8 @@ notice_text watch_find_culprit(meshc_hosts *hosts, double roll_called_at) {
     if (own > worst) worst = own, culprit = peer, others = 0;
   }
   pthread_mutex_unlock(&hosts->lock);
-  notice_text verdict = {"every rank answers, but none is working"};
+  notice_text verdict = {
+      "the ranks may not be making the same calls: all answer, but none is working"};
   if (worst == BLAMELESS) return verdict;
   int used = snprintf(verdict.chars, sizeof verdict, "rank %d %s", culprit, charges[worst]);
   if (others)

@@ -44,6 +44,14 @@ ENTRY main {
 }
 """
 
+SPREAD = """
+HloModule spread, num_partitions=4
+ENTRY main {
+  x = f32[4] parameter(0), sharding={devices=[4]<=[4]}
+  ROOT y = f32[4,262144] broadcast(x), dimensions={0}, sharding={devices=[4,1]<=[4]}
+}
+"""
+
 
 def losses(output):
     return [float(number) for number in re.findall(r"^step \d+:.* (\S+)$", output, re.M)]
@@ -242,9 +250,21 @@ class Joining(Case):
         self.assertNotIn("step 1", output)
 
     def test_all_ranks_hear_that_the_outputs_cannot_be_written(self):
-        both = self.launch("--enable-recovery", "-n", 2, *self.RUN, "--outputs", "absent/out")
+        both = self.launch("--enable-recovery", "-n", 2, *self.RUN, "--outputs", "/dev/full")
         output = both.communicate(timeout=PATIENCE)[0]
-        self.assertIn("meshc on rank 1: rank 0 has failed: cannot write absent/out", output)
+        self.assertIn("meshc on rank 1: rank 0 has failed: cannot write /dev/full", output)
+
+    def test_hosts_that_run_different_executables_at_once_fail(self):
+        (self.folder / "other.hlo").write_text(TOTAL.replace("constant(0)", "constant(1)"))
+        self.compile("other.hlo", "other.mexe")
+        serve = SERVER, "total.mexe", TIMEOUT, "other.mexe"
+        for host in [self.start_host(rank, 2, *serve) for rank in range(2)]:
+            self.fails(host, "may not be making the same calls")
+
+    def test_a_save_and_a_callback_get_past_later_launches(self):
+        (self.folder / "spread.hlo").write_text(SPREAD)
+        self.compile("spread.hlo", "spread.mexe")
+        self.finish(self.start_host(0, 1, SERVER, "spread.mexe", PATIENCE / 4, "busy"))
 
     def test_hosts_send_no_more_than_a_ring_would(self):
         report = self.finish(self.start(MESHC, "report", TINY, "--format", "json"))

@@ -115,8 +115,10 @@ static bool check_values(request *r) {
   int from_stdin = cli_is_dash(r->module) + cli_is_dash(r->values[OPTION_AGAINST]) +
                    cli_is_dash(r->values[OPTION_SHARDINGS_FROM]);
   for (const char **input = r->inputs; *input; input++) from_stdin += cli_is_dash(*input);
-  if (cli_is_dash(r->values[OPTION_OUTPUTS]) && cli_is_dash(r->values[OPTION_PROFILE]))
-    return cli_usage_error(r->command, "only one output can be standard output");
+  const char *outputs = r->values[OPTION_OUTPUTS], *profile = r->values[OPTION_PROFILE];
+  if (outputs && profile && !strcmp(outputs, profile))
+    return cli_usage_error(r->command, "only one output can be %s",
+                           cli_is_dash(outputs) ? "standard output" : outputs);
   if (from_stdin > 1) return cli_usage_error(r->command, "only one input can be standard input");
   r->repeat = 1;
   return read_number(r, OPTION_REPEAT, 1, INT_MAX, &r->repeat) &&

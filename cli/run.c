@@ -1,9 +1,13 @@
 /* Runs an executable: loads it, reads the inputs, steps and writes the outputs. */
+#include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 
@@ -24,6 +28,26 @@ meshc_error *cli_join_hosts(request *r) {
   return error;
 }
 
+/* The errno that making the file is sure to meet, or 0. */
+static int obstacle_to(const char *path) {
+  struct stat status;
+  if (!stat(path, &status) && !S_ISREG(status.st_mode)) return S_ISDIR(status.st_mode) ? EISDIR : 0;
+  char resolved[PATH_MAX], folder[PATH_MAX];
+  if (realpath(path, resolved)) path = resolved;
+  snprintf(folder, sizeof folder, "%.*s.", (int)(basename(path) - path), path);
+  return access(folder, W_OK) ? errno : 0;
+}
+
+/* A mistyped path should not come to light only when a long run is over. */
+static meshc_error *check_destination(const request *r, option_id option) {
+  const char *path = r->values[option];
+  int obstacle = path && !cli_is_dash(path) && cli_speaks(r) ? obstacle_to(path) : 0;
+  if (!obstacle) return NULL;
+  char message[2 * PATH_MAX];
+  snprintf(message, sizeof message, "cannot write %s: %s", path, strerror(obstacle));
+  return meshc_error_create(MESHC_IO_FAILURE, message);
+}
+
 static meshc_error *load(session *s, const void *image, size_t size) {
   const request *r = s->request;
   meshc_client_config config = MESHC_CLIENT_CONFIG_INIT;
@@ -42,6 +66,15 @@ static void destroy_slots(meshc_buffer **slots, size_t count) {
   free(slots);
 }
 
+/* A tensor whose name is wrong would otherwise be replaced without a word. */
+static void list_missing_arguments(const session *s) {
+  const meshc_tensor *argument;
+  cli_clear_progress();
+  for (int i = 0; (argument = meshc_executable_argument(s->executable, i)); i++)
+    if (!s->arguments[i * s->num_devices])
+      fprintf(stderr, "no file has %s, so it is random\n", meshc_tensor_name(argument));
+}
+
 static meshc_error *read_inputs(session *s) {
   s->num_devices = meshc_executable_num_devices(s->executable);
   s->num_argument_slots = s->num_devices * meshc_executable_num_arguments(s->executable);
@@ -58,6 +91,8 @@ static meshc_error *read_inputs(session *s) {
   meshc_error *error =
       meshc_arguments_load(s->executable, files, num_files, randomize ? NULL : "", s->arguments);
   if (error || !randomize) return error;
+  if (num_files && s->request->values[OPTION_VERBOSE] && cli_speaks(s->request))
+    list_missing_arguments(s);
   return meshc_arguments_randomize(s->executable, s->request->seed, s->arguments);
 }
 
@@ -152,7 +187,9 @@ static meshc_error *run_steps(session *s) {
 
 meshc_error *cli_run_image(const request *r, const void *image, size_t size) {
   session s = {r};
-  meshc_error *error = load(&s, image, size);
+  meshc_error *error = check_destination(r, OPTION_OUTPUTS);
+  if (!error) error = check_destination(r, OPTION_PROFILE);
+  if (!error) error = load(&s, image, size);
   if (!error) error = read_inputs(&s);
   if (!error) error = run_steps(&s);
   if (!error && r->values[OPTION_OUTPUTS]) {

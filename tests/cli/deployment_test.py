@@ -74,6 +74,19 @@ class Checkpoints(Case):
         )
         self.load("bad", status=1, says=says)
 
+    def test_arguments_that_are_left_to_chance_can_be_listed(self) -> None:
+        self.write("bad", pack(**{"h.0.total": [0, 0, 0], "h.0.stop": [1, 2, 3]}))
+        run = "run", "named.hlo", "--inputs", "bad", "--inputs", "random", "-v"
+        self.meshc(*run, says="no file has params['h'][0]['step'], so it is random")
+
+    def test_files_that_cannot_be_made_are_refused_before_the_first_step(self) -> None:
+        run = "run", "accumulate.hlo", "--inputs", "in"
+        for option in "--outputs", "--profile":
+            for path in "absent/out", "a model", "in/out":
+                steps = self.meshc(*run, option, path, status=1, says=f"cannot write {path}: ")
+                self.assertEqual(steps, b"")
+        self.meshc(*run, "--outputs=x", "--profile=x", status=2, says="only one output can be x")
+
     def test_a_wrong_type_is_shown_beside_the_right_one(self) -> None:
         self.write("bad", self.read("in").replace(b"F32", b"I32"))
         self.load("bad", status=1, says="arg0 is s32[3], but the program takes arg0 (params")

@@ -44,6 +44,7 @@ foreach(folder base proto hlo target spmd passes codegen compiler runtime cli)
 endforeach()
 include(cmake/libraries.cmake)
 include(cmake/install.cmake)
+add_subdirectory(python)
 add_subdirectory(examples/serve)
 add_subdirectory(bench)
 

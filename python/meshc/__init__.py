@@ -1,0 +1,1 @@
+"""meshc: an SPMD partitioner and compiler back end that makes a program fit its devices."""

@@ -10,7 +10,7 @@ void *cli_allocate(size_t count, size_t size) {
   exit(EXIT_FAILED);
 }
 
-static int exit_status(const meshc_hosts *hosts, meshc_error *error) {
+static int exit_status(meshc_hosts *hosts, meshc_error *error) {
   cli_clear_progress();
   if (!error) {
     if (fflush(stdout) == 0 && !ferror(stdout)) return EXIT_DONE;
@@ -22,6 +22,7 @@ static int exit_status(const meshc_hosts *hosts, meshc_error *error) {
     fprintf(stderr, "meshc on rank %d: %s\n", meshc_hosts_rank(hosts), meshc_error_message(error));
   else
     fprintf(stderr, "meshc: %s\n", meshc_error_message(error));
+  if (hosts) meshc_hosts_abort(hosts, error);
   meshc_error_free(error);
   return code == MESHC_DOES_NOT_FIT     ? EXIT_DOES_NOT_FIT
          : code == MESHC_INVALID_OPTION ? EXIT_USAGE

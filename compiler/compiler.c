@@ -9,6 +9,7 @@
 #include "compiler/report/report.h"
 #include "compiler/what_if/cures.h"
 #include "hlo/print.h"
+#include "hlo/write.h"
 
 struct meshc_plan {
   arena arena;
@@ -201,6 +202,24 @@ static meshc_error *write_hlo(arena *scratch, void *context) {
 meshc_error *meshc_plan_partitioned_hlo(const meshc_plan *own, meshc_bytes **out) {
   *out = NULL;
   return guard_call(NULL, write_hlo, &(plan_call){own, NULL, out});
+}
+
+static meshc_error *write_proto(arena *scratch, void *context) {
+  const plan_call *call = context;
+  if (!call->plan->plan) return refuse_executable("writing the per-device program");
+  const Mexe__Executable *description = call->plan->description;
+  int *replaced = ARENA_ARRAY(scratch, int, description->n_results);
+  for (size_t i = 0; i < description->n_results; i++)
+    replaced[i] =
+        description->results[i]->is_aliased ? (int)description->results[i]->aliased_argument : -1;
+  text out = {scratch};
+  hlo_write_proto(&out, call->plan->plan->module, replaced);
+  return bytes_from_text(&out, call->out);
+}
+
+meshc_error *meshc_plan_partitioned_proto(const meshc_plan *own, meshc_bytes **out) {
+  *out = NULL;
+  return guard_call(NULL, write_proto, &(plan_call){own, NULL, out});
 }
 
 static meshc_error *write_executable(arena *scratch, void *context) {

@@ -135,6 +135,13 @@ static meshc_error *add_handled_call(const setting *s) {
   return NULL;
 }
 
+static meshc_error *set_boundary(const setting *s) {
+  bool is_even = strcasecmp(s->value, "even") == 0;
+  if (!is_even && strcasecmp(s->value, "any") != 0) return refuse(s, "any or even");
+  s->options->wants_even_boundary = is_even;
+  return NULL;
+}
+
 static meshc_error *set_advise(const setting *s) {
   static const char *const names[] = {
       [ADVISE_AUTO] = "auto", [ADVISE_ALWAYS] = "always", [ADVISE_NEVER] = "never"};
@@ -157,6 +164,7 @@ static const struct {
     {"moves", set_moves},
     {"mesh", set_mesh},
     {"shardings-from", set_model},
+    {"boundary", set_boundary},
     {"shard", add_sharding, ADDS},
     {"donate", add_donation, ADDS},
     {"custom-call", add_handled_call, ADDS},

@@ -31,7 +31,7 @@ static meshc_error *run_propagate(pipeline *p) {
     TRY(spmd_prepare(p->module, p->scratch));
     TRY(run_simplify(p));
   }
-  return spmd_propagate(p->module, p->scratch);
+  return spmd_propagate(p->module, p->options->wants_even_boundary, p->scratch);
 }
 
 static meshc_error *run_sink(pipeline *p) {

@@ -129,6 +129,19 @@ static void print_axis_name(text *out, const char *name) {
   text_add(out, "'");
 }
 
+hlo_iota hlo_digits_iota(const hlo_mesh *mesh, const hlo_digits *major, const hlo_digits *minor) {
+  hlo_digits all = *major;
+  for (int i = 0; i < minor->count; i++) hlo_digits_add(&all, minor->at[i]);
+  hlo_sub_axis axes[HLO_MAX_DIGITS] = {{1, 1}};
+  int count = all.count ? hlo_digits_sub_axes(mesh, &all, axes) : 1;
+  hlo_iota iota = {hlo_dims_filled(count, 0), hlo_dims_filled(count, 0)};
+  for (int i = 0; i < count; i++) {
+    for (int j = 0; j < count; j++) iota.order.at[i] += axes[j].stride > axes[i].stride;
+    iota.dims.at[iota.order.at[i]] = axes[i].size;
+  }
+  return iota;
+}
+
 int hlo_digits_axis_parts(const hlo_mesh *mesh, const hlo_digits *list,
                           hlo_axis_part out[HLO_MAX_DIGITS]) {
   hlo_sub_axis spans[HLO_MAX_DIGITS];

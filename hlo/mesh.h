@@ -67,6 +67,14 @@ int64_t hlo_digits_device(const hlo_mesh *mesh, const hlo_digits *list, int64_t 
 int hlo_digits_sub_axes(const hlo_mesh *mesh, const hlo_digits *list,
                         hlo_sub_axis out[HLO_MAX_DIGITS]);
 
+/* The devices in order along `major` and then `minor`, which together have every digit: an iota
+ * that is reshaped to `dims` and transposed by `order`. */
+typedef struct {
+  hlo_dims dims, order;
+} hlo_iota;
+
+hlo_iota hlo_digits_iota(const hlo_mesh *mesh, const hlo_digits *major, const hlo_digits *minor);
+
 /* A named axis, or the part of one that comes after a major part of `pre_size`. */
 typedef struct {
   const hlo_axis *axis;

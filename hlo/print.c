@@ -16,7 +16,7 @@ typedef struct {
   int channels;
 } printer;
 
-static char *legal_name(arena *a, const char *hint) {
+char *hlo_legal_name(arena *a, const char *hint) {
   static const char *const reserved[] = {"ROOT",    "ENTRY",      "HloModule", "true",
                                          "false",   "nan",        "inf",       "manual",
                                          "maximal", "replicated", "unknown",   NULL};
@@ -30,7 +30,7 @@ static char *legal_name(arena *a, const char *hint) {
 
 /* `taken` maps each name to the last suffix that was tried on it. */
 static const char *unique_name(arena *a, map *taken, const char *hint) {
-  const char *stem = legal_name(a, hint), *name = stem;
+  const char *stem = hlo_legal_name(a, hint), *name = stem;
   int *suffix = map_get(taken, stem, strlen(stem));
   while (map_get(taken, name, strlen(name))) name = arena_printf(a, "%s.%d", stem, ++*suffix);
   *map_slot(a, taken, name, strlen(name)) = ARENA_NEW(a, int);
@@ -186,7 +186,7 @@ static void print_donations(printer *p) {
 void hlo_print_module(text *out, const hlo_module *module, unsigned flags) {
   printer p = {out, out->arena, module, flags,
                ARENA_ARRAY(out->arena, const char *, module->computation_id_limit)};
-  text_printf(out, "HloModule %s", legal_name(p.arena, module->name));
+  text_printf(out, "HloModule %s", hlo_legal_name(p.arena, module->name));
   print_donations(&p);
   if (module->mesh.num_devices > 1)
     text_printf(out, ", num_partitions=%" PRId64, module->mesh.num_devices);

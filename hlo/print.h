@@ -15,3 +15,6 @@ void hlo_add_instr_key(text *key, const hlo_instr *instr);
 
 /* In quotes, with escapes. */
 void hlo_print_quoted(text *out, const char *chars, size_t size);
+
+/* A name that XLA's parser takes. */
+char *hlo_legal_name(arena *a, const char *hint);

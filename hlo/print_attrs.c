@@ -73,19 +73,12 @@ static void print_orders(text *out, const hlo_convolution_orders *orders) {
 
 /* As a reshaped and transposed iota, whose length does not grow with the number of devices. */
 static void print_groups(text *out, const hlo_mesh *mesh, const hlo_digits *group) {
-  hlo_digits order = hlo_digits_of_set(hlo_mesh_digits(mesh) & ~hlo_digits_set(group));
-  for (int i = 0; i < group->count; i++) hlo_digits_add(&order, group->at[i]);
-  hlo_sub_axis axes[HLO_MAX_DIGITS] = {{1, 1}};
-  int count = order.count ? hlo_digits_sub_axes(mesh, &order, axes) : 1;
-  hlo_dims sizes = hlo_dims_filled(count, 0), permutation = sizes;
-  for (int i = 0; i < count; i++) {
-    for (int j = 0; j < count; j++) permutation.at[i] += axes[j].stride > axes[i].stride;
-    sizes.at[permutation.at[i]] = axes[i].size;
-  }
+  hlo_digits among = hlo_digits_of_set(hlo_mesh_digits(mesh) & ~hlo_digits_set(group));
+  hlo_iota iota = hlo_digits_iota(mesh, &among, group);
   int64_t size = hlo_digits_size(mesh, group);
   print_ints(out, "[", HLO_INTS(mesh->num_devices / size, size), ",", "]");
-  print_ints(out, "<=[", hlo_ints_of(&sizes), ",", "]");
-  if (count > 1) print_ints(out, "T(", hlo_ints_of(&permutation), ",", ")");
+  print_ints(out, "<=[", hlo_ints_of(&iota.dims), ",", "]");
+  if (iota.order.count > 1) print_ints(out, "T(", hlo_ints_of(&iota.order), ",", ")");
 }
 
 static void print_pairs(text *out, hlo_ints pairs) {

@@ -1,5 +1,6 @@
 /* The table of functions by which the runtime uses one kind of device. Device addresses are held as
- * pointers, which only the backend may follow. Devices are numbered within this host. */
+ * pointers, which only the backend may follow. A device that comes with a client has the
+ * client's number, and one that comes with an executable has the executable's. */
 #pragma once
 
 #include "base/error.h"
@@ -11,7 +12,7 @@ enum { BACKEND_TIME_SLOTS = 2048 };
 /* One device's view of one run. */
 typedef struct {
   meshc_executable *executable;
-  int device;
+  int device, client_device; /* The executable's number for it, and the client's. */
   meshc_buffer *const *arguments, *const *results; /* Of all devices. */
   void *const *streams;                            /* The caller's for all devices, or NULL. */
   meshc_profile *profile;                          /* NULL unless it is being recorded. */
@@ -26,6 +27,8 @@ typedef struct {
    * failure. */
   meshc_error *(*open)(meshc_client *client);
   void (*close)(meshc_client *client);
+
+  const char *(*device_name)(const meshc_client *client, int device); /* NULL for CPUs. */
 
   /* Any thread may call these. Sizes are never 0, and copies are complete on return. */
   meshc_error *(*allocate)(meshc_client *client, int device, size_t size, void **address);
@@ -87,3 +90,4 @@ static inline char *run_address(const device_run *run, const Mexe__Slice *slice)
 
 /* Interprets commands on one device. They may still be under way on return. */
 meshc_error *run_commands(const device_run *run, Mexe__Command *const *commands, size_t count);
+meshc_error *run_custom_call(const device_run *run, const Mexe__CustomCall *command);

@@ -65,6 +65,11 @@ void meshc_client_destroy(meshc_client *client) {
 
 int meshc_client_num_devices(const meshc_client *client) { return client->config.num_devices; }
 
+const char *meshc_client_device_name(const meshc_client *client, int device) {
+  if (device < 0 || device >= client->config.num_devices) return NULL;
+  return client->backend->device_name ? client->backend->device_name(client, device) : "cpu";
+}
+
 meshc_error *client_check_device(const meshc_client *client, int device) {
   if (device >= 0 && device < client->config.num_devices) return NULL;
   return error_new(MESHC_INVALID_OPTION, "there is no device %d: the client has %d", device,
@@ -101,20 +106,33 @@ static void take_step(job *j) {
   hosts_end_call(t->hosts);
 }
 
-static meshc_error *take_turn(meshc_client *client, turn t) {
+meshc_error *client_take_turn(meshc_client *client, meshc_hosts *hosts, client_step_fn *step,
+                              void *context) {
+  turn t = {{take_step}, step, context, hosts};
   pthread_mutex_lock(&client->queue.lock);
   queue_issue(&client->queue, &t.job);
   queue_see_through(&client->queue, &t.job);
   return t.error;
 }
 
-meshc_error *client_take_turn(meshc_client *client, client_step_fn *step, void *context) {
-  return take_turn(client, (turn){{take_step}, step, context});
+typedef struct {
+  meshc_hosts *hosts;
+  uint64_t *value;
+} comparison;
+
+static meshc_error *find_least(void *context) {
+  const comparison *c = context;
+  for (int rank = 1; rank < hosts_count(c->hosts); rank++) {
+    uint64_t theirs = *c->value;
+    TRY(hosts_move(c->hosts, rank, 0, &theirs, sizeof theirs));
+    if (theirs < *c->value) *c->value = theirs;
+  }
+  return hosts_broadcast(c->hosts, 0, c->value, sizeof *c->value);
 }
 
-meshc_error *client_take_turn_with_hosts(meshc_client *client, client_step_fn *step,
-                                         void *context) {
-  return take_turn(client, (turn){{take_step}, step, context, client->config.hosts});
+meshc_error *meshc_client_find_least(meshc_client *client, uint64_t *value) {
+  meshc_hosts *hosts = client->config.hosts;
+  return client_take_turn(client, hosts, find_least, &(comparison){hosts, value});
 }
 
 meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout) {
@@ -132,6 +150,16 @@ meshc_error *client_resize_arena(meshc_client *client, int device, size_t size) 
   meshc_error *error = buffer_create(client, device, size, USE_ARENA, arena);
   if (error) meshc_error_free(buffer_create(client, device, old_size, USE_ARENA, arena));
   return error;
+}
+
+static meshc_error *release_arenas(void *context) {
+  meshc_client *client = context;
+  for (int d = 0; d < client->config.num_devices; d++) TRY(client_resize_arena(client, d, 0));
+  return NULL;
+}
+
+meshc_error *meshc_client_release_arenas(meshc_client *client) {
+  return client_take_turn(client, NULL, release_arenas, client);
 }
 
 meshc_error *meshc_client_register_handler(meshc_client *client, const char *target,

@@ -61,10 +61,10 @@ meshc_error *client_check_device(const meshc_client *client, int device);
 const handler *client_find_handler(meshc_client *client, const char *target);
 
 /* Calls `step` once the launches so far are done, and before any later one, perhaps on another
- * thread. The second form is for a step in which hosts wait for each other. */
+ * thread. `hosts` is NULL unless they wait for each other in it. */
 typedef meshc_error *client_step_fn(void *context);
-meshc_error *client_take_turn(meshc_client *client, client_step_fn *step, void *context);
-meshc_error *client_take_turn_with_hosts(meshc_client *client, client_step_fn *step, void *context);
+meshc_error *client_take_turn(meshc_client *client, meshc_hosts *hosts, client_step_fn *step,
+                              void *context);
 
 /* MESHC_NOT_READY if the launch with this ticket is not done in time. 0 s is the default. */
 meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout);

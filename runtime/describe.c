@@ -115,12 +115,14 @@ static uint64_t constants_size(const meshc_executable *exe) {
   return exe->program->constants ? exe->blobs[exe->program->constants->blob].size : 0;
 }
 
-static meshc_error *check_code(const meshc_executable *exe) {
+static meshc_error *check_code(meshc_executable *exe) {
   const Mexe__Executable *program = exe->program;
   const Mexe__Constants *constants = program->constants;
   REQUIRE(!constants || constants->blob < (uint32_t)exe->num_blobs, "constants");
-  for (size_t i = 0; i < program->n_code_blobs; i++)
+  for (size_t i = 0; i < program->n_code_blobs; i++) {
     REQUIRE(program->code_blobs[i] < (uint32_t)exe->num_blobs, "code");
+    exe->code_bytes += exe->blobs[program->code_blobs[i]].size;
+  }
   for (size_t i = 0; i < program->n_kernels; i++)
     REQUIRE(program->kernels[i]->code < program->n_code_blobs &&
                 program->kernels[i]->tasks <= INT32_MAX &&
@@ -269,7 +271,7 @@ static meshc_error *check_commands(meshc_executable *exe, Mexe__Command *const *
   return NULL;
 }
 
-meshc_error *executable_describe(meshc_executable *exe) {
+meshc_error *executable_describe_signature(meshc_executable *exe) {
   const Mexe__Executable *program = exe->program;
   exe->num_arguments = (int)program->n_arguments;
   exe->num_results = (int)program->n_results;
@@ -277,8 +279,12 @@ meshc_error *executable_describe(meshc_executable *exe) {
   TRY(describe_tensors(exe, "out", program->results, exe->num_results, &exe->results));
   TRY(describe_aliases(exe));
   executable_name_arguments(exe);
+  return check_code(exe);
+}
+
+meshc_error *executable_describe_commands(meshc_executable *exe) {
+  const Mexe__Executable *program = exe->program;
   TRY(describe_peers(exe));
-  TRY(check_code(exe));
   TRY(check_commands(exe, program->commands, program->n_commands));
   for (int i = 0; i < exe->collectives.count; i++)
     REQUIRE(exe->collectives.at[i]->id < (uint32_t)exe->collectives.count,

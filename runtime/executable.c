@@ -2,6 +2,7 @@
 #include "runtime/executable.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/file.h"
 #include "runtime/sized.h"
@@ -16,18 +17,6 @@ static meshc_error *read_image(arena *a, const void *image, size_t size, mexe_co
   return NULL;
 }
 
-static meshc_error *share_mesh(const Mexe__Executable *program, const meshc_hosts *hosts,
-                               int *devices_each) {
-  int size = executable_count_devices(program), count = hosts_count(hosts);
-  *devices_each = size / count;
-  if (size % count == 0) return NULL;
-  return error_new(
-      MESHC_INVALID_INPUT,
-      "%d processes cannot share a mesh of %d device%s equally: start a number of them "
-      "that divides %d",
-      count, size, size == 1 ? "" : "s", size);
-}
-
 static meshc_error *match_image(arena *a, meshc_client_config *callers, const void *image,
                                 size_t size) {
   if (setjmp(*a->on_exhaustion)) return error_out_of_memory();
@@ -36,7 +25,7 @@ static meshc_error *match_image(arena *a, meshc_client_config *callers, const vo
   TRY(SIZED_READ(&config, callers));
   TRY(read_image(a, image, size, &container));
   config.platform = (meshc_platform)container.executable->target->platform;
-  TRY(share_mesh(container.executable, config.hosts, &config.num_devices));
+  TRY(executable_share_mesh(container.executable, config.hosts, &config.num_devices));
   return SIZED_WRITE(callers, &config);
 }
 
@@ -61,18 +50,19 @@ static meshc_error *check_client(const meshc_executable *exe) {
 static meshc_error *place_constants(meshc_executable *exe, int device) {
   const Mexe__Constants *constants = exe->program->constants;
   mexe_blob blob = constants ? exe->blobs[constants->blob] : (mexe_blob){0};
-  TRY(buffer_create(exe->client, device, blob.size, USE_CONSTANTS, &exe->constants[device]));
+  TRY(buffer_create(exe->client, exe->devices[device], blob.size, USE_CONSTANTS,
+                    &exe->constants[device]));
   TRY(meshc_buffer_write(exe->constants[device], 0, blob.data, blob.size));
   if (!constants || !constants->has_device_number) return NULL;
-  uint32_t number = exe->first_device + device;
+  uint32_t number = exe->positions[device];
   return meshc_buffer_write(exe->constants[device], constants->device_number_offset, &number,
                             sizeof number);
 }
 
 meshc_error *executable_take_arena(const meshc_executable *exe) {
   for (int d = 0; d < exe->num_devices; d++)
-    if (exe->client->devices[d].bytes[USE_ARENA] < exe->program->arena_bytes)
-      TRY_WITH(client_resize_arena(exe->client, d, exe->program->arena_bytes),
+    if (exe->client->devices[exe->devices[d]].bytes[USE_ARENA] < exe->program->arena_bytes)
+      TRY_WITH(client_resize_arena(exe->client, exe->devices[d], exe->program->arena_bytes),
                "while taking the arena");
   return NULL;
 }
@@ -89,6 +79,12 @@ static meshc_error *take_memory(meshc_executable *exe) {
   return executable_take_arena(exe);
 }
 
+static bool runs_on(const meshc_executable *exe, int device) {
+  for (int d = 0; d < exe->num_devices; d++)
+    if (exe->devices[d] == device) return true;
+  return false;
+}
+
 /* Shrinks each arena that was this large for the executable's sake. */
 static void give_up_arena(meshc_executable *exe) {
   meshc_client *client = exe->client;
@@ -96,13 +92,14 @@ static void give_up_arena(meshc_executable *exe) {
   *(exe->previous ? &exe->previous->next : &client->executables) = exe->next;
   if (exe->next) exe->next->previous = exe->previous;
   for (int d = 0; d < exe->num_devices; d++) {
-    uint64_t size = client->devices[d].bytes[USE_ARENA], needed = 0;
+    int device = exe->devices[d];
+    uint64_t size = client->devices[device].bytes[USE_ARENA], needed = 0;
     if (exe->program->arena_bytes < size) continue;
     for (const meshc_executable *other = client->executables; other && needed < size;
          other = other->next)
-      if (d < other->num_devices && other->program->arena_bytes > needed)
+      if (other->program->arena_bytes > needed && runs_on(other, device))
         needed = other->program->arena_bytes;
-    meshc_error_free(client_resize_arena(client, d, needed));
+    if (needed < size) meshc_error_free(client_resize_arena(client, device, needed));
   }
 }
 
@@ -110,23 +107,31 @@ typedef struct {
   meshc_executable *exe;
   const void *image;
   size_t size;
-  meshc_error *error; /* From getting the image. The other hosts must hear of that too. */
+  const int *chosen;
+  meshc_error *error; /* So far. The other hosts must hear of that too. */
 } loading;
 
-static meshc_error *load_alone(meshc_executable *exe, const void *image, size_t size) {
+/* Until its devices are known, a failure is taken to concern all hosts only if none were chosen. */
+static meshc_error *read_alone(const loading *l) {
+  meshc_executable *exe = l->exe;
   if (setjmp(*exe->arena.on_exhaustion)) return error_out_of_memory();
-  const meshc_hosts *hosts = exe->client->config.hosts;
   mexe_container container;
-  TRY(read_image(&exe->arena, image, size, &container));
+  TRY(read_image(&exe->arena, l->image, l->size, &container));
   exe->program = container.executable;
-  exe->fingerprint = container.checksum;
   exe->blobs = container.blobs.at;
   exe->num_blobs = container.blobs.count;
   exe->mesh_size = executable_count_devices(exe->program);
-  TRY(share_mesh(exe->program, hosts, &exe->num_devices));
-  exe->first_device = hosts_rank(hosts) * exe->num_devices;
+  TRY(executable_place(exe, l->chosen));
+  exe->fingerprint = container.checksum;
+  if (l->chosen) exe->fingerprint ^= XXH3_64bits(exe->seats, exe->mesh_size * sizeof *exe->seats);
+  TRY_WITH(executable_describe_signature(exe), "while checking the executable");
+  return NULL;
+}
+
+static meshc_error *load_alone(meshc_executable *exe) {
+  if (setjmp(*exe->arena.on_exhaustion)) return error_out_of_memory();
   TRY(check_client(exe));
-  TRY_WITH(executable_describe(exe), "while checking the executable");
+  TRY_WITH(executable_describe_commands(exe), "while checking the executable");
   exe->constants = ARENA_ARRAY(&exe->arena, meshc_buffer *, exe->num_devices);
   exe->launch_buffers = ARENA_ARRAY(&exe->arena, void **, exe->num_devices);
   for (int d = 0; d < exe->num_devices; d++)
@@ -144,8 +149,8 @@ static meshc_error *connect_devices(meshc_executable *exe) {
 static meshc_error *load_with_hosts(void *context) {
   const loading *l = context;
   meshc_executable *exe = l->exe;
-  meshc_hosts *hosts = exe->client->config.hosts;
-  meshc_error *error = l->error ? l->error : load_alone(exe, l->image, l->size);
+  meshc_hosts *hosts = exe->hosts;
+  meshc_error *error = l->error ? l->error : load_alone(exe);
   bool is_own = error;
   if ((error = hosts_agree(hosts, error, exe->fingerprint)))
     return is_own ? error : error_add_context(error, "while comparing executables between hosts");
@@ -160,7 +165,10 @@ static meshc_error *load(meshc_client *client, loading l, meshc_executable **out
   if (!(l.exe = malloc(sizeof *l.exe))) return l.error ? l.error : error_out_of_memory();
   jmp_buf unwind;
   *l.exe = (meshc_executable){client, {.on_exhaustion = &unwind}};
-  meshc_error *error = client_take_turn_with_hosts(client, load_with_hosts, &l);
+  if (client && !l.chosen) l.exe->hosts = client->config.hosts;
+  if (!l.error) l.error = read_alone(&l);
+  meshc_error *error =
+      client ? client_take_turn(client, l.exe->hosts, load_with_hosts, &l) : l.error;
   l.exe->arena.on_exhaustion = NULL;
   l.exe->blobs = NULL;
   if (error)
@@ -173,6 +181,16 @@ static meshc_error *load(meshc_client *client, loading l, meshc_executable **out
 meshc_error *meshc_executable_load(meshc_client *client, const void *image, size_t image_size,
                                    meshc_executable **out) {
   return load(client, (loading){.image = image, .size = image_size}, out);
+}
+
+meshc_error *meshc_executable_load_on(meshc_client *client, const void *image, size_t image_size,
+                                      const int *devices, meshc_executable **out) {
+  return load(client, (loading){.image = image, .size = image_size, .chosen = devices}, out);
+}
+
+meshc_error *meshc_executable_inspect(const void *image, size_t image_size,
+                                      meshc_executable **out) {
+  return load(NULL, (loading){.image = image, .size = image_size}, out);
 }
 
 meshc_error *meshc_executable_load_file(meshc_client *client, const char *path,
@@ -195,7 +213,7 @@ static meshc_error *unload(void *context) {
 
 void meshc_executable_destroy(meshc_executable *executable) {
   if (!executable) return;
-  client_take_turn(executable->client, unload, executable);
+  if (executable->client) client_take_turn(executable->client, NULL, unload, executable);
   for (int d = 0; executable->constants && d < executable->num_devices; d++)
     meshc_buffer_destroy(executable->constants[d]);
   arena_release(&executable->arena);
@@ -208,6 +226,20 @@ const char *meshc_executable_name(const meshc_executable *executable) {
 
 int meshc_executable_num_devices(const meshc_executable *executable) {
   return executable->num_devices;
+}
+
+int meshc_executable_device(const meshc_executable *executable, int device) {
+  return device >= 0 && device < executable->num_devices ? executable->devices[device] : -1;
+}
+
+uint64_t meshc_executable_figure(const meshc_executable *executable, const char *name) {
+  if (!strcmp(name, "code_bytes")) return executable->code_bytes;
+  const char *report = (const char *)executable->program->report;
+  const ProtobufCFieldDescriptor *field =
+      protobuf_c_message_descriptor_get_field_by_name(&mexe__report__descriptor, name);
+  if (!report || !field || field->label == PROTOBUF_C_LABEL_REPEATED) return 0;
+  if (field->type == PROTOBUF_C_TYPE_UINT32) return *(const uint32_t *)(report + field->offset);
+  return field->type == PROTOBUF_C_TYPE_UINT64 ? *(const uint64_t *)(report + field->offset) : 0;
 }
 
 int meshc_executable_num_arguments(const meshc_executable *executable) {

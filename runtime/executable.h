@@ -29,18 +29,22 @@ typedef struct {
 } bound_call;
 
 struct meshc_executable {
-  meshc_client *client;
-  arena arena; /* Holds all that is below. It can grow only while loading. */
+  meshc_client *client; /* NULL if it is only being inspected. */
+  arena arena;          /* Holds all that is below. It can grow only while loading. */
   const Mexe__Executable *program;
   const mexe_blob *blobs; /* Valid only while loading. */
   int num_blobs;
+  uint64_t code_bytes;
 
   uint64_t fingerprint;
   meshc_executable *previous, *next; /* In the client's list. */
 
-  /* This host has `num_devices` of the mesh, from `first_device` on. Shard layouts, groups and
-   * permutations number devices within the mesh. */
-  int mesh_size, num_devices, first_device;
+  /* Shard layouts, groups and permutations give devices by their positions in the mesh. Each host
+   * has `num_devices` of those, and a seat is (rank * num_devices + the device's number here). */
+  meshc_hosts *hosts; /* NULL if this one has them all. */
+  int mesh_size, num_devices;
+  int *seats;               /* By position. */
+  int *positions, *devices; /* By the number here; the second gives the client's. */
   int num_arguments, num_results;
   meshc_tensor *arguments, *results;
   map arguments_by_name;
@@ -62,8 +66,22 @@ struct meshc_executable {
 /* The size of the mesh, or 0 if it is not a valid one. */
 int executable_count_devices(const Mexe__Executable *program);
 
-/* Checks `program` and `blobs`, and fills in what describes them. */
-meshc_error *executable_describe(meshc_executable *executable);
+/* How many of the mesh's devices each host has. */
+meshc_error *executable_share_mesh(const Mexe__Executable *program, const meshc_hosts *hosts,
+                                   int *devices_each);
+
+/* Sets `hosts` and the tables of devices. `chosen` is as for meshc_executable_load_on, or NULL. */
+meshc_error *executable_place(meshc_executable *executable, const int *chosen);
+
+/* The number here of the device at a position, or -1 if it is elsewhere or is itself -1. */
+static inline int executable_device_at(const meshc_executable *exe, int position) {
+  if (position < 0 || exe->seats[position] / exe->num_devices != hosts_rank(exe->hosts)) return -1;
+  return exe->seats[position] % exe->num_devices;
+}
+
+/* Check `program` and `blobs`, and fill in what describes them: the first needs no client. */
+meshc_error *executable_describe_signature(meshc_executable *executable);
+meshc_error *executable_describe_commands(meshc_executable *executable);
 
 /* Fills `arguments_by_name`. */
 void executable_name_arguments(meshc_executable *executable);

@@ -8,7 +8,7 @@ char *run_address_on(const device_run *run, int device, const Mexe__Slice *slice
   size_t slot = (size_t)slice->index * exe->num_devices + device;
   const meshc_buffer *base;
   switch (slice->origin) {
-    case MEXE__SLICE__BASE__ARENA: base = exe->client->devices[device].arena; break;
+    case MEXE__SLICE__BASE__ARENA: base = exe->client->devices[exe->devices[device]].arena; break;
     case MEXE__SLICE__BASE__CONSTANTS: base = exe->constants[device]; break;
     case MEXE__SLICE__BASE__ARGUMENT: base = run->arguments[slot]; break;
     default: base = run->results[slot];
@@ -21,7 +21,7 @@ static meshc_error *read_back(const device_run *run, const Mexe__Slice *slice, v
                               size_t size) {
   meshc_client *client = run->executable->client;
   if (client->backend->synchronize) TRY(client->backend->synchronize(run));
-  return client->backend->read(client, run->device, to, run_address(run, slice), size);
+  return client->backend->read(client, run->client_device, to, run_address(run, slice), size);
 }
 
 static meshc_error *run_list(const device_run *run, Mexe__Command *const *commands, size_t count) {
@@ -58,24 +58,6 @@ static meshc_error *run_launch(const device_run *run, const Mexe__Launch *launch
   for (uint32_t round = 0; round <= exe->program->kernels[launch->kernel]->last_round; round++)
     TRY(exe->client->backend->launch(run, launch->kernel, launch->n_buffers, (int32_t)round));
   return NULL;
-}
-
-static meshc_error *run_custom_call(const device_run *run, const Mexe__CustomCall *command) {
-  const backend *device = run->executable->client->backend;
-  const bound_call *bound = &run->executable->calls.at[command->id];
-  for (size_t i = 0; i < command->n_buffers; i++)
-    run->launch_buffers[i] = run_address(run, command->buffers[i]);
-  meshc_call call = {.struct_size = sizeof call,
-                     .target = command->target,
-                     .config = command->config.data,
-                     .config_size = command->config.len,
-                     .device = run->device,
-                     .stream = device->stream ? device->stream(run) : NULL,
-                     .num_operands = (int)command->num_operands,
-                     .num_results = (int)(command->n_buffers - command->num_operands),
-                     .tensors = bound->tensors,
-                     .addresses = run->launch_buffers};
-  return bound->handler->call(bound->handler->context, &call);
 }
 
 static meshc_error *run_command(const device_run *run, const Mexe__Command *command) {

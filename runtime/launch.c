@@ -107,7 +107,7 @@ static meshc_error *admit(meshc_event *event) {
 
 /* NULL if the step needs no other host. */
 static meshc_hosts *hosts_of(const meshc_executable *exe) {
-  return exe->collectives.count ? exe->client->config.hosts : NULL;
+  return exe->collectives.count ? exe->hosts : NULL;
 }
 
 static meshc_error *run_on_device(meshc_event *event, const device_run *run) {
@@ -123,13 +123,14 @@ static meshc_error *drive(void *context, int device) {
   device_run run = event->run;
   const meshc_executable *exe = run.executable;
   run.device = device;
+  run.client_device = exe->devices[device];
   run.launch_buffers = exe->launch_buffers[device];
   meshc_error *error = run_on_device(event, &run);
   if (run.profile) error = profile_end_run(&run, error);
   if (!error) return NULL;
   hosts_report_failure(hosts_of(exe), error); /* That ends this host's own waits too. */
   return error_add_context(error, "while running %s on device %d", exe->program->name,
-                           exe->first_device + device);
+                           exe->positions[device]);
 }
 
 static meshc_error *check_state(const meshc_event *event) {
@@ -141,7 +142,7 @@ static meshc_error *check_state(const meshc_event *event) {
   if (slot.is_read && slot.buffer->is_spoilt)
     return error_new(MESHC_INVALID_INPUT, "the launch that was to fill %s has failed",
                      slot.tensor->description);
-  return executable_take_arena(event->run.executable); /* A failed load may have lost it. */
+  return executable_take_arena(event->run.executable); /* It may have been released. */
 }
 
 /* A client outlives a handler's error, if nothing is left half done between devices. */

@@ -96,7 +96,7 @@ static meshc_error *set_up(meshc_profile *profile) {
 /* Hosts come out of an agreement together, which gives their clocks a common origin. */
 static meshc_error *begin(void *context) {
   meshc_profile *profile = context;
-  TRY(hosts_agree(profile->exe->client->config.hosts, set_up(profile), profile->exe->fingerprint));
+  TRY(hosts_agree(profile->exe->hosts, set_up(profile), profile->exe->fingerprint));
   profile->origin = clock_seconds();
   return NULL;
 }
@@ -106,7 +106,7 @@ meshc_error *meshc_profile_create(meshc_executable *executable, meshc_profile **
   if (!profile) return error_out_of_memory();
   jmp_buf unwind;
   *profile = (meshc_profile){executable, {.on_exhaustion = &unwind}};
-  meshc_error *error = client_take_turn_with_hosts(executable->client, begin, profile);
+  meshc_error *error = client_take_turn(executable->client, executable->hosts, begin, profile);
   profile->arena.on_exhaustion = NULL;
   if (!error) return NULL;
   meshc_profile_destroy(profile);

@@ -43,7 +43,7 @@ static meshc_error *check_writes(const saving *s) {
  */
 static meshc_error *write_file(saving *s) {
   const meshc_executable *exe = s->exe;
-  meshc_hosts *hosts = exe->client->config.hosts;
+  meshc_hosts *hosts = exe->hosts;
   bool is_writer = hosts_rank(hosts) == 0;
   meshc_error *own = is_writer ? begin_file(s) : NULL;
   for (int i = 0; i < exe->num_results; i++) {
@@ -63,6 +63,6 @@ static meshc_error *save(void *context) {
 
 meshc_error *meshc_results_save(const meshc_executable *executable, meshc_buffer *const *results,
                                 const char *path) {
-  return client_take_turn_with_hosts(executable->client, save,
-                                     &(saving){executable, results, path});
+  return client_take_turn(executable->client, executable->hosts, save,
+                          &(saving){executable, results, path});
 }

@@ -14,13 +14,12 @@ static int64_t window_size(const meshc_tensor *tensor) {
 
 /* Padding gets zeros. */
 static meshc_error *fill_shard(const meshc_tensor *tensor, tensor_source *source, void *context,
-                               char *window, meshc_buffer *shard) {
+                               char *window, int position, meshc_buffer *shard) {
   int64_t width = dtype_bytes(tensor->type), total = (int64_t)shard->size / width;
-  int device = tensor->executable->first_device + shard->device;
   for (int64_t first = 0, end; first < total; first = end) {
     end = min64(first + window_size(tensor) / width, total);
     for (int64_t local = first, count; local < end; local += count) {
-      shard_run run = shard_run_at_local(&tensor->layout, device, local);
+      shard_run run = shard_run_at_local(&tensor->layout, position, local);
       char *elements = window + (local - first) * width;
       count = min64(run.count, end - local);
       if (run.global == SHARD_PADDING)
@@ -39,7 +38,9 @@ meshc_error *tensor_scatter(const meshc_tensor *tensor, tensor_source *source, v
   meshc_error *error = window ? NULL : error_out_of_memory();
   for (int d = 0; !error && d < tensor->executable->num_devices; d++) {
     error = tensor_provide_shard(tensor, d, &shards[d]);
-    if (!error) error = fill_shard(tensor, source, context, window, shards[d]);
+    if (!error)
+      error =
+          fill_shard(tensor, source, context, window, tensor->executable->positions[d], shards[d]);
   }
   free(window);
   return error;
@@ -47,10 +48,15 @@ meshc_error *tensor_scatter(const meshc_tensor *tensor, tensor_source *source, v
 
 /* If it is not, the first copy of each element lies on rank 0, and each host has its like. */
 static bool is_split_between_hosts(const meshc_tensor *tensor) {
+  const meshc_executable *exe = tensor->executable;
+  bool are_in_order = true;
+  for (int position = 0; position < exe->mesh_size; position++)
+    are_in_order &= exe->seats[position] == position;
   for (int d = 0; d < tensor->layout.rank; d++)
     for (int i = 0; i < tensor->layout.split[d].count; i++) {
       shard_axis axis = tensor->layout.split[d].at[i];
-      if (axis.size > 1 && tensor->executable->num_devices % (axis.stride * axis.size)) return true;
+      if (axis.size > 1 && (!are_in_order || exe->num_devices % (axis.stride * axis.size)))
+        return true;
     }
   return false;
 }
@@ -81,13 +87,16 @@ static meshc_error *read_shard(const gathering *g, int device, size_t offset, vo
   if (!g->is_in_turn) return meshc_buffer_read(shard, offset, to, size);
   if (shard->is_spoilt)
     return error_new(MESHC_INVALID_INPUT, "the launch that was to fill this buffer has failed");
-  return size ? client->backend->read(client, device, to, shard->address + offset, size) : NULL;
+  return size ? client->backend->read(client, shard->device, to, shard->address + offset, size)
+              : NULL;
 }
 
-static meshc_error *fetch_window(const gathering *g, int device, char *window, window_span span) {
-  int each = g->tensor->executable->num_devices, owner = device / each;
+static meshc_error *fetch_window(const gathering *g, int position, char *window, window_span span) {
+  const meshc_executable *exe = g->tensor->executable;
+  int each = exe->num_devices, seat = g->hosts ? exe->seats[position] : position,
+      owner = seat / each;
   size_t size = span.end - span.start;
-  if (owner == hosts_rank(g->hosts)) TRY(read_shard(g, device % each, span.start, window, size));
+  if (owner == hosts_rank(g->hosts)) TRY(read_shard(g, seat % each, span.start, window, size));
   return g->is_for_all ? hosts_broadcast(g->hosts, owner, window, size)
                        : hosts_move(g->hosts, owner, 0, window, size);
 }
@@ -136,7 +145,7 @@ static meshc_error *gather(void *context) {
 
 meshc_error *tensor_gather(const meshc_tensor *tensor, meshc_buffer *const *shards,
                            tensor_sink *sink, void *context, meshc_error *earlier) {
-  meshc_hosts *hosts = tensor->executable->client->config.hosts;
+  meshc_hosts *hosts = tensor->executable->hosts;
   return gather(
       &(gathering){tensor, shards, sink, context, hosts, .is_in_turn = true, .earlier = earlier});
 }
@@ -173,7 +182,7 @@ meshc_error *meshc_tensor_read(const meshc_tensor *tensor, meshc_buffer *const *
                  .is_for_all = true,
                  .earlier = check_size(tensor, size)};
   if (!is_split_between_hosts(tensor)) return gather(&g);
-  g.hosts = client->config.hosts;
+  g.hosts = tensor->executable->hosts;
   g.is_in_turn = true;
-  return client_take_turn_with_hosts(client, gather, &g);
+  return client_take_turn(client, g.hosts, gather, &g);
 }

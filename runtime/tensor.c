@@ -17,14 +17,18 @@ const int64_t *meshc_tensor_shard_dims(const meshc_tensor *tensor) {
 }
 
 int64_t meshc_tensor_shard_start(const meshc_tensor *tensor, int device, int dim) {
-  return shard_position(tensor->layout.split[dim], tensor->executable->first_device + device) *
+  return shard_position(tensor->layout.split[dim], tensor->executable->positions[device]) *
          tensor->layout.shard_dims[dim];
 }
 
 bool meshc_tensor_matches(const meshc_tensor *tensor, const meshc_tensor *other) {
   const meshc_executable *exe = tensor->executable;
   const shard_layout *a = &tensor->layout, *b = &other->layout;
-  if (exe->client != other->executable->client || exe->mesh_size != other->executable->mesh_size ||
+  const meshc_executable *theirs = other->executable;
+  if (exe->client != theirs->client || exe->mesh_size != theirs->mesh_size ||
+      exe->hosts != theirs->hosts ||
+      memcmp(exe->seats, theirs->seats, exe->mesh_size * sizeof *exe->seats) != 0 ||
+      memcmp(exe->devices, theirs->devices, exe->num_devices * sizeof *exe->devices) != 0 ||
       tensor->type != other->type || a->rank != b->rank)
     return false;
   for (int d = 0; d < a->rank; d++) {
@@ -66,6 +70,7 @@ meshc_error *tensor_check_shard(const meshc_tensor *tensor, int device, const me
   if (shard->client != tensor->executable->client)
     return error_new(MESHC_INVALID_OPTION, "the buffer for %s belongs to another client",
                      tensor->description);
+  device = tensor->executable->devices[device];
   if (shard->device == device && shard->size == tensor->shard_size) return NULL;
   return error_new(MESHC_INVALID_OPTION,
                    "%s needs %zu bytes on device %d, but its buffer has %zu on device %d",
@@ -74,7 +79,8 @@ meshc_error *tensor_check_shard(const meshc_tensor *tensor, int device, const me
 
 meshc_error *tensor_provide_shard(const meshc_tensor *tensor, int device, meshc_buffer **shard) {
   if (*shard) return tensor_check_shard(tensor, device, *shard);
-  TRY_WITH(meshc_buffer_create(tensor->executable->client, device, tensor->shard_size, shard),
+  TRY_WITH(meshc_buffer_create(tensor->executable->client, tensor->executable->devices[device],
+                               tensor->shard_size, shard),
            "while making room for %s", tensor->description);
   return NULL;
 }

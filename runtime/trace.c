@@ -76,10 +76,10 @@ static void write_span(const tracing *t, int device, profile_span span) {
 
 static meshc_error *write_device(const tracing *t, int device) {
   const meshc_executable *exe = t->profile->exe;
-  meshc_hosts *hosts = exe->client->config.hosts;
-  int owner = device / exe->num_devices, rank = hosts_rank(hosts);
+  meshc_hosts *hosts = exe->hosts;
+  int owner = exe->seats[device] / exe->num_devices, rank = hosts_rank(hosts);
   if (rank != owner && rank != 0) return NULL;
-  const profile_device *own = &t->profile->devices[device % exe->num_devices];
+  const profile_device *own = &t->profile->devices[exe->seats[device] % exe->num_devices];
   uint64_t counts[] = {own->num_spans, own->num_dropped};
   TRY(hosts_move(hosts, owner, 0, counts, sizeof counts));
   if (rank == 0) name_tracks(t->writer.stream, device, owner, counts[1]);
@@ -95,7 +95,7 @@ static meshc_error *write_device(const tracing *t, int device) {
 static meshc_error *write_trace(void *context) {
   tracing *t = context;
   const meshc_executable *exe = t->profile->exe;
-  meshc_hosts *hosts = exe->client->config.hosts;
+  meshc_hosts *hosts = exe->hosts;
   bool is_writer = hosts_rank(hosts) == 0;
   TRY(hosts_agree(hosts, is_writer ? begin_file(t) : NULL, exe->fingerprint));
   for (int device = 0; device < exe->mesh_size; device++) TRY(write_device(t, device));
@@ -106,7 +106,7 @@ static meshc_error *write_trace(void *context) {
 meshc_error *meshc_profile_save(const meshc_profile *profile, const char *path) {
   jmp_buf unwind;
   tracing t = {profile, path, {.on_exhaustion = &unwind}};
-  meshc_error *error = client_take_turn_with_hosts(profile->exe->client, write_trace, &t);
+  meshc_error *error = client_take_turn(profile->exe->client, profile->exe->hosts, write_trace, &t);
   file_writer_abandon(&t.writer);
   arena_release(&t.arena);
   return error;

@@ -16,6 +16,7 @@ typedef struct {
   spmd_graph graph;
   heap queue;
   bool *is_queued; /* By link. */
+  bool has_even_boundary;
 } propagator;
 
 static void enqueue(propagator *p, int index) {
@@ -85,6 +86,27 @@ static const hlo_sharding *closed(propagator *p, hlo_sharding sharding) {
   return hlo_intern_sharding(p->graph.module, &sharding);
 }
 
+static bool has_whole_axes(const hlo_mesh *mesh, const hlo_digits *digits) {
+  hlo_axis_part parts[HLO_MAX_DIGITS];
+  for (int i = hlo_digits_axis_parts(mesh, digits, parts) - 1; i >= 0; i--)
+    if (parts[i].span.size != parts[i].axis->size) return false;
+  return true;
+}
+
+/* Each dimension keeps the most digits that divide it and are whole axes, or are the user's. */
+static const hlo_sharding *at_boundary(propagator *p, const hlo_shape *shape, hlo_sharding sharding,
+                                       const hlo_sharding *annotation) {
+  const hlo_mesh *mesh = &p->graph.module->mesh;
+  for (int d = 0; p->has_even_boundary && d < sharding.rank; d++)
+    for (hlo_digits *own = &sharding.dims[d]; own->count;
+         *own = hlo_digits_range(own, 0, own->count - 1))
+      if (shape->dims[d] % hlo_digits_size(mesh, own) == 0 &&
+          (has_whole_axes(mesh, own) ||
+           (annotation && hlo_digits_equal(own, &annotation->dims[d]))))
+        break;
+  return closed(p, sharding);
+}
+
 static void shard_results(propagator *p) {
   spmd_slot ***slots = p->graph.slots[p->graph.module->entry->id];
   const spmd_slot **replaced = p->graph.replaced;
@@ -101,7 +123,10 @@ static void shard_results(propagator *p) {
     } else if (model) {
       sharding = model->sharding;
     }
-    shardings[i] = closed(p, sharding);
+    shardings[i] = at_boundary(p, result->shape, sharding,
+                               result->op == HLO_CONSTRAINT ? hlo_sharding_of(result)
+                               : model                      ? model->annotation
+                                                            : NULL);
   }
   root->shardings = shardings;
 }
@@ -113,12 +138,14 @@ static void write_back(propagator *p, const hlo_computation *sequence) {
     const hlo_sharding **shardings =
         ARENA_ARRAY(p->graph.module->arena, const hlo_sharding *, instr->shape->num_leaves);
     for (int i = 0; i < instr->shape->num_leaves; i++) shardings[i] = closed(p, slots[i]->sharding);
+    if (instr->op == HLO_PARAMETER && sequence == p->graph.module->entry)
+      shardings[0] = at_boundary(p, instr->shape, slots[0]->sharding, slots[0]->annotation);
     instr->shardings = shardings;
   }
 }
 
-meshc_error *spmd_propagate(hlo_module *module, arena *scratch) {
-  propagator p = {spmd_graph_of(module, scratch)};
+meshc_error *spmd_propagate(hlo_module *module, bool has_even_boundary, arena *scratch) {
+  propagator p = {spmd_graph_of(module, scratch), .has_even_boundary = has_even_boundary};
   p.is_queued = ARENA_ARRAY(scratch, bool, p.graph.links.count);
   for (int i = 0; i < p.graph.links.count; i++) enqueue(&p, i);
   run_to_fixed_point(&p);

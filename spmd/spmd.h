@@ -8,8 +8,9 @@
 meshc_error *spmd_prepare(hlo_module *module, arena *scratch);
 
 /* Gives a sharding to every value that is not generated (see spmd_find_generated), and to the
- * entry's results. Annotated dimensions stay as they are unless they are open. */
-meshc_error *spmd_propagate(hlo_module *module, arena *scratch);
+ * entry's results. Annotated dimensions stay as they are unless they are open. With an even
+ * boundary, arguments and results are split only as a JAX array can be. */
+meshc_error *spmd_propagate(hlo_module *module, bool has_even_boundary, arena *scratch);
 
 /* After propagation: replaces the entry by its per-device form, with explicit collectives. */
 meshc_error *spmd_partition(hlo_module *module, arena *scratch);

@@ -40,9 +40,10 @@ typedef struct meshc_options meshc_options;
 MESHC_API meshc_error *meshc_options_create(meshc_options **out);
 
 /* Names and values are those of the command line, without the dashes: "target", "hbm-limit",
- * "moves", "reserve", "mesh", "shard", "donate", "shardings-from", "custom-call", "advise" and
- * "dump". "shard", "donate" and "custom-call" add to their earlier values. Both strings are copied.
- * An unknown name or a malformed value is MESHC_INVALID_OPTION, and changes nothing. */
+ * "moves", "reserve", "mesh", "shard", "donate", "shardings-from", "boundary", "custom-call",
+ * "advise" and "dump". "shard", "donate" and "custom-call" add to their earlier values. Both
+ * strings are copied. An unknown name or a malformed value is MESHC_INVALID_OPTION, and changes
+ * nothing. */
 MESHC_API meshc_error *meshc_options_set(meshc_options *options, const char *name,
                                          const char *value);
 
@@ -52,8 +53,8 @@ MESHC_API void meshc_options_set_progress(meshc_options *options, meshc_progress
                                           void *context);
 MESHC_API void meshc_options_destroy(meshc_options *options);
 
-/* The contents of an input: HLO text, an HloModuleProto or HloProto, an executable or a JSON
- * report. They are told apart by content, and parsed when they are used. */
+/* The contents of an input: HLO text, an HloModuleProto or HloProto, StableHLO bytecode, an
+ * executable or a JSON report. They are told apart by content, and parsed when they are used. */
 typedef struct meshc_program meshc_program;
 
 /* Copies `data`. `name` stands for the input in messages. */
@@ -102,6 +103,10 @@ MESHC_API meshc_error *meshc_plan_compare(const meshc_plan *plan, const meshc_pl
 
 /* The program that each device runs, as HLO text. */
 MESHC_API meshc_error *meshc_plan_partitioned_hlo(const meshc_plan *plan, meshc_bytes **out);
+
+/* The same as an HloModuleProtoWithConfig, with the shardings of its arguments and results. Of its
+ * constants, only scalars have their values. */
+MESHC_API meshc_error *meshc_plan_partitioned_proto(const meshc_plan *plan, meshc_bytes **out);
 
 /* Generates code, and gives the contents of a .mexe file. Refuses a plan that does not fit. */
 MESHC_API meshc_error *meshc_plan_compile(const meshc_plan *plan, meshc_bytes **out);

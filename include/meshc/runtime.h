@@ -62,6 +62,9 @@ MESHC_API int meshc_hosts_count(const meshc_hosts *hosts);
 /* To other hosts so far, not counting what NCCL has carried. */
 MESHC_API uint64_t meshc_hosts_bytes_sent(const meshc_hosts *hosts);
 
+/* Tells the others why this host cannot go on, which ends their waits with that cause. */
+MESHC_API void meshc_hosts_abort(meshc_hosts *hosts, const meshc_error *cause);
+
 /* On every host. Waits for the others to leave too, unless one has failed. */
 MESHC_API void meshc_hosts_destroy(meshc_hosts *hosts);
 
@@ -92,8 +95,18 @@ typedef struct meshc_client_config {
 MESHC_API meshc_error *meshc_client_config_match(meshc_client_config *config, const void *image,
                                                  size_t image_size);
 
+/* How many GPUs this process can see: 0 if it has no driver. */
+MESHC_API int meshc_count_gpus(void);
+
 MESHC_API meshc_error *meshc_client_create(const meshc_client_config *config, meshc_client **out);
 MESHC_API int meshc_client_num_devices(const meshc_client *client);
+
+/* "NVIDIA H100 80GB HBM3" or "cpu". Borrowed from the client. NULL if there is no such device. */
+MESHC_API const char *meshc_client_device_name(const meshc_client *client, int device);
+
+/* On every host. Makes `*value` the least that any has: the free memory that all can count on, say.
+ */
+MESHC_API meshc_error *meshc_client_find_least(meshc_client *client, uint64_t *value);
 
 /* One device's memory, in bytes. */
 typedef struct meshc_memory_stats {
@@ -114,6 +127,10 @@ typedef struct meshc_memory_stats {
 
 MESHC_API meshc_error *meshc_client_memory_stats(meshc_client *client, int device,
                                                  meshc_memory_stats *stats);
+
+/* Waits for the launches so far, and frees the arenas. From then on a launch takes the arena that
+ * it needs, and fails if there is no room. */
+MESHC_API meshc_error *meshc_client_release_arenas(meshc_client *client);
 MESHC_API void meshc_client_destroy(meshc_client *client);
 
 /* ---- Buffers: memory on one device, usually one shard of a tensor. */
@@ -154,11 +171,29 @@ MESHC_API meshc_error *meshc_executable_load(meshc_client *client, const void *i
 MESHC_API meshc_error *meshc_executable_load_file(meshc_client *client, const char *path,
                                                   meshc_executable **out);
 
+/* The same, on chosen devices: one for each of the mesh's, numbered through all the hosts as (rank
+ * * the client's number of devices + device). Either every host has an equal share of them, or this
+ * one has all, and then no other takes part in anything that the executable does. */
+MESHC_API meshc_error *meshc_executable_load_on(meshc_client *client, const void *image,
+                                                size_t image_size, const int *devices,
+                                                meshc_executable **out);
+
+/* Reads an image without loading it. The result describes the executable and its tensors, as if one
+ * host had all its devices, and can be used for nothing else. */
+MESHC_API meshc_error *meshc_executable_inspect(const void *image, size_t image_size,
+                                                meshc_executable **out);
+
 /* Borrowed, like all that describes an executable: valid until it is destroyed. */
 MESHC_API const char *meshc_executable_name(const meshc_executable *executable);
 
-/* On this host. Its device d is device (rank * num_devices + d) of the mesh. */
+/* On this host, where they are numbered from 0 in the order of the mesh. The second gives the
+ * client's number for one, which is the same unless they were chosen. */
 MESHC_API int meshc_executable_num_devices(const meshc_executable *executable);
+MESHC_API int meshc_executable_device(const meshc_executable *executable, int device);
+
+/* An integer of the JSON report, such as "peak_bytes" or "flops", or else "code_bytes". It is 0 for
+ * any other name. */
+MESHC_API uint64_t meshc_executable_figure(const meshc_executable *executable, const char *name);
 
 /* Waits for its launches. Buffers belong to the caller and stay valid. */
 MESHC_API void meshc_executable_destroy(meshc_executable *executable);
@@ -260,7 +295,7 @@ MESHC_API bool meshc_event_is_ready(const meshc_event *event);
 MESHC_API meshc_error *meshc_event_wait(meshc_event *event, double timeout_seconds);
 
 /* Has `callback` called when the step is done: at once, or else on a thread of the client, where it
- * must not wait for later launches. `error` is borrowed. An event takes one callback. */
+ * must not destroy the client. `error` is borrowed. An event takes one callback. */
 typedef void meshc_event_fn(void *context, const meshc_error *error);
 MESHC_API void meshc_event_on_ready(meshc_event *event, meshc_event_fn *callback, void *context);
 
@@ -275,7 +310,7 @@ typedef struct meshc_call {
   const char *target;
   const void *config; /* The op's backend_config. */
   size_t config_size;
-  int device;
+  int device, num_devices; /* The executable's, on this host. */
   void *stream; /* The CUstream to queue work on, with its context current; NULL on a CPU. */
   /* The operands and then the results, tuples flattened, as this device has them: dense, row-major
    * and not overlapping any result. */
@@ -283,6 +318,11 @@ typedef struct meshc_call {
   const meshc_tensor *const *tensors;
   void *const *addresses;
 } meshc_call;
+
+/* For a handler that works on the host: copies the whole of one of `tensors`, after the work that
+ * is on the stream. */
+MESHC_API meshc_error *meshc_call_read(const meshc_call *call, int tensor, void *data);
+MESHC_API meshc_error *meshc_call_write(const meshc_call *call, int tensor, const void *data);
 
 /* It is called for all devices at once, each on its own thread, and must not load or run anything
  * on the client. An error (meshc_error_create) fails the step. */

@@ -49,17 +49,18 @@ typedef struct {
 
 static crossing begin_crossing(const participant *p) {
   const meshc_executable *exe = p->run->executable;
-  meshc_hosts *hosts = exe->client->config.hosts;
+  meshc_hosts *hosts = exe->hosts;
   return (crossing){p, hosts, cpu_staging_of(p->run), exe->num_devices, hosts_rank(hosts)};
 }
 
 static void add_transfer(crossing *c, bool sends, int device, char *data, int64_t size) {
-  int own = c->p->run->device, theirs = device % c->devices_each;
+  int seat = c->p->run->executable->seats[device];
+  int own = c->p->run->device, theirs = seat % c->devices_each;
   int tag = hosts_device_tag(c->p->run->executable->fingerprint, sends ? own : theirs,
                              sends ? theirs : own);
   if (size > 0)
     c->room.transfers[c->num_transfers++] =
-        (host_transfer){device / c->devices_each, tag, sends, data, size};
+        (host_transfer){seat / c->devices_each, tag, sends, data, size};
 }
 
 static meshc_error *carry_out(crossing *c) {
@@ -91,7 +92,9 @@ meshc_error *cpu_exchange_across_hosts(const participant *p) {
   return NULL;
 }
 
-static int host_at(const crossing *c, int rank) { return peer_at(c->p, rank) / c->devices_each; }
+static int host_at(const crossing *c, int rank) {
+  return c->p->run->executable->seats[peer_at(c->p, rank)] / c->devices_each;
+}
 
 static void find_hosts(crossing *c) {
   for (int rank = 0; rank < c->p->size; rank++) c->room.leaders[host_at(c, rank)] = -1;

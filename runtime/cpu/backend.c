@@ -83,7 +83,7 @@ static meshc_error *measure(meshc_client *client, int device, uint64_t *total, u
  * the middle of a step. */
 static meshc_error *check_room(meshc_executable *exe) {
   int64_t each = (int64_t)executable_peak_bytes(exe), installed = installed_memory();
-  int count = exe->num_devices * hosts_on_machine(exe->client->config.hosts).count;
+  int count = exe->num_devices * hosts_on_machine(exe->hosts).count;
   if (each <= installed / count) return NULL;
   return error_new(MESHC_OUT_OF_MEMORY,
                    "%d CPU devices need %s each, but this machine has %s in all", count,

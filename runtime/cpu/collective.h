@@ -16,11 +16,8 @@ static inline int peer_at(const participant *p, int rank) {
   return shard_peer(p->group, p->device, rank);
 }
 
-/* A device's number on this host, or -1 if it is elsewhere or is itself -1. */
 static inline int local_number(const participant *p, int device) {
-  const meshc_executable *exe = p->run->executable;
-  int local = device - exe->first_device;
-  return local >= 0 && local < exe->num_devices ? local : -1;
+  return executable_device_at(p->run->executable, device);
 }
 
 static inline char *input_of(const participant *p, int device) {

@@ -61,7 +61,7 @@ static meshc_error *meet(meeting *m) {
   m->number = ++*count_of(m, run->device);
   bool is_last = all_have_arrived(m);
   if (is_last || m->p->permutation) workers_notify(client->workers);
-  double timeout = client->config.timeout_seconds * (client->config.hosts ? 2 : 1);
+  double timeout = client->config.timeout_seconds * (run->executable->hosts ? 2 : 1);
   if (is_last || workers_wait(client->workers, run->device, all_have_arrived, m, timeout))
     return NULL;
   int late = first_latecomer(m);
@@ -179,7 +179,7 @@ static meshc_error *move_share_among_hosts(const participant *p) {
 meshc_error *cpu_run_collective(const device_run *run, const Mexe__Collective *collective,
                                 cpu_arrivals arrivals) {
   const meshc_executable *exe = run->executable;
-  participant p = {run, collective, .device = exe->first_device + run->device};
+  participant p = {run, collective, .device = exe->positions[run->device]};
   if (collective->kind == MEXE__COLLECTIVE__KIND__PERMUTE) {
     p.permutation = &exe->permutations[collective->peers];
   } else {
@@ -189,7 +189,7 @@ meshc_error *cpu_run_collective(const device_run *run, const Mexe__Collective *c
   }
   meeting m = {&p, arrivals};
   TRY(meet(&m));
-  if (exe->client->config.hosts)
+  if (exe->hosts)
     TRY(move_share_among_hosts(&p));
   else
     move_share(&p);

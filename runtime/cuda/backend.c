@@ -24,7 +24,7 @@ static meshc_error *load_kernel(const cuda_libraries *api, const Mexe__Kernel *k
 static meshc_error *load_code(meshc_executable *exe, int device) {
   const cuda_libraries *api = gpu_api(exe->client);
   const Mexe__Executable *program = exe->program;
-  const gpu_device *gpu = gpu_device_of(exe->client, device);
+  const gpu_device *gpu = gpu_device_of(exe->client, exe->devices[device]);
   gpu_instance *instance = gpu_instance_of(exe, device);
   /* The driver compiles PTX for any GPU that is at least as new as its target. */
   if ((uint32_t)gpu->compute_capability < program->target->compute_capability)
@@ -32,7 +32,7 @@ static meshc_error *load_code(meshc_executable *exe, int device) {
                      "the executable is for %s (sm_%u), but GPU %d is the older %s (sm_%d)",
                      program->target->name, program->target->compute_capability, gpu->ordinal,
                      gpu->name, gpu->compute_capability);
-  TRY(gpu_account(exe->client, device, OUTSIDE_CONTEXT));
+  TRY(gpu_account(exe->client, exe->devices[device], OUTSIDE_CONTEXT));
   for (size_t i = 0; i < program->n_code_blobs; i++)
     TRY(load_module(api, exe->blobs[program->code_blobs[i]], &instance->modules[i]));
   for (size_t i = 0; i < program->n_kernels; i++) {
@@ -40,7 +40,7 @@ static meshc_error *load_code(meshc_executable *exe, int device) {
     TRY_WITH(load_kernel(api, kernel, instance->modules[kernel->code], &instance->kernels[i]),
              "while loading kernel %s", kernel->symbol);
   }
-  return gpu_account(exe->client, device, OUTSIDE_CODE);
+  return gpu_account(exe->client, exe->devices[device], OUTSIDE_CODE);
 }
 
 static gpu_program *new_program(meshc_executable *exe) {
@@ -80,7 +80,7 @@ static meshc_error *unload_device(meshc_executable *exe, int device) {
   gpu_disconnect(exe, device);
   for (size_t i = 0; i < exe->program->n_code_blobs; i++)
     if (instance->modules[i]) gpu_api(exe->client)->cuModuleUnload(instance->modules[i]);
-  return gpu_account(exe->client, device, OUTSIDE_CODE);
+  return gpu_account(exe->client, exe->devices[device], OUTSIDE_CODE);
 }
 
 static void unload(meshc_executable *exe) {
@@ -98,17 +98,21 @@ static meshc_error *launch(const device_run *run, uint32_t index, size_t num_buf
   return DRIVER(gpu_api(exe->client), cuLaunchKernel,
                 gpu_instance_of(exe, run->device)->kernels[index], (unsigned)kernel->tasks, 1, 1,
                 kernel->threads_per_block, 1, 1, kernel->dynamic_shared_bytes,
-                gpu_device_of(exe->client, run->device)->compute, params, NULL);
+                gpu_device_of(exe->client, run->client_device)->compute, params, NULL);
 }
 
 static meshc_error *copy(const device_run *run, void *to, const void *from, size_t size) {
   const meshc_client *client = run->executable->client;
   return DRIVER(gpu_api(client), cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, size,
-                gpu_device_of(client, run->device)->compute);
+                gpu_device_of(client, run->client_device)->compute);
 }
 
 static void *stream(const device_run *run) {
-  return gpu_device_of(run->executable->client, run->device)->compute;
+  return gpu_device_of(run->executable->client, run->client_device)->compute;
+}
+
+static const char *device_name(const meshc_client *client, int device) {
+  return gpu_device_of(client, device)->name;
 }
 
 const backend cuda_backend = {
@@ -116,6 +120,7 @@ const backend cuda_backend = {
     .alignment = 256,
     .open = gpu_open,
     .close = gpu_close,
+    .device_name = device_name,
     .allocate = gpu_allocate,
     .release = gpu_release,
     .write = gpu_write,

@@ -54,7 +54,7 @@ static meshc_error *exchange(const operation *op, int target, int source, size_t
                              size_t bytes) {
   const cuda_libraries *api = gpu_api(op->exe->client);
   ncclComm_t mesh = gpu_mesh_comm(op->exe, op->device);
-  CUstream stream = gpu_device_of(op->exe->client, op->device)->communication;
+  CUstream stream = gpu_device_of(op->exe->client, op->exe->devices[op->device])->communication;
   if (target >= 0)
     TRY(NCCL(api, ncclSend, op->input + offset, bytes, ncclUint8, target, mesh, stream));
   if (source >= 0)
@@ -64,7 +64,7 @@ static meshc_error *exchange(const operation *op, int target, int source, size_t
 
 static meshc_error *send_and_receive(const operation *op) {
   const Mexe__Collective *c = op->collective;
-  int own = op->exe->first_device + op->device;
+  int own = op->exe->positions[op->device];
   if (c->kind == MEXE__COLLECTIVE__KIND__PERMUTE) {
     const permutation_table *table = &op->exe->permutations[c->peers];
     return exchange(op, table->target[own], table->source[own], 0, op->bytes);
@@ -92,7 +92,7 @@ static meshc_error *issue_to_group(const operation *op, ncclComm_t comm) {
                                            [MEXE__COLLECTIVE__REDUCTION__MAX] = ncclMax};
   const Mexe__Collective *c = op->collective;
   const cuda_libraries *api = gpu_api(op->exe->client);
-  CUstream stream = gpu_device_of(op->exe->client, op->device)->communication;
+  CUstream stream = gpu_device_of(op->exe->client, op->exe->devices[op->device])->communication;
   size_t ranks = group_size(op->exe, c), count = op->bytes / dtype_bytes((dtype)c->type);
   if (c->kind == MEXE__COLLECTIVE__KIND__ALL_GATHER)
     return NCCL(api, ncclAllGather, op->input, op->output, op->bytes / ranks, ncclUint8, comm,
@@ -108,11 +108,11 @@ static meshc_error *issue_to_group(const operation *op, ncclComm_t comm) {
  * has settled, the collective may not be on the stream yet. */
 static meshc_error *issue(const operation *op) {
   const Mexe__Collective *c = op->collective;
-  const gpu_device *gpu = gpu_device_of(op->exe->client, op->device);
+  const gpu_device *gpu = gpu_device_of(op->exe->client, op->exe->devices[op->device]);
   ncclComm_t comm = needs_group_comm(c) ? gpu_group_comm(op->exe, op->device, c->peers)
                                         : gpu_mesh_comm(op->exe, op->device);
-  TRY(gpu_post(op->exe->client, op->device, c));
-  TRY(gpu_order(op->exe->client, op->device, gpu->compute, gpu->communication));
+  TRY(gpu_post(op->exe->client, op->exe->devices[op->device], c));
+  TRY(gpu_order(op->exe->client, op->exe->devices[op->device], gpu->compute, gpu->communication));
   TRY(needs_group_comm(c) ? issue_to_group(op, comm) : issue_point_to_point(op));
   return gpu_settle(op->exe, comm, "issuing a collective");
 }
@@ -123,7 +123,7 @@ static int64_t larger_side(const Mexe__Collective *c) {
 
 meshc_error *gpu_start_collective(const device_run *run, const Mexe__Collective *collective) {
   const meshc_executable *exe = run->executable;
-  const gpu_device *gpu = gpu_device_of(exe->client, run->device);
+  const gpu_device *gpu = gpu_device_of(exe->client, run->client_device);
   gpu_collective_end *end = &gpu_instance_of(exe, run->device)->collective_ends[collective->id];
   TRY(issue(&(operation){exe, run->device, collective, run_address(run, collective->input),
                          run_address(run, collective->output), larger_side(collective)}));
@@ -134,7 +134,7 @@ meshc_error *gpu_start_collective(const device_run *run, const Mexe__Collective 
 /* A collective that an earlier graph started has ended with that graph. */
 meshc_error *gpu_wait_for_collective(const device_run *run, uint32_t id) {
   const meshc_executable *exe = run->executable;
-  const gpu_device *gpu = gpu_device_of(exe->client, run->device);
+  const gpu_device *gpu = gpu_device_of(exe->client, run->client_device);
   const gpu_collective_end *end = &gpu_instance_of(exe, run->device)->collective_ends[id];
   if (end->capture != gpu->capture) return NULL;
   return DRIVER(gpu_api(exe->client), cuStreamWaitEvent, gpu->compute, end->event, 0);
@@ -174,7 +174,7 @@ static meshc_error *take_resources(meshc_executable *exe, int device) {
   for (int i = 0; i < exe->collectives.count; i++)
     TRY(DRIVER(gpu_api(exe->client), cuEventCreate, &instance->collective_ends[i].event,
                CU_EVENT_DISABLE_TIMING));
-  return gpu_allocate(exe->client, device, max64(2 * largest_warm_up_bytes(exe), 1),
+  return gpu_allocate(exe->client, exe->devices[device], max64(2 * largest_warm_up_bytes(exe), 1),
                       &instance->warm_up_scratch);
 }
 
@@ -194,8 +194,8 @@ static meshc_error *join_and_warm_up(const meshc_executable *exe, int device) {
   char *output = input + largest_warm_up_bytes(exe);
   VEC_FOR_EACH(pattern, patterns) {
     TRY(issue(&(operation){exe, device, *pattern, input, output, warm_up_bytes(exe, *pattern)}));
-    TRY(gpu_post(exe->client, device, NULL));
-    TRY(gpu_wait(exe, device, gpu_device_of(exe->client, device)->communication));
+    TRY(gpu_post(exe->client, exe->devices[device], NULL));
+    TRY(gpu_wait(exe, device, gpu_device_of(exe->client, exe->devices[device])->communication));
   }
   return NULL;
 }
@@ -210,15 +210,16 @@ static meshc_error *connect_device(meshc_executable *exe, int device) {
 
 static meshc_error *abort_device(meshc_executable *exe, int device) {
   gpu_abort_communicators(exe, device);
-  TRY(gpu_post(exe->client, device, NULL));
-  return gpu_wait_alone(exe->client, device, gpu_device_of(exe->client, device)->communication);
+  TRY(gpu_post(exe->client, exe->devices[device], NULL));
+  return gpu_wait_alone(exe->client, exe->devices[device],
+                        gpu_device_of(exe->client, exe->devices[device])->communication);
 }
 
 static meshc_error *drop_scratch(meshc_executable *exe, int device) {
   void **scratch = &gpu_instance_of(exe, device)->warm_up_scratch;
-  if (*scratch) gpu_release(exe->client, device, *scratch);
+  if (*scratch) gpu_release(exe->client, exe->devices[device], *scratch);
   *scratch = NULL;
-  return gpu_account(exe->client, device, OUTSIDE_NCCL);
+  return gpu_account(exe->client, exe->devices[device], OUTSIDE_NCCL);
 }
 
 /* Freeing waits for the GPU, so it comes only once no device is in a collective. */

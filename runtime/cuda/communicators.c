@@ -30,14 +30,14 @@ typedef struct {
 } introduction;
 
 static meshc_error *check_distinct(const meshc_executable *exe, const introduction *all, int own) {
-  const gpu_device *gpu = gpu_device_of(exe->client, own);
-  for (int other = 0; other < exe->first_device + own; other++)
-    if (!memcmp(&all[other].uuid, &gpu->uuid, sizeof gpu->uuid))
+  const gpu_device *gpu = gpu_device_of(exe->client, exe->devices[own]);
+  for (int other = 0; other < exe->positions[own]; other++)
+    if (!memcmp(&all[exe->seats[other]].uuid, &gpu->uuid, sizeof gpu->uuid))
       return error_new(MESHC_INVALID_OPTION,
                        "devices %d and %d of the mesh are both GPU %d (%s), but NCCL needs a GPU "
                        "for each: the processes on this machine need %d in all",
-                       other, exe->first_device + own, gpu->ordinal, gpu->name,
-                       hosts_on_machine(exe->client->config.hosts).count * exe->num_devices);
+                       other, exe->positions[own], gpu->ordinal, gpu->name,
+                       hosts_on_machine(exe->hosts).count * exe->num_devices);
   return NULL;
 }
 
@@ -46,8 +46,8 @@ meshc_error *gpu_introduce_hosts(meshc_executable *exe) {
   meshc_hosts *hosts = gpu_hosts_of(exe);
   introduction *all = ARENA_ARRAY(&exe->arena, introduction, exe->mesh_size);
   for (int d = 0; d < exe->num_devices; d++)
-    all[exe->first_device + d] =
-        (introduction){gpu_device_of(exe->client, d)->uuid, exe->client->config.avoid_graphs};
+    all[exe->seats[exe->positions[d]]] = (introduction){
+        gpu_device_of(exe->client, exe->devices[d])->uuid, exe->client->config.avoid_graphs};
   for (int rank = 1; rank < hosts_count(hosts); rank++)
     TRY(hosts_move(hosts, rank, 0, all + (size_t)rank * exe->num_devices,
                    exe->num_devices * sizeof *all));
@@ -121,7 +121,7 @@ meshc_error *gpu_join_mesh(const meshc_executable *exe, int device) {
                          .splitShare = NCCL_CONFIG_UNDEF_INT};
   ncclComm_t *comm = &gpu_instance_of(exe, device)->comms[exe->program->n_groups];
   TRY(NCCL(gpu_api(exe->client), ncclCommInitRankConfig, comm, exe->mesh_size,
-           gpu_program_of(exe)->nccl_id, exe->first_device + device, &config));
+           gpu_program_of(exe)->nccl_id, exe->positions[device], &config));
   return gpu_settle(exe, *comm, "making NCCL's communicator");
 }
 
@@ -137,7 +137,7 @@ meshc_error *gpu_join_group(const meshc_executable *exe, int device, uint32_t gr
   ncclComm_t parent = gpu_mesh_comm(exe, device);
   shard_axes axes = exe->groups[group];
   if (*comm || is_whole_mesh(exe, axes)) return NULL;
-  int rank = exe->first_device + device;
+  int rank = exe->positions[device];
   TRY(NCCL(gpu_api(exe->client), ncclCommSplit, parent, shard_peer(axes, rank, 0),
            shard_position(axes, rank), comm, NULL));
   return gpu_settle(exe, parent, "splitting NCCL's communicator");

@@ -81,6 +81,14 @@ meshc_error *gpu_open(meshc_client *client) {
   return workers_drive(client->workers, wanted, open_device, client);
 }
 
+int meshc_count_gpus(void) {
+  cuda_libraries api = {0};
+  int count = 0;
+  meshc_error *error = cuda_load_driver(&api);
+  meshc_error_free(error ? error : DRIVER(&api, cuDeviceGetCount, &count));
+  return count;
+}
+
 static void close_device(const cuda_libraries *api, const gpu_device *device) {
   if (device->blas) api->cublasLtDestroy(device->blas);
   gpu_drop_time_marks(api, device);
@@ -115,7 +123,7 @@ typedef struct {
 
 static meshc_error *take_step(void *context, int device) {
   const device_step *s = context;
-  TRY(gpu_enter(s->exe->client, device));
+  TRY(gpu_enter(s->exe->client, s->exe->devices[device]));
   return gpu_leave(s->exe->client, s->step(s->exe, device));
 }
 

@@ -117,7 +117,7 @@ static inline gpu_instance *gpu_instance_of(const meshc_executable *exe, int dev
 
 /* NULL if the executable needs no other host. */
 static inline meshc_hosts *gpu_hosts_of(const meshc_executable *exe) {
-  return exe->collectives.count ? exe->client->config.hosts : NULL;
+  return exe->collectives.count ? exe->hosts : NULL;
 }
 
 /* device.c */

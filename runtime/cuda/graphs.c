@@ -31,7 +31,8 @@ static meshc_error *mix_buffer(const meshc_buffer *buffer, bool is_moved, uint64
 static meshc_error *mix_device(const device_run *run, int device, uint64_t *hash) {
   const meshc_executable *exe = run->executable;
   const bool *is_moved = gpu_program_of(exe)->replay.is_moved;
-  if (exe->program->arena_bytes) TRY(mix_buffer(exe->client->devices[device].arena, true, hash));
+  if (exe->program->arena_bytes)
+    TRY(mix_buffer(exe->client->devices[exe->devices[device]].arena, true, hash));
   for (int i = 0; i < exe->num_arguments; i++)
     TRY_WITH(mix_buffer(run->arguments[(size_t)i * exe->num_devices + device], *is_moved++, hash),
              "in the buffer for %s", exe->arguments[i].description);
@@ -45,7 +46,7 @@ static meshc_error *find_own_placement(const device_run *run, uint64_t *placemen
   const meshc_client *client = run->executable->client;
   *placement = mix(0, 0);
   for (int d = 0; d < run->executable->num_devices; d++) {
-    TRY(gpu_enter(client, d));
+    TRY(gpu_enter(client, run->executable->devices[d]));
     TRY(gpu_leave(client, mix_device(run, d, placement)));
   }
   return NULL;
@@ -116,7 +117,7 @@ void gpu_drop_graphs(const meshc_executable *exe, int device) {
 static meshc_error *capture(const device_run *run, Mexe__Command *const *commands, size_t count,
                             CUgraphExec *exec) {
   const cuda_libraries *api = gpu_api(run->executable->client);
-  gpu_device *gpu = gpu_device_of(run->executable->client, run->device);
+  gpu_device *gpu = gpu_device_of(run->executable->client, run->client_device);
   TRY(DRIVER(api, cuStreamBeginCapture, gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
   gpu->capture = ++gpu->num_captures;
   meshc_error *error = gpu_run_joined(run, commands, count);
@@ -143,5 +144,5 @@ meshc_error *gpu_replay_stretch(const device_run *run, const gpu_stretch *stretc
     TRY_WITH(capture(run, commands, stretch->num_commands, graph),
              "while capturing a CUDA graph, which the client's avoid_graphs would prevent");
   return DRIVER(gpu_api(exe->client), cuGraphLaunch, *graph,
-                gpu_device_of(exe->client, run->device)->compute);
+                gpu_device_of(exe->client, run->client_device)->compute);
 }

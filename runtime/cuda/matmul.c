@@ -147,7 +147,7 @@ void gpu_forget_matmuls(meshc_executable *exe) {
 meshc_error *gpu_choose_algorithms(meshc_executable *exe, int device) {
   const cuda_libraries *api = gpu_api(exe->client);
   gpu_program *program = exe->state;
-  gpu_device *gpu = gpu_device_of(exe->client, device);
+  gpu_device *gpu = gpu_device_of(exe->client, exe->devices[device]);
   VEC_FOR_EACH(entry, &program->matmuls) {
     const gpu_matmul *m = *entry;
     cublasLtMatmulHeuristicResult_t best;
@@ -161,14 +161,14 @@ meshc_error *gpu_choose_algorithms(meshc_executable *exe, int device) {
                        (long long)m->shape.operands[D].rows);
     program->instances[device].algorithms[m->index] = best.algo;
   }
-  return gpu_account(exe->client, device, OUTSIDE_BLAS);
+  return gpu_account(exe->client, exe->devices[device], OUTSIDE_BLAS);
 }
 
 meshc_error *gpu_run_matmul(const device_run *run, const Mexe__Matmul *matmul) {
   static const float one = 1;
   static const double wide_one = 1, zero = 0; /* Its first four bytes are a float's zero too. */
   const meshc_executable *exe = run->executable;
-  const gpu_device *gpu = gpu_device_of(exe->client, run->device);
+  const gpu_device *gpu = gpu_device_of(exe->client, run->client_device);
   matmul_shape shape = shape_of(matmul);
   const gpu_matmul *m =
       map_get(&((gpu_program *)exe->state)->matmul_by_shape, &shape, sizeof shape);

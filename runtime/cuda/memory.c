@@ -70,11 +70,12 @@ static meshc_error *shortage(const meshc_client *client, int device, memory_use 
 /* What the client holds may be this program's arguments, so it is not counted against the plan. */
 meshc_error *gpu_check_room(meshc_executable *exe, int device) {
   memory_use use;
-  TRY(measure(exe->client, device, &use));
+  TRY(measure(exe->client, exe->devices[device], &use));
   int64_t peak = (int64_t)executable_peak_bytes(exe), available = use.free + use.held;
   if (peak <= available) return NULL;
-  return error_add_context(shortage(exe->client, device, use, "the plan", peak, available),
-                           "the --hbm-limit that suits this GPU is %lld", (long long)available);
+  return error_add_context(
+      shortage(exe->client, exe->devices[device], use, "the plan", peak, available),
+      "the --hbm-limit that suits this GPU is %lld", (long long)available);
 }
 
 /* LLVM may widen neighbouring loads to one aligned vector, which can reach past a buffer's end. */

@@ -16,7 +16,7 @@ static meshc_error *check_stream(const cuda_libraries *api, CUstream stream) {
 meshc_error *gpu_prepare(const device_run *run) {
   const meshc_client *client = run->executable->client;
   for (int d = 0; run->streams && d < run->executable->num_devices; d++) {
-    TRY(gpu_enter(client, d));
+    TRY(gpu_enter(client, run->executable->devices[d]));
     TRY_WITH(gpu_leave(client, check_stream(gpu_api(client), run->streams[d])),
              "in the stream for device %d", d);
   }
@@ -26,7 +26,7 @@ meshc_error *gpu_prepare(const device_run *run) {
 meshc_error *gpu_run_list(const device_run *run, Mexe__Command *const *commands, size_t count) {
   const meshc_executable *exe = run->executable;
   bool replays = gpu_program_of(exe)->replay.current_set >= 0 &&
-                 !gpu_device_of(exe->client, run->device)->capture;
+                 !gpu_device_of(exe->client, run->client_device)->capture;
   for (size_t i = 0; i < count;) {
     const gpu_stretch *stretch = replays ? gpu_stretch_at(exe, commands[i]) : NULL;
     TRY(gpu_make_room(exe, run->device,
@@ -40,12 +40,12 @@ meshc_error *gpu_run_list(const device_run *run, Mexe__Command *const *commands,
 
 meshc_error *gpu_run_joined(const device_run *run, Mexe__Command *const *commands, size_t count) {
   const meshc_client *client = run->executable->client;
-  const gpu_device *gpu = gpu_device_of(client, run->device);
+  const gpu_device *gpu = gpu_device_of(client, run->client_device);
   if (!run->executable->collectives.count) return gpu_run_list(run, commands, count);
-  TRY(gpu_order(client, run->device, gpu->compute, gpu->communication));
+  TRY(gpu_order(client, run->client_device, gpu->compute, gpu->communication));
   meshc_error *error = gpu_run_list(run, commands, count);
-  if (!error) error = gpu_post(client, run->device, NULL);
-  meshc_error *unjoined = gpu_order(client, run->device, gpu->communication, gpu->compute);
+  if (!error) error = gpu_post(client, run->client_device, NULL);
+  meshc_error *unjoined = gpu_order(client, run->client_device, gpu->communication, gpu->compute);
   if (error) meshc_error_free(unjoined);
   return error ? error : unjoined;
 }
@@ -53,18 +53,20 @@ meshc_error *gpu_run_joined(const device_run *run, Mexe__Command *const *command
 static meshc_error *queue_step(const device_run *run) {
   const meshc_client *client = run->executable->client;
   const Mexe__Executable *program = run->executable->program;
-  gpu_device *gpu = gpu_device_of(client, run->device);
+  gpu_device *gpu = gpu_device_of(client, run->client_device);
   gpu->num_checkpoints = gpu->launches_since_checkpoint = 0;
-  if (run->streams) TRY(gpu_order(client, run->device, run->streams[run->device], gpu->compute));
+  if (run->streams)
+    TRY(gpu_order(client, run->client_device, run->streams[run->device], gpu->compute));
   TRY(gpu_run_joined(run, program->commands, program->n_commands));
-  if (run->streams) TRY(gpu_order(client, run->device, gpu->compute, run->streams[run->device]));
+  if (run->streams)
+    TRY(gpu_order(client, run->client_device, gpu->compute, run->streams[run->device]));
   return NULL;
 }
 
 meshc_error *gpu_synchronize(const device_run *run) {
   const meshc_client *client = run->executable->client;
-  TRY(gpu_post(client, run->device, NULL));
-  return gpu_wait(run->executable, run->device, gpu_device_of(client, run->device)->compute);
+  TRY(gpu_post(client, run->client_device, NULL));
+  return gpu_wait(run->executable, run->device, gpu_device_of(client, run->client_device)->compute);
 }
 
 /* The step's buffers may be freed as soon as this returns, and freeing waits for the GPU. The other
@@ -75,8 +77,8 @@ static meshc_error *give_up(const device_run *run, meshc_error *error) {
     error = gpu_name_posted(exe, run->device, error);
   hosts_report_failure(gpu_hosts_of(exe), error);
   if (exe->collectives.count) gpu_abort_communicators(exe, run->device);
-  meshc_error *stuck =
-      gpu_wait_alone(exe->client, run->device, gpu_device_of(exe->client, run->device)->compute);
+  meshc_error *stuck = gpu_wait_alone(exe->client, run->client_device,
+                                      gpu_device_of(exe->client, run->client_device)->compute);
   if (!stuck || meshc_error_code(error) == MESHC_DEVICE_FAILURE) {
     meshc_error_free(stuck);
     return error;
@@ -88,7 +90,7 @@ static meshc_error *give_up(const device_run *run, meshc_error *error) {
 
 static meshc_error *within_context(const device_run *run,
                                    meshc_error *(*phase)(const device_run *run)) {
-  TRY(gpu_enter(run->executable->client, run->device));
+  TRY(gpu_enter(run->executable->client, run->client_device));
   meshc_error *error = phase(run);
   return gpu_leave(run->executable->client, error ? give_up(run, error) : NULL);
 }

@@ -37,7 +37,7 @@ static meshc_error *is_work_done(void *context, bool *is_done) {
 static meshc_error *wait_for(pending_work work) {
   char what[32];
   (void)snprintf(what, sizeof what, "work on device %d",
-                 (work.exe ? work.exe->first_device : 0) + work.device);
+                 work.exe ? work.exe->positions[work.device] : work.device);
   return wait_until(work.exe ? gpu_hosts_of(work.exe) : NULL, work.client->config.timeout_seconds,
                     what, is_work_done, &work);
 }
@@ -52,10 +52,10 @@ meshc_error *gpu_wait(const meshc_executable *exe, int device, CUstream stream) 
 
 static meshc_error *pass_checkpoint(const meshc_executable *exe, int device) {
   const cuda_libraries *api = gpu_api(exe->client);
-  gpu_device *gpu = gpu_device_of(exe->client, device);
+  gpu_device *gpu = gpu_device_of(exe->client, exe->devices[device]);
   const gpu_checkpoint *newest = &gpu->checkpoints[gpu->num_checkpoints++ % GPU_CHECKPOINTS];
   const gpu_checkpoint *oldest = &gpu->checkpoints[gpu->num_checkpoints % GPU_CHECKPOINTS];
-  TRY(gpu_post(exe->client, device, NULL));
+  TRY(gpu_post(exe->client, exe->devices[device], NULL));
   TRY(DRIVER(api, cuEventRecord, newest->compute, gpu->compute));
   TRY(DRIVER(api, cuEventRecord, newest->communication, gpu->communication));
   if (gpu->num_checkpoints < GPU_CHECKPOINTS) return NULL;
@@ -64,7 +64,7 @@ static meshc_error *pass_checkpoint(const meshc_executable *exe, int device) {
 }
 
 meshc_error *gpu_make_room(const meshc_executable *exe, int device, uint64_t launches) {
-  gpu_device *gpu = gpu_device_of(exe->client, device);
+  gpu_device *gpu = gpu_device_of(exe->client, exe->devices[device]);
   if (gpu->capture) return NULL;
   if (gpu->launches_since_checkpoint >= LAUNCHES_PER_CHECKPOINT) {
     gpu->launches_since_checkpoint = 0;
@@ -93,6 +93,6 @@ meshc_error *gpu_name_unfinished(const meshc_executable *exe, uint32_t id, meshc
 }
 
 meshc_error *gpu_name_posted(const meshc_executable *exe, int device, meshc_error *error) {
-  uint32_t posted = *gpu_device_of(exe->client, device)->signpost;
+  uint32_t posted = *gpu_device_of(exe->client, exe->devices[device])->signpost;
   return posted ? gpu_name_unfinished(exe, posted - 1, error) : error;
 }

@@ -9,7 +9,7 @@ enum { ANCHOR_SLOT = BACKEND_TIME_SLOTS, NUM_MARKS };
 
 static meshc_error *record(const device_run *run, int slot, CUstream stream) {
   const cuda_libraries *api = gpu_api(run->executable->client);
-  gpu_device *gpu = gpu_device_of(run->executable->client, run->device);
+  gpu_device *gpu = gpu_device_of(run->executable->client, run->client_device);
   if (!gpu->time_marks && !(gpu->time_marks = calloc(NUM_MARKS, sizeof(CUevent))))
     return error_out_of_memory();
   if (!gpu->time_marks[slot])
@@ -20,15 +20,15 @@ static meshc_error *record(const device_run *run, int slot, CUstream stream) {
 /* Even slots are starts, and a collective cannot start before its input is ready. */
 meshc_error *gpu_mark_time(const device_run *run, int slot, bool around_collective) {
   const meshc_client *client = run->executable->client;
-  const gpu_device *gpu = gpu_device_of(client, run->device);
+  const gpu_device *gpu = gpu_device_of(client, run->client_device);
   if (around_collective && slot % 2 == 0)
-    TRY(gpu_order(client, run->device, gpu->compute, gpu->communication));
+    TRY(gpu_order(client, run->client_device, gpu->compute, gpu->communication));
   return record(run, slot, around_collective ? gpu->communication : gpu->compute);
 }
 
 static meshc_error *read_times(const device_run *run, int count, double *seconds) {
   const meshc_executable *exe = run->executable;
-  const gpu_device *gpu = gpu_device_of(exe->client, run->device);
+  const gpu_device *gpu = gpu_device_of(exe->client, run->client_device);
   TRY(gpu_synchronize(run));
   TRY(gpu_wait(exe, run->device, gpu->communication));
   TRY(record(run, ANCHOR_SLOT, gpu->compute));
@@ -44,7 +44,7 @@ static meshc_error *read_times(const device_run *run, int count, double *seconds
 }
 
 meshc_error *gpu_read_times(const device_run *run, int count, double *seconds) {
-  TRY(gpu_enter(run->executable->client, run->device));
+  TRY(gpu_enter(run->executable->client, run->client_device));
   return gpu_leave(run->executable->client, read_times(run, count, seconds));
 }
 

@@ -62,6 +62,10 @@ void hosts_report_failure(meshc_hosts *hosts, const meshc_error *error) {
                               (int)strcspn(message, "\n"), message));
 }
 
+void meshc_hosts_abort(meshc_hosts *hosts, const meshc_error *cause) {
+  if (hosts->count > 1) hosts_report_failure(hosts, cause);
+}
+
 int hosts_device_tag(uint64_t fingerprint, int sender, int receiver) {
   uint64_t each = HOSTS_MAX_DEVICES_EACH;
   return FIRST_DEVICE_TAG + (int)((fingerprint + sender * each + receiver) % (each * each));

@@ -1,0 +1,217 @@
+/* Clients: this process's devices, and the way to the other processes. */
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integers.h"
+#include "pjrt/plugin.h"
+
+static _Atomic(meshc_handler_fn *) host_callback;
+
+/* For a frontend's shim: the handler of the custom calls that it emits for its callbacks. */
+MESHC_API void meshc_pjrt_set_host_callback(meshc_handler_fn *handler) { host_callback = handler; }
+
+static meshc_error *call_host(void *context, const meshc_call *call) {
+  meshc_handler_fn *handler = host_callback;
+  return handler ? handler(context, call)
+                 : error_new(MESHC_UNSUPPORTED, "host callbacks need the meshc Python package");
+}
+
+static meshc_error *make_error(int code, const char *message, size_t size) {
+  (void)code;
+  return error_new(MESHC_DEVICE_FAILURE, "%.*s", (int)size, message);
+}
+
+static pjrt_make_error_fn *error_maker = make_error;
+
+static meshc_error *put(void *context, const char *key, const char *value) {
+  const pjrt_create_client *args = context;
+  return args->put(&(pjrt_put){sizeof(pjrt_put), NULL, key, strlen(key), value, strlen(value),
+                               &error_maker, args->put_context});
+}
+
+static meshc_error *get(void *context, const char *key, double timeout, char *value,
+                        size_t capacity) {
+  const pjrt_create_client *args = context;
+  pjrt_get call = {sizeof call,
+                   NULL,
+                   key,
+                   strlen(key),
+                   (int)fmin(ceil(timeout * 1e3), INT_MAX),
+                   &error_maker,
+                   args->get_context};
+  TRY(args->get(&call));
+  *(char *)mempcpy(value, call.value, min64((int64_t)call.value_size, (int64_t)capacity - 1)) =
+      '\0';
+  call.release(call.value);
+  return NULL;
+}
+
+static int64_t integer_option(const pjrt_create_client *args, const char *name, int64_t otherwise) {
+  const pjrt_value *value = pjrt_find_option(args->options, args->num_options, name, PJRT_INT64);
+  return value ? value->integer : otherwise;
+}
+
+static int small_option(const pjrt_create_client *args, const char *name, int otherwise) {
+  return (int)clamp64(integer_option(args, name, otherwise), -1, INT_MAX);
+}
+
+typedef struct {
+  char chars[256];
+} option_text;
+
+static option_text text_option(const pjrt_create_client *args, const char *name) {
+  const pjrt_value *value = pjrt_find_option(args->options, args->num_options, name, PJRT_STRING);
+  option_text copy = {""};
+  if (value) memcpy(copy.chars, value->string, min64((int64_t)value->size, sizeof copy - 1));
+  return copy;
+}
+
+/* Every process makes its clients in the same order, so their numbers keep their keys apart. */
+static meshc_error *join(pjrt_client *client, pjrt_create_client *args) {
+  static atomic_int attempts;
+  meshc_hosts_config config = MESHC_HOSTS_CONFIG_INIT;
+  config.num_hosts = small_option(args, "num_nodes", 1);
+  if (config.num_hosts == 1) return NULL;
+  if (!args->get || !args->put)
+    return error_new(MESHC_INVALID_OPTION, "several processes need a key-value store");
+  option_text address = text_option(args, "address"), prefix;
+  (void)snprintf(prefix.chars, sizeof prefix, "meshc.%d", attempts++);
+  config.rank = client->process = small_option(args, "node_id", 0);
+  config.timeout_seconds = small_option(args, "timeout_seconds", 0);
+  config.put = put;
+  config.get = get;
+  config.context = args;
+  config.key_prefix = prefix.chars;
+  config.address = *address.chars ? address.chars : NULL;
+  return meshc_hosts_join(&config, &client->hosts);
+}
+
+static meshc_error *choose_devices(const pjrt_create_client *args, meshc_client_config *config) {
+  option_text platform = text_option(args, "platform");
+  bool wants_cpu = !strcmp(platform.chars, "cpu"), wants_gpus = !strcmp(platform.chars, "cuda");
+  if (*platform.chars && !wants_cpu && !wants_gpus)
+    return error_new(MESHC_INVALID_OPTION, "the platform is \"%s\", but must be cpu or cuda",
+                     platform.chars);
+  int gpus = wants_cpu ? 0 : meshc_count_gpus();
+  config->platform = gpus || wants_gpus ? MESHC_PLATFORM_CUDA : MESHC_PLATFORM_CPU;
+  config->num_devices =
+      small_option(args, "num_devices", gpus ? gpus : small_option(args, "num_cpu_devices", 1));
+  config->num_cores = small_option(args, "num_cores", 0);
+  config->timeout_seconds = small_option(args, "timeout_seconds", 0);
+  config->memory_limit = max64(integer_option(args, "memory_limit", 0), 0);
+  return NULL;
+}
+
+/* Devices are numbered by process, so all must have as many. */
+static meshc_error *check_device_counts(const pjrt_client *client) {
+  uint64_t fewest = client->num_own_devices, most_inverted = ~fewest;
+  TRY(meshc_client_find_least(client->runtime, &fewest));
+  TRY(meshc_client_find_least(client->runtime, &most_inverted));
+  if (fewest == ~most_inverted) return NULL;
+  return error_new(MESHC_INVALID_OPTION,
+                   "the processes have from %d to %d devices, but must all have as many",
+                   (int)fewest, (int)~most_inverted);
+}
+
+static meshc_error *open_client(pjrt_client *client, pjrt_create_client *args) {
+  meshc_client_config config = MESHC_CLIENT_CONFIG_INIT;
+  TRY(choose_devices(args, &config));
+  TRY(join(client, args));
+  config.hosts = client->hosts;
+  TRY(meshc_client_create(&config, &client->runtime));
+  TRY(meshc_client_register_handler(client->runtime, PJRT_CALLBACK_TARGET, call_host, NULL));
+  client->num_own_devices = meshc_client_num_devices(client->runtime);
+  TRY(check_device_counts(client));
+  TRY(pjrt_topology_fill(
+      &client->topology, config.platform == MESHC_PLATFORM_CPU ? "cpu" : "native",
+      meshc_client_device_name(client->runtime, 0),
+      client->hosts ? meshc_hosts_count(client->hosts) : 1, client->num_own_devices));
+  for (int number = 0; number < client->num_own_devices; number++) {
+    pjrt_device *own = client->topology.list[client->process * client->num_own_devices + number];
+    own->client = client;
+    own->number = number;
+  }
+  return NULL;
+}
+
+meshc_error *pjrt_client_create(pjrt_create_client *args) {
+  pjrt_client *client = malloc(sizeof *client);
+  if (!client) return error_out_of_memory();
+  *client =
+      (pjrt_client){.lock = PTHREAD_MUTEX_INITIALIZER, .has_released = PTHREAD_COND_INITIALIZER};
+  meshc_error *error = open_client(client, args);
+  if (error)
+    pjrt_client_destroy(&(pjrt_query){.object = client});
+  else
+    args->client = client;
+  return error;
+}
+
+meshc_error *pjrt_client_destroy(pjrt_query *query) {
+  pjrt_client *client = query->object;
+  if (!client) return NULL;
+  pjrt_await_unloading(client);
+  meshc_client_destroy(client->runtime);
+  meshc_hosts_destroy(client->hosts);
+  pjrt_topology_clear(&client->topology);
+  free(client);
+  return NULL;
+}
+
+meshc_error *pjrt_client_process(pjrt_query *query) {
+  query->integer = ((const pjrt_client *)query->object)->process;
+  return NULL;
+}
+
+meshc_error *pjrt_client_own_devices(pjrt_query *query) {
+  const pjrt_client *client = query->object;
+  return pjrt_answer_list(
+      query, (const void *)&client->topology.list[client->process * client->num_own_devices],
+      client->num_own_devices);
+}
+
+static meshc_error *find_device(pjrt_lookup *args, int first, int count) {
+  if (args->id < 0 || args->id >= count)
+    return error_new(MESHC_INVALID_OPTION, "there is no device %d among %d", args->id, count);
+  args->device = ((const pjrt_client *)args->client)->topology.list[first + args->id];
+  return NULL;
+}
+
+meshc_error *pjrt_client_find_device(pjrt_lookup *args) {
+  return find_device(args, 0, ((const pjrt_client *)args->client)->topology.num_devices);
+}
+
+meshc_error *pjrt_client_find_own_device(pjrt_lookup *args) {
+  const pjrt_client *client = args->client;
+  return find_device(args, client->process * client->num_own_devices, client->num_own_devices);
+}
+
+meshc_error *pjrt_client_assign_devices(pjrt_default_assignment *args) {
+  int64_t count = (int64_t)args->num_replicas * args->num_partitions;
+  int present = ((const pjrt_client *)args->client)->topology.num_devices;
+  if (count > present || count > (int64_t)args->size)
+    return error_new(MESHC_INVALID_OPTION, "%lld devices are wanted, of %d", (long long)count,
+                     present);
+  for (int id = 0; id < count; id++) args->devices[id] = id;
+  return NULL;
+}
+
+meshc_error *pjrt_device_memory_stats(pjrt_memory_stats *args) {
+  const pjrt_device *device = args->device;
+  meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
+  if (!device->client) return error_new(MESHC_UNSUPPORTED, "the device is another process's");
+  TRY(meshc_client_memory_stats(device->client->runtime, device->number, &stats));
+  int64_t in_use = (int64_t)(stats.buffer_bytes + stats.constant_bytes + stats.arena_bytes);
+  pjrt_memory_stats answer = {args->struct_size,
+                              args->extension,
+                              args->device,
+                              in_use,
+                              .peak_bytes_in_use = {(int64_t)stats.peak_bytes, true},
+                              .bytes_limit = {in_use + (int64_t)stats.free_bytes, true},
+                              .bytes_reserved = {(int64_t)stats.arena_bytes, true}};
+  memcpy(args, &answer, min64((int64_t)args->struct_size, sizeof answer));
+  return NULL;
+}

@@ -1,0 +1,160 @@
+/* Memory across programs. The arena is kept for as long as nothing else needs its room; when
+ * something does, it is released, and the next run takes only what it needs. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integers.h"
+#include "base/map.h"
+#include "base/ranking.h"
+#include "base/vec.h"
+#include "pjrt/plugin.h"
+
+enum { SHAPES_SHOWN = 8 };
+
+static meshc_error *read_stats(const pjrt_device *device, meshc_memory_stats *stats) {
+  *stats = (meshc_memory_stats)MESHC_MEMORY_STATS_INIT;
+  return meshc_client_memory_stats(device->client->runtime, device->number, stats);
+}
+
+static meshc_error *free_what_can_be(const pjrt_device *device) {
+  pjrt_await_unloading(device->client);
+  return meshc_client_release_arenas(device->client->runtime);
+}
+
+meshc_error *pjrt_find_room(pjrt_device *device, uint64_t wanted, uint64_t arena_wanted,
+                            uint64_t *room) {
+  meshc_memory_stats stats;
+  TRY(read_stats(device, &stats));
+  /* Launches that are pending may yet grow the arena. */
+  uint64_t coming = max64((int64_t)device->arena_promised, (int64_t)stats.arena_bytes);
+  uint64_t largest = max64((int64_t)coming, (int64_t)arena_wanted);
+  *room = wanted + arena_wanted;
+  if (wanted + largest <= stats.free_bytes + stats.arena_bytes) return NULL;
+  TRY(free_what_can_be(device));
+  for (int d = 0; d < device->client->topology.num_devices; d++)
+    device->client->topology.devices[d].arena_promised = 0;
+  TRY(read_stats(device, &stats));
+  *room = stats.free_bytes;
+  return NULL;
+}
+
+meshc_error *pjrt_allocate(pjrt_device *device, size_t size, meshc_buffer **out) {
+  uint64_t room;
+  *out = NULL;
+  TRY(pjrt_find_room(device, size, 0, &room));
+  meshc_error *error =
+      size <= room
+          ? meshc_buffer_create(device->client->runtime, device->number, size, out)
+          : error_new(MESHC_OUT_OF_MEMORY, "a buffer needs %s, and only %s is free",
+                      format_bytes((int64_t)size).chars, format_bytes((int64_t)room).chars);
+  return pjrt_explain_shortage(device, error);
+}
+
+/* The buffers of one shape on a device. */
+typedef struct {
+  const char *shape;
+  uint64_t count, bytes;
+} holding;
+
+typedef struct {
+  arena arena;
+  map by_shape;
+  VEC(holding *) all;
+} inventory;
+
+static text shape_of(arena *a, const char *type, const int64_t *dims, size_t rank) {
+  text shape = {a};
+  text_printf(&shape, "%s[", type);
+  for (size_t d = 0; d < rank; d++) text_printf(&shape, "%s%" PRId64, d ? "," : "", dims[d]);
+  text_add(&shape, "]");
+  return shape;
+}
+
+static void take_stock(inventory *stock, const pjrt_device *device) {
+  arena *a = &stock->arena;
+  for (const pjrt_buffer *buffer = device->buffers; buffer; buffer = buffer->next) {
+    text shape = shape_of(a, pjrt_type_numbered(buffer->type)->name, buffer->dims, buffer->rank);
+    holding **slot = (holding **)map_slot(a, &stock->by_shape, shape.chars, shape.length);
+    if (!*slot)
+      VEC_PUSH(a, &stock->all, *slot = ARENA_COPY(a, holding, &(holding){shape.chars}, 1));
+    (*slot)->count++;
+    (*slot)->bytes += buffer->size;
+  }
+}
+
+typedef void inventory_fn(inventory *stock, void *context);
+
+static void use_or_unwind(inventory *stock, const pjrt_device *device, inventory_fn *use,
+                          void *context) {
+  if (setjmp(*stock->arena.on_exhaustion)) return;
+  take_stock(stock, device);
+  use(stock, context);
+}
+
+/* Without the memory for it, `use` is cut short or skipped. */
+static void with_inventory(const pjrt_device *device, inventory_fn *use, void *context) {
+  jmp_buf unwind;
+  inventory stock = {{.on_exhaustion = &unwind}};
+  pthread_mutex_lock(&device->client->lock);
+  use_or_unwind(&stock, device, use, context);
+  pthread_mutex_unlock(&device->client->lock);
+  arena_release(&stock.arena);
+}
+
+typedef struct {
+  const meshc_executable *program;
+  uint64_t bytes;
+} matching;
+
+static void match_arguments(inventory *stock, void *context) {
+  matching *m = context;
+  const meshc_tensor *argument;
+  for (int i = 0; (argument = meshc_executable_argument(m->program, i)); i++) {
+    text shape = shape_of(&stock->arena, meshc_tensor_type(argument),
+                          meshc_tensor_shard_dims(argument), meshc_tensor_rank(argument));
+    holding *alike = map_get(&stock->by_shape, shape.chars, shape.length);
+    if (!alike || !alike->count) continue;
+    alike->count--;
+    m->bytes += meshc_tensor_shard_size(argument);
+  }
+}
+
+uint64_t pjrt_resident_argument_bytes(pjrt_device *device, const meshc_executable *program) {
+  matching m = {program};
+  with_inventory(device, match_arguments, &m);
+  return m.bytes;
+}
+
+static meshc_error *add_line(meshc_error *error, uint64_t bytes, const char *what) {
+  return bytes ? error_add_context(error, "%12s  %s", format_bytes((int64_t)bytes).chars, what)
+               : error;
+}
+
+static void list_holdings(inventory *stock, void *context) {
+  meshc_error **error = context;
+  uint64_t rest = 0;
+  RANK_BY(&stock->arena, stock->all.at, stock->all.count, bytes);
+  for (int i = 0; i < stock->all.count; i++) {
+    const holding *h = stock->all.at[i];
+    if (i < SHAPES_SHOWN)
+      *error = add_line(*error, h->bytes,
+                        arena_printf(&stock->arena, "%" PRIu64 " x %s", h->count, h->shape));
+    else
+      rest += h->bytes;
+  }
+  *error = add_line(*error, rest, "other arrays");
+}
+
+meshc_error *pjrt_explain_shortage(pjrt_device *device, meshc_error *error) {
+  meshc_code code = error ? meshc_error_code(error) : MESHC_INTERNAL;
+  if (code != MESHC_OUT_OF_MEMORY && code != MESHC_DOES_NOT_FIT) return error;
+  meshc_memory_stats stats;
+  meshc_error_free(read_stats(device, &stats));
+  error = error_add_context(error, "What fills device %d now:", device->id);
+  with_inventory(device, list_holdings, &error);
+  error = add_line(error, stats.constant_bytes, "constants of compiled programs");
+  error = add_line(error, stats.arena_bytes, "temporaries");
+  error = add_line(error, stats.reserve_bytes, "the driver, libraries and other processes");
+  return add_line(error, stats.free_bytes, "free");
+}

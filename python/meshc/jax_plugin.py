@@ -1,0 +1,91 @@
+"""Makes meshc a JAX platform. JAX calls `initialize` when it looks for plugins.
+
+JAX lowers for a platform that it does not know with generic rules alone, and keeps some features
+to a fixed list of platforms. The rest of this file fills those gaps, through JAX's private API.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax._src import compilation_cache, dispatch, xla_bridge
+from jax._src.interpreters import mlir
+from jax._src.lax import linalg
+
+from meshc import _native, jax_callbacks
+
+PLATFORM = "meshc"
+UNITS = {"": 1, "b": 1} | {
+    f"{prefix}{suffix}": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("b", 1000), ("ib", 1024))
+}
+
+
+def parse_size(text: str) -> int:
+    number, unit = re.split(r"\s*(?=[a-df-z][a-z]*$|$)", text.strip().lower(), maxsplit=1)
+    return int(float(number) * UNITS[unit])
+
+
+def count_cpu_devices() -> int:
+    """As many as JAX's own CPU platform has been asked for."""
+    asked = jax.config.values["jax_num_cpu_devices"]
+    flag = re.search(r"platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    return int(asked if asked > 0 else flag[1] if flag else 1)
+
+
+def client_options() -> dict[str, Any]:
+    options: dict[str, Any] = {"num_cpu_devices": count_cpu_devices()}
+    variables: dict[str, tuple[str, Callable[[str], Any]]] = {
+        "MESHC_PLATFORM": ("platform", str),
+        "MESHC_DEVICES": ("num_devices", int),
+        "MESHC_THREADS": ("num_cores", int),
+        "MESHC_MEMORY_LIMIT": ("memory_limit", parse_size),
+        "MESHC_TIMEOUT": ("timeout_seconds", int),
+        "MESHC_ADDRESS": ("address", str),
+    }
+    for variable, (option, parse) in variables.items():
+        if value := os.environ.get(variable):
+            try:
+                options[option] = parse(value)
+            except (ValueError, KeyError):
+                raise ValueError(f"{variable} cannot be {value!r}") from None
+    return options
+
+
+def allow_persistent_cache() -> None:
+    is_used_elsewhere = compilation_cache.is_cache_used
+
+    def is_cache_used(backend: Any) -> bool:
+        if backend.platform == PLATFORM:
+            return compilation_cache._is_cache_enabled()
+        return is_used_elsewhere(backend)
+
+    compilation_cache.is_cache_used = is_cache_used
+
+
+def add_lowering_rules() -> None:
+    mlir._platforms_with_donation.append(PLATFORM)
+    mlir.register_lowering(dispatch.device_put_p, dispatch._tpu_gpu_device_put_lowering, PLATFORM)
+    # These become calls to LAPACK, which meshc expands into ops of its own.
+    for primitive in linalg.eigh_p, linalg.svd_p, linalg.lu_p, linalg.tridiagonal_solve_p:
+        rule = mlir._platform_specific_lowerings["cpu"][primitive]
+        mlir._platform_specific_lowerings[PLATFORM][primitive] = rule
+    jax_callbacks.register(PLATFORM)
+
+
+def initialize() -> None:
+    xla_bridge.register_plugin(
+        PLATFORM, library_path=str(_native.library_path("pjrt")), options=client_options
+    )
+    add_lowering_rules()
+    allow_persistent_cache()
+    platforms = (jax.config.values["jax_platforms"] or "").split(",")
+    if PLATFORM in platforms:
+        xla_bridge._backend_factories[PLATFORM].experimental = False
+        if "cpu" not in platforms:  # JAX gives a callback its arguments on a CPU device.
+            jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
+    else:  # It takes no devices unless it is asked for, but can still plan for a topology.
+        del xla_bridge._backend_factories[PLATFORM]

@@ -20,7 +20,8 @@ meshc_error *gpu_prepare(const device_run *run) {
     TRY_WITH(gpu_leave(client, check_stream(gpu_api(client), run->streams[d])),
              "in the stream for device %d", d);
   }
-  return gpu_choose_graphs(run);
+  TRY_WITH(gpu_choose_graphs(run), "while running %s", run->executable->program->name);
+  return NULL;
 }
 
 meshc_error *gpu_run_list(const device_run *run, Mexe__Command *const *commands, size_t count) {

@@ -142,6 +142,13 @@ static meshc_error *set_boundary(const setting *s) {
   return NULL;
 }
 
+static meshc_error *set_shard_contents(const setting *s) {
+  bool is_raw = strcasecmp(s->value, "as-annotated") == 0;
+  if (!is_raw && strcasecmp(s->value, "plain") != 0) return refuse(s, "plain or as-annotated");
+  s->options->keeps_spreads = is_raw;
+  return NULL;
+}
+
 static meshc_error *set_advise(const setting *s) {
   static const char *const names[] = {
       [ADVISE_AUTO] = "auto", [ADVISE_ALWAYS] = "always", [ADVISE_NEVER] = "never"};
@@ -165,6 +172,7 @@ static const struct {
     {"mesh", set_mesh},
     {"shardings-from", set_model},
     {"boundary", set_boundary},
+    {"shard-contents", set_shard_contents},
     {"shard", add_sharding, ADDS},
     {"donate", add_donation, ADDS},
     {"custom-call", add_handled_call, ADDS},

@@ -165,7 +165,7 @@ meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_p
   TRY(target_find(a, options->target ? options->target : "cpu", &p->target));
   options_report_progress(options, "reading");
   hlo_input input = {arena_strdup(a, program->name), program->bytes.data, program->bytes.size,
-                     options->mesh};
+                     options->mesh, .keeps_spreads = options->keeps_spreads};
   if (options->shardings_from)
     TRY(overrides_read_model(a, options->shardings_from, &p->model, &input.default_axes));
   TRY(hlo_read(a, scratch, &input, &p->module));

@@ -57,11 +57,18 @@ typedef struct {
 
 enum { HLO_ANY_RESULT = -1 };
 
+/* How the caller's devices hold an argument or a result, beyond what a sharding can say. */
+typedef struct {
+  hlo_digit_set unreduced; /* Those that differ in these hold partial sums, not copies. */
+  const int64_t *holders;  /* By device, the one that really has its shard. May be NULL. */
+} hlo_spread;
+
 /* An argument or a result as the caller sees it. */
 typedef struct {
   const char *name; /* May be NULL. */
   const hlo_shape *shape;
   const hlo_sharding *sharding;
+  hlo_spread spread;
 } hlo_global_value;
 
 /* Something that the user should know, though the program can be planned. */
@@ -89,6 +96,8 @@ typedef struct {
   /* By leaf, or NULL: those that are complex to the caller. After `expand` the entry has each as
    * a real array with a last dimension of 2, which is never split. */
   const bool *complex_arguments, *complex_results;
+
+  const hlo_spread *argument_spreads, *result_spreads; /* By leaf, or NULL. */
 
   /* Once partitioned, the entry is what each device runs, and these keep the global view. */
   VEC(hlo_global_value) arguments, results;

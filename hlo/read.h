@@ -13,6 +13,7 @@ typedef struct {
   hlo_axes mesh_axes;
   /* Stands in for them where it would do the first two. */
   hlo_axes default_axes;
+  bool keeps_spreads; /* Or else arguments and results are combined, and in the devices' order. */
 } hlo_input;
 
 /* The module, which has been verified, goes in `a`. */

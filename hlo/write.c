@@ -5,7 +5,7 @@
 #include "hlo/write_attrs.h"
 #include "proto/message.h"
 
-enum { TUPLE_TYPE = 13, TUPLE_SHARDING = 2, TILED_SHARDING = 3 };
+enum { TUPLE_TYPE = 13, TUPLE_SHARDING = 2, TILED_SHARDING = 3, UNREDUCED_SHARDING = 6 };
 
 typedef struct {
   arena *arena;
@@ -52,6 +52,23 @@ static Xla__Shape *shard_shape(writer *w, const hlo_global_value *value) {
   return array_shape(w->arena, value->shape->type, hlo_ints_of(&dims));
 }
 
+static void write_devices(writer *w, const hlo_digits *major, const hlo_digits *minor,
+                          const int64_t *holders, Xla__Sharding *proto) {
+  const hlo_mesh *mesh = &w->module->mesh;
+  if (holders) {
+    int64_t copies = hlo_digits_size(mesh, minor);
+    proto->devices = ARENA_ARRAY(w->arena, int64_t, proto->n_devices = mesh->num_devices);
+    for (int64_t i = 0; i < mesh->num_devices; i++)
+      proto->devices[i] = holders[hlo_digits_device(mesh, major, i / copies) +
+                                  hlo_digits_device(mesh, minor, i % copies)];
+    return;
+  }
+  hlo_iota *iota = ARENA_NEW(w->arena, hlo_iota);
+  *iota = hlo_digits_iota(mesh, major, minor);
+  SET_INTS(proto, iota_reshape_dims, iota->dims);
+  SET_INTS(proto, iota_transpose_perm, iota->order);
+}
+
 static Xla__Sharding *sharding_of(writer *w, const hlo_global_value *value) {
   const hlo_mesh *mesh = &w->module->mesh;
   Xla__Sharding *proto = MESSAGE_NEW(w->arena, Xla__Sharding, xla__sharding);
@@ -62,16 +79,25 @@ static Xla__Sharding *sharding_of(writer *w, const hlo_global_value *value) {
     hlo_dims_add(tiles, hlo_digits_size(mesh, own));
     for (int i = 0; i < own->count; i++) hlo_digits_add(&used, own->at[i]);
   }
-  if (!used.count) return proto;
+  hlo_digits unreduced = hlo_digits_of_set(value->spread.unreduced);
+  if (!used.count && (!unreduced.count || unreduced.count == mesh->num_digits)) {
+    if (unreduced.count) proto->type = UNREDUCED_SHARDING;
+    return proto;
+  }
+  if (unreduced.count) hlo_dims_add(tiles, hlo_digits_size(mesh, &unreduced));
+  for (int i = 0; i < unreduced.count; i++) hlo_digits_add(&used, unreduced.at[i]);
   hlo_digits others = hlo_digits_of_set(hlo_mesh_digits(mesh) & ~hlo_digits_set(&used));
   if (others.count) hlo_dims_add(tiles, hlo_digits_size(mesh, &others));
-  hlo_iota *iota = ARENA_NEW(w->arena, hlo_iota);
-  *iota = hlo_digits_iota(mesh, &used, &others);
   proto->type = TILED_SHARDING;
-  proto->replicate_on_last_tile_dim = others.count > 0;
   SET_INTS(proto, tile_dimensions, *tiles);
-  SET_INTS(proto, iota_reshape_dims, iota->dims);
-  SET_INTS(proto, iota_transpose_perm, iota->order);
+  if (unreduced.count) {
+    proto->n_last_tile_dims = others.count ? 2 : 1;
+    proto->last_tile_dims = ARENA_ARRAY(w->arena, int32_t, 2);
+    proto->last_tile_dims[0] = UNREDUCED_SHARDING;
+  } else {
+    proto->replicate_on_last_tile_dim = others.count > 0;
+  }
+  write_devices(w, &used, &others, value->spread.holders, proto);
   return proto;
 }
 

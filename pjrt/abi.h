@@ -9,7 +9,9 @@
 
 #include "meshc/error.h"
 
-enum { PJRT_MAJOR = 0, PJRT_MINOR = 67, PJRT_NUM_SLOTS = 112 };
+/* Callers use some later slots without looking at the version or the table's size, so the table
+ * goes on past what it declares. */
+enum { PJRT_MAJOR = 0, PJRT_MINOR = 67, PJRT_DECLARED_SLOTS = 112, PJRT_NUM_SLOTS = 256 };
 
 #define PJRT_HEADER   \
   size_t struct_size; \

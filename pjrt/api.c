@@ -89,7 +89,8 @@ static meshc_error *refuse(void *args) {
 static pjrt_api api;
 
 static void fill_api(void) {
-  api = (pjrt_api){sizeof api, .version = {sizeof api.version, NULL, PJRT_MAJOR, PJRT_MINOR}};
+  api = (pjrt_api){offsetof(pjrt_api, slots[PJRT_DECLARED_SLOTS]),
+                   .version = {sizeof api.version, NULL, PJRT_MAJOR, PJRT_MINOR}};
   for (int i = 0; i < PJRT_NUM_SLOTS; i++) api.slots[i] = (void *)refuse;
 #define SLOT(number, name, args) api.slots[number] = (void *)pjrt_##name;
 #include "pjrt/slots.def"

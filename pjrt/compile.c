@@ -66,6 +66,7 @@ static meshc_error *set_options(compilation *c, const char *target, int64_t limi
   TRY(meshc_options_set(c->options, "target", target));
   TRY(meshc_options_set(c->options, "custom-call", PJRT_CALLBACK_TARGET));
   TRY(meshc_options_set(c->options, "boundary", "even"));
+  TRY(meshc_options_set(c->options, "shard-contents", "as-annotated"));
   TRY(meshc_options_set(c->options, "advise", "never")); /* Cures come as a command line's flags. */
   short_text bytes;
   (void)snprintf(bytes.chars, sizeof bytes, "%" PRId64, limit);

@@ -89,12 +89,24 @@ meshc_error *meshc_buffer_write(meshc_buffer *buffer, size_t offset, const void 
               : NULL;
 }
 
+meshc_error *buffer_check_filled(const meshc_buffer *buffer, const char *name) {
+  if (!buffer->is_spoilt) return NULL;
+  meshc_client *client = buffer->client;
+  meshc_error *error =
+      error_new(MESHC_INVALID_INPUT, "the launch that was to fill %s has failed", name);
+  pthread_mutex_lock(&client->queue.lock);
+  if (client->latest_fault)
+    error = error_add_context(error, "the latest step to fail said: %s",
+                              meshc_error_message(client->latest_fault));
+  pthread_mutex_unlock(&client->queue.lock);
+  return error;
+}
+
 meshc_error *meshc_buffer_read(const meshc_buffer *buffer, size_t offset, void *data, size_t size) {
   meshc_client *client = buffer->client;
   TRY(check_range(buffer, offset, size));
   TRY(client_wait(client, buffer->last_write, 0));
-  if (buffer->is_spoilt)
-    return error_new(MESHC_INVALID_INPUT, "the launch that was to fill this buffer has failed");
+  TRY(buffer_check_filled(buffer, "this buffer"));
   return size ? client->backend->read(client, buffer->device, data, buffer->address + offset, size)
               : NULL;
 }

@@ -60,6 +60,7 @@ void meshc_client_destroy(meshc_client *client) {
   hosts_detach(client->config.hosts);
   for (handler *h; (h = client->handlers); free(h)) client->handlers = h->earlier;
   meshc_error_free(client->failure);
+  meshc_error_free(client->latest_fault);
   free(client);
 }
 

@@ -47,6 +47,7 @@ struct meshc_client {
   /* Under the queue's lock. */
   uint64_t num_claims;
   handler *handlers;
+  meshc_error *latest_fault; /* Of a step that ran, rather than of one that lacked an argument. */
 
   /* These, and the arenas, belong to the job whose turn it is. */
   workers *workers;
@@ -71,6 +72,9 @@ meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout);
 
 /* Call it in turn. */
 meshc_error *client_resize_arena(meshc_client *client, int device, size_t size);
+
+/* Fails if the launch that was to fill the buffer did. `name` is for the message. */
+meshc_error *buffer_check_filled(const meshc_buffer *buffer, const char *name);
 
 meshc_error *buffer_create(meshc_client *client, int device, size_t size, buffer_use use,
                            meshc_buffer **out);

@@ -139,9 +139,7 @@ static meshc_error *check_state(const meshc_event *event) {
     return error_new(MESHC_DEVICE_FAILURE, "make a new client, since this one has failed: %s",
                      meshc_error_message(failure));
   FOR_EACH_SLOT(slot, &event->run)
-  if (slot.is_read && slot.buffer->is_spoilt)
-    return error_new(MESHC_INVALID_INPUT, "the launch that was to fill %s has failed",
-                     slot.tensor->description);
+  if (slot.is_read) TRY(buffer_check_filled(slot.buffer, slot.tensor->description));
   return executable_take_arena(event->run.executable); /* It may have been released. */
 }
 
@@ -151,6 +149,10 @@ static meshc_error *run_step(meshc_event *event) {
   meshc_executable *exe = event->run.executable;
   meshc_error *error = workers_drive(client->workers, exe->num_devices, drive, event);
   if (!error) return NULL;
+  pthread_mutex_lock(&client->queue.lock);
+  meshc_error_free(client->latest_fault);
+  client->latest_fault = meshc_error_create(meshc_error_code(error), meshc_error_message(error));
+  pthread_mutex_unlock(&client->queue.lock);
   if (meshc_error_code(error) == MESHC_DEVICE_FAILURE || hosts_of(exe) ||
       (exe->collectives.count && !client->backend->recover))
     client->failure = meshc_error_create(MESHC_DEVICE_FAILURE, meshc_error_message(error));

@@ -85,8 +85,7 @@ static meshc_error *read_shard(const gathering *g, int device, size_t offset, vo
   const meshc_buffer *shard = g->shards[device];
   meshc_client *client = shard->client;
   if (!g->is_in_turn) return meshc_buffer_read(shard, offset, to, size);
-  if (shard->is_spoilt)
-    return error_new(MESHC_INVALID_INPUT, "the launch that was to fill this buffer has failed");
+  TRY(buffer_check_filled(shard, "this buffer"));
   return size ? client->backend->read(client, shard->device, to, shard->address + offset, size)
               : NULL;
 }

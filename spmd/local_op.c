@@ -137,21 +137,10 @@ static hlo_instr *local_gather(const local_op *op) {
   return hlo_build_select(b, is_here, rows, hlo_build_identity(b, HLO_ADD, rows->shape->type));
 }
 
-/* Makes `x`, of which the devices along `digits` hold copies, into partial results of itself. */
-static hlo_instr *count_once(const local_op *op, hlo_instr *x, const hlo_digits *digits) {
-  if (!digits->count) return x;
-  hlo_builder *b = op->b;
-  hlo_instr *position = spmd_build_offset(b, digits, 1);
-  hlo_instr *is_first =
-      hlo_build_compare(b, HLO_EQ, position, hlo_build_number_like(b, position, 0));
-  return hlo_build_select(b, is_first, x,
-                          hlo_build_identity(b, op->rule->combiner, x->shape->type));
-}
-
 static void prepare_scatter(const local_op *op) {
   localize_indices(op);
   if (op->unreduced.count && !hlo_is_identity_of(op->instr->operands[0], op->rule->combiner))
-    op->operands[0] = count_once(op, op->operands[0], &op->unreduced);
+    op->operands[0] = spmd_count_once(op->b, op->operands[0], &op->unreduced, op->rule->combiner);
 }
 
 /* A user's collective. Where the runtime lacks its reducer, each device applies that itself. */
@@ -187,7 +176,8 @@ static hlo_instr *build(const local_op *op) {
     case HLO_SHARD_LIKE:
     case HLO_TO_GLOBAL: return op->operands[0];
     case HLO_TO_LOCAL:
-      return count_once(op, op->operands[0], &op->instr->attr.manual->dims[op->dims.count + 1]);
+      return spmd_count_once(op->b, op->operands[0],
+                             &op->instr->attr.manual->dims[op->dims.count + 1], op->rule->combiner);
     case HLO_IOTA: return local_iota(op);
     case HLO_GATHER: return local_gather(op);
     case HLO_TOPK: return local_topk(op);

@@ -3,6 +3,7 @@
  * Every sharding in which a value has been made is remembered and used again. */
 #include "hlo/rewrite.h"
 #include "spmd/local_op.h"
+#include "spmd/position.h"
 #include "spmd/reshard.h"
 #include "spmd/spmd.h"
 
@@ -266,6 +267,18 @@ static void partition_conditional(partitioner *p, const hlo_instr *instr) {
   define_all(p, instr, hlo_build(&p->b, instr->op, NULL, operands, 2, &attrs));
 }
 
+/* Partial results pass by, unless the constraint has them scattered. */
+static void partition_constraint(partitioner *p, const hlo_instr *instr) {
+  const hlo_instr *operand = instr->operands[0];
+  holdings *h = holdings_of(p, instr), *from = holdings_of(p, operand);
+  hold(p, h, hlo_sharding_of(instr), shard_of(p, operand, hlo_sharding_of(instr)));
+  if (!from->partial || p->uses[operand->id] > 1 ||
+      !hlo_sharding_equal(from->partial_layout.sharding, hlo_sharding_of(instr)))
+    return;
+  h->partial = from->partial;
+  h->partial_layout = from->partial_layout;
+}
+
 static void partition_instr(partitioner *p, const hlo_instr *instr) {
   p->b.origin = instr->origin;
   switch (instr->op) {
@@ -274,16 +287,52 @@ static void partition_instr(partitioner *p, const hlo_instr *instr) {
     case HLO_TUPLE_ELEMENT:
       p->values[instr->id] = holdings_of(p, instr->operands[0]) + instr->attr.index;
       break;
-    case HLO_CONSTRAINT:
-      hold(p, holdings_of(p, instr), hlo_sharding_of(instr),
-           shard_of(p, instr->operands[0], hlo_sharding_of(instr)));
-      break;
+    case HLO_CONSTRAINT: partition_constraint(p, instr); break;
     case HLO_CONDITIONAL: partition_conditional(p, instr); break;
     case HLO_WHILE:
     case HLO_BARRIER: partition_loop_or_barrier(p, instr); break;
     default:
       if (!is_made_to_order(p, instr)) partition_op(p, instr);
   }
+}
+
+static hlo_spread spread_at(const hlo_spread *spreads, int64_t leaf) {
+  return spreads ? spreads[leaf] : (hlo_spread){0};
+}
+
+static void define_argument(partitioner *p, const hlo_instr *parameter) {
+  const hlo_sharding *sharding = hlo_sharding_of(parameter);
+  hlo_spread spread = spread_at(p->b.module->argument_spreads, parameter->attr.index);
+  hlo_dims dims = hlo_shard_dims(p->mesh, sharding, parameter->shape);
+  build_shards_of(p, parameter, sharding);
+  hlo_instr *shard = hlo_build_parameter(
+      &p->b, hlo_builder_shape(&p->b, parameter->shape->type, hlo_ints_of(&dims)));
+  shard->name = parameter->name;
+  define(p, parameter, 0, spmd_exchange_with_holders(&p->b, shard, spread.holders, false),
+         (spmd_layout){sharding, spread.unreduced, HLO_ADD});
+}
+
+static hlo_instr *spread_result(partitioner *p, const hlo_instr *value, hlo_instr *shard,
+                                const hlo_sharding *sharding, hlo_spread spread) {
+  const holdings *h = holdings_of(p, value);
+  hlo_digit_set missing = spread.unreduced;
+  if (h->partial && h->partial_layout.combiner == HLO_ADD &&
+      !(h->partial_layout.unreduced & ~missing) &&
+      hlo_sharding_equal(h->partial_layout.sharding, sharding)) {
+    shard = h->partial;
+    missing &= ~h->partial_layout.unreduced;
+  }
+  hlo_digits digits = hlo_digits_of_set(missing);
+  return spmd_exchange_with_holders(&p->b, spmd_count_once(&p->b, shard, &digits, HLO_ADD),
+                                    spread.holders, true);
+}
+
+static void spread_results(partitioner *p, const hlo_instr *root, hlo_instr *local_root) {
+  p->b.position = local_root;
+  for (int i = 0; i < root->num_operands; i++)
+    local_root->operands[i] =
+        spread_result(p, root->operands[i], local_root->operands[i], root->shardings[i],
+                      spread_at(p->b.module->result_spreads, i));
 }
 
 /* `state` is the local shape of a loop's or a branch's parameter, and NULL for the entry. Without
@@ -301,20 +350,17 @@ static hlo_computation *partition_sequence(hlo_module *module, arena *scratch,
                    trips > 1 ? spmd_find_accumulated(sequence, scratch) : NULL,
                    trips};
   VEC_FOR_EACH(each, &sequence->parameters) {
-    const hlo_instr *parameter = *each;
-    const hlo_shape *shape = state;
-    if (!state) {
-      hlo_dims shard = hlo_shard_dims(p.mesh, hlo_sharding_of(parameter), parameter->shape);
-      shape = hlo_builder_shape(&p.b, parameter->shape->type, hlo_ints_of(&shard));
-    }
-    p.b.origin = parameter->origin;
-    if (!state) build_shards_of(&p, parameter, hlo_sharding_of(parameter));
-    define_all(&p, parameter, hlo_build_parameter(&p.b, shape));
+    p.b.origin = (*each)->origin;
+    if (state)
+      define_all(&p, *each, hlo_build_parameter(&p.b, state));
+    else
+      define_argument(&p, *each);
   }
   HLO_FOR_EACH(instr, sequence) partition_instr(&p, instr);
   hlo_computation *local = p.b.computation;
   local->root = result_shardings ? shard_tuple(&p, sequence->root, result_shardings)
                                  : shard_of(&p, sequence->root, &(hlo_sharding){0});
+  if (!state) spread_results(&p, sequence->root, local->root);
   hlo_remove_dead(local, scratch);
   return local;
 }
@@ -326,11 +372,13 @@ meshc_error *spmd_partition(hlo_module *module, arena *scratch) {
     const hlo_instr *parameter = *each;
     VEC_PUSH(module->arena, &module->arguments,
              (hlo_global_value){hlo_argument_name(parameter), parameter->shape,
-                                hlo_sharding_of(parameter)});
+                                hlo_sharding_of(parameter),
+                                spread_at(module->argument_spreads, parameter->attr.index)});
   }
   for (int i = 0; i < root->num_operands; i++)
     VEC_PUSH(module->arena, &module->results,
-             (hlo_global_value){NULL, root->operands[i]->shape, root->shardings[i]});
+             (hlo_global_value){NULL, root->operands[i]->shape, root->shardings[i],
+                                spread_at(module->result_spreads, i)});
   hlo_restore_complex_signature(module);
   module->entry = partition_sequence(module, scratch, entry, NULL, root->shardings, 1);
   return NULL;

@@ -47,3 +47,12 @@ hlo_instr *spmd_build_clamped(hlo_builder *b, hlo_instr *indices, int64_t last, 
   if ((uint64_t)last < highest) indices = hlo_build_with_number(b, HLO_MINIMUM, indices, last);
   return hlo_build_convert(b, indices, type);
 }
+
+hlo_instr *spmd_count_once(hlo_builder *b, hlo_instr *x, const hlo_digits *digits,
+                           hlo_op combiner) {
+  if (!digits->count) return x;
+  hlo_instr *position = spmd_build_offset(b, digits, 1);
+  hlo_instr *is_first =
+      hlo_build_compare(b, HLO_EQ, position, hlo_build_number_like(b, position, 0));
+  return hlo_build_select(b, is_first, x, hlo_build_identity(b, combiner, x->shape->type));
+}

@@ -17,6 +17,9 @@ hlo_instr *spmd_build_global_indices(hlo_builder *b, hlo_ints dims, int dim,
 hlo_instr *spmd_mask_padding(hlo_builder *b, hlo_instr *x, int dim, const hlo_digits *digits,
                              int64_t size, hlo_instr *filler);
 
+/* Makes `x`, of which the devices along `digits` hold copies, into partial results of itself. */
+hlo_instr *spmd_count_once(hlo_builder *b, hlo_instr *x, const hlo_digits *digits, hlo_op combiner);
+
 /* Whether each of `indices` is from 0 to `size` - 1. */
 hlo_instr *spmd_build_is_within(hlo_builder *b, hlo_instr *indices, int64_t size);
 

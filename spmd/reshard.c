@@ -169,3 +169,16 @@ hlo_instr *spmd_reshard(hlo_builder *b, hlo_instr *shard, const hlo_shape *shape
   b->origin = user;
   return shard;
 }
+
+hlo_instr *spmd_exchange_with_holders(hlo_builder *b, hlo_instr *shard, const int64_t *holders,
+                                      bool sends) {
+  if (!holders) return shard;
+  int count = (int)b->module->mesh.num_devices;
+  int64_t *pairs = ARENA_ARRAY(b->module->arena, int64_t, 2 * count);
+  for (int device = 0; device < count; device++) {
+    pairs[2 * device + !sends] = device;
+    pairs[2 * device + sends] = holders[device];
+  }
+  return hlo_add_unchecked(b, HLO_PERMUTE, shard->shape, &shard, 1,
+                           &(hlo_attrs){.pairs = {2 * count, pairs}});
+}

@@ -20,3 +20,7 @@ hlo_instr *spmd_build_all_gather(hlo_builder *b, hlo_instr *shard, int dim,
 
 /* The same, along a new first dimension. */
 hlo_instr *spmd_build_stack(hlo_builder *b, hlo_instr *shard, const hlo_digits *digits);
+
+/* Each device sends its shard to its holder, or receives it from there. See hlo_spread. */
+hlo_instr *spmd_exchange_with_holders(hlo_builder *b, hlo_instr *shard, const int64_t *holders,
+                                      bool sends);

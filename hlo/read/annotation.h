@@ -29,6 +29,7 @@ typedef struct {
   bool is_all_manual;
   const char *group; /* GSPMD's: arrays with the same one are sharded alike. May be NULL. */
   hlo_sub_axes manual, unreduced;
+  hlo_ints device_ids; /* Of its Shardy mesh, if that lists them. */
 
   /* GSPMD's form, until hlo_resolve_grid turns it into the above. */
   hlo_device_grid grid;

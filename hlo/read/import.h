@@ -120,6 +120,16 @@ void hlo_import_count_devices(hlo_importer *importer, const hlo_pending *pending
 meshc_error *hlo_import_device_groups(hlo_importer *importer, hlo_pending *pending);
 meshc_error *hlo_import_collective(hlo_importer *importer, const hlo_pending *pending);
 
+/* The first annotation of an instruction that has been settled, or NULL. */
+const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer,
+                                               const hlo_instr *instr);
+
+/* Those of `axes`, as far as they run along the mesh. */
+hlo_digit_set hlo_import_digit_set(const hlo_mesh *mesh, const hlo_sub_axes *axes);
+
+/* Once all is settled (import_spreads.c). */
+meshc_error *hlo_import_spreads(hlo_importer *importer);
+
 /* shard_map and sharding groups (import_manual.c). */
 meshc_error *hlo_import_manual(hlo_importer *importer, const hlo_pending *pending);
 meshc_error *hlo_import_sharding_groups(hlo_importer *importer);

@@ -4,7 +4,8 @@
  * GSPMD's take one, and each shares those two facts with the constraint on its operand. */
 #include "hlo/read/import.h"
 
-static const hlo_annotation *annotation_of(const hlo_importer *importer, const hlo_instr *instr) {
+const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer,
+                                               const hlo_instr *instr) {
   return map_get(&importer->annotations, (const void *)&instr, sizeof(hlo_instr *));
 }
 
@@ -14,7 +15,7 @@ static bool has_strides(const hlo_sub_axes *axes) {
   return true;
 }
 
-static hlo_digit_set digit_set_of(const hlo_mesh *mesh, const hlo_sub_axes *axes) {
+hlo_digit_set hlo_import_digit_set(const hlo_mesh *mesh, const hlo_sub_axes *axes) {
   hlo_digit_set set = 0;
   hlo_import_digits(mesh, axes, &set, &(hlo_digits){0});
   return set;
@@ -28,7 +29,7 @@ static meshc_error *set_layout(hlo_importer *importer, hlo_instr *marker,
   if (!global || !local || (global->dims.count && global->dims.count != rank))
     return hlo_error(MESHC_INVALID_INPUT, marker,
                      "this end of a shard_map has no sharding that suits it");
-  hlo_digit_set manual = digit_set_of(mesh, &local->manual), used = 0;
+  hlo_digit_set manual = hlo_import_digit_set(mesh, &local->manual), used = 0;
   for (int digit = 0; digit < mesh->num_digits && local->is_all_manual; digit++)
     if (mesh->digits[digit].stride < importer->num_partitions) manual |= 1U << digit;
   hlo_sharding layout = {rank + 2};
@@ -44,7 +45,7 @@ static meshc_error *set_layout(hlo_importer *importer, hlo_instr *marker,
     return hlo_error(MESHC_UNSUPPORTED, marker,
                      "this shard_map's axes do not nest with those of the module's mesh");
   hlo_digit_set others = manual & ~hlo_sharding_digits(&layout),
-                unreduced = others & digit_set_of(mesh, &global->unreduced);
+                unreduced = others & hlo_import_digit_set(mesh, &global->unreduced);
   layout.dims[rank] = hlo_digits_of_set(others & ~unreduced);
   layout.dims[rank + 1] = hlo_digits_of_set(unreduced);
   marker->attr.manual = hlo_intern_sharding(importer->module, &layout);
@@ -86,8 +87,8 @@ meshc_error *hlo_import_manual(hlo_importer *importer, const hlo_pending *pendin
   int count = marker->num_operands;
   if (pending->layout) return set_own_layout(importer, pending);
   if (!importer->uses_shardy && count == 1) {
-    const hlo_annotation *own = annotation_of(importer, marker),
-                         *operands = annotation_of(importer, marker->operands[0]);
+    const hlo_annotation *own = hlo_import_annotation_of(importer, marker),
+                         *operands = hlo_import_annotation_of(importer, marker->operands[0]);
     if (own) TRY(hlo_import_set_shardings(importer, marker, &pending->leaves));
     return marker->op == HLO_TO_LOCAL ? set_layout(importer, marker, operands, own)
                                       : set_layout(importer, marker, own, operands);

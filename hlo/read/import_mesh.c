@@ -336,5 +336,6 @@ meshc_error *hlo_import_shardings(hlo_importer *importer) {
   if (m.is_stretched) TRY(stretch_mesh(&m));
   finish_mesh(&m);
   VEC_FOR_EACH(pending, &importer->pending) TRY(settle(importer, pending));
+  if (importer->input->keeps_spreads) TRY(hlo_import_spreads(importer));
   return hlo_import_sharding_groups(importer);
 }

@@ -43,7 +43,11 @@ MESHC_API meshc_error *meshc_options_create(meshc_options **out);
  * "moves", "reserve", "mesh", "shard", "donate", "shardings-from", "boundary", "custom-call",
  * "advise" and "dump". "shard", "donate" and "custom-call" add to their earlier values. Both
  * strings are copied. An unknown name or a malformed value is MESHC_INVALID_OPTION, and changes
- * nothing. */
+ * nothing.
+ *
+ * "shard-contents" is for a frontend that keeps its own shards. With "as-annotated" rather than
+ * "plain", those of an unreduced argument or result hold partial sums, and a Shardy mesh's order of
+ * devices is kept. The runtime's functions on whole tensors know of neither. */
 MESHC_API meshc_error *meshc_options_set(meshc_options *options, const char *name,
                                          const char *value);
 

@@ -85,6 +85,10 @@ class Tensors:
         self.copy("meshc_call_write", np.ascontiguousarray(array))
 
 
+class Failure(Exception):
+    """Carries the traceback of a callback that another device has called."""
+
+
 class Callback:
     """Unless it is for each device, a process's first calls it and the others get its results."""
 
@@ -125,12 +129,12 @@ class Callback:
         else:
             try:
                 outcome = self.compute(call)
-            except BaseException as exception:
-                outcome = exception
+            except BaseException:
+                outcome = traceback.format_exc()
             for device in range(1, call.num_devices):
                 self.shared.setdefault(device, queue.SimpleQueue()).put(outcome)
-        if isinstance(outcome, BaseException):
-            raise outcome
+        if isinstance(outcome, str):
+            raise Failure(outcome)
         return list(outcome)
 
     def run(self, call: Call) -> None:
@@ -151,11 +155,12 @@ def handle(_: int, pointer: Any) -> int | None:
     call = pointer.contents
     try:
         callbacks[int(ctypes.string_at(call.config, call.config_size))].run(call)
-    except BaseException:
+    except BaseException as exception:
+        cause = exception if isinstance(exception, Failure) else traceback.format_exc()
         create = runtime_function(
             "meshc_error_create", ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p
         )
-        message = f"a Python callback failed:\n{traceback.format_exc()}"
+        message = f"a Python callback failed:\n{cause}"
         return int(create(INTERNAL_ERROR, message.encode(errors="replace")))
     return None
 

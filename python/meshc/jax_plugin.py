@@ -76,16 +76,23 @@ def add_lowering_rules() -> None:
     jax_callbacks.register(PLATFORM)
 
 
+def chosen_platforms() -> list[str]:
+    return str(jax.config.values["jax_platforms"]).split(",")
+
+
+def make_client() -> Any:
+    client = xla_bridge.make_pjrt_c_api_client(PLATFORM, client_options)
+    if "cpu" not in chosen_platforms():  # JAX gives a callback its arguments on a CPU device.
+        xla_bridge._backends["cpu"] = xla_bridge._init_backend("cpu")
+    return client
+
+
 def initialize() -> None:
-    xla_bridge.register_plugin(
-        PLATFORM, library_path=str(_native.library_path("pjrt")), options=client_options
-    )
+    path = str(_native.library_path("pjrt"))
+    xla_bridge.register_plugin(PLATFORM, library_path=path, factory=make_client)
     add_lowering_rules()
     allow_persistent_cache()
-    platforms = (jax.config.values["jax_platforms"] or "").split(",")
-    if PLATFORM in platforms:
+    if PLATFORM in chosen_platforms():
         xla_bridge._backend_factories[PLATFORM].experimental = False
-        if "cpu" not in platforms:  # JAX gives a callback its arguments on a CPU device.
-            jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
     else:  # It takes no devices unless it is asked for, but can still plan for a topology.
         del xla_bridge._backend_factories[PLATFORM]

@@ -85,9 +85,13 @@ static const encoding sdy_attributes[] = {
     {-1},
 };
 
+/* Shardy's ops see a token as this dialect's. */
+static const encoding stablehlo_types[] = {{0, MLIR_TOKEN, ""}, {-1}};
+
 static const encoding *encodings_of(const char *dialect, bool is_type) {
   if (!strcmp(dialect, "builtin")) return is_type ? builtin_types : builtin_attributes;
   if (!strcmp(dialect, "vhlo")) return is_type ? vhlo_types : vhlo_attributes;
+  if (!strcmp(dialect, "stablehlo") && is_type) return stablehlo_types;
   return !strcmp(dialect, "sdy") && !is_type ? sdy_attributes : NULL;
 }
 

@@ -15,7 +15,9 @@ static meshc_error *start_on_mesh(stablehlo_reader *r, const mlir_entry *mesh,
     if (axis->kind != SDY_MESH_AXIS) return malformed(r);
     VEC_PUSH(r->scratch, &axes, (hlo_axis){axis->bytes, axis->numbers[0]});
   }
-  return hlo_annotate_mesh(r->place, axes, &r->importer->input->mesh_axes, out);
+  TRY(hlo_annotate_mesh(r->place, axes, &r->importer->input->mesh_axes, out));
+  out->device_ids = mesh->lists[1];
+  return NULL;
 }
 
 meshc_error *stablehlo_read_mesh(stablehlo_reader *r, const mlir_op *op) {

@@ -2,15 +2,16 @@
 #include "codegen/unit.h"
 
 #include <llvm-c/Analysis.h>
-#include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <pthread.h>
 
 #include "base/file.h"
 #include "codegen/cpu/link.h"
+#include "codegen/machine.h"
 
-/* The emitters vectorize and unroll for themselves, so tidying up is all that is left. */
+/* The emitters vectorize and unroll for themselves, so tidying up is all that is left. It
+ * starts by dropping the parts of shared functions that none of their callers reach. */
 static const char pipeline[] =
+    "ipsccp<no-func-spec>,"
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
 typedef struct {
@@ -20,15 +21,6 @@ typedef struct {
   LLVMMemoryBufferRef output;
   meshc_error *diagnostic; /* The first error that LLVM reported. */
 } unit;
-
-static void initialize_llvm(void) {
-  LLVMInitializeNativeTarget();
-  LLVMInitializeNativeAsmPrinter();
-  LLVMInitializeNVPTXTargetInfo();
-  LLVMInitializeNVPTXTarget();
-  LLVMInitializeNVPTXTargetMC();
-  LLVMInitializeNVPTXAsmPrinter();
-}
 
 /* Takes `message` over. */
 static meshc_error *llvm_error(const char *action, char *message) {
@@ -44,23 +36,11 @@ static void keep_diagnostic(LLVMDiagnosticInfoRef info, void *context) {
     u->diagnostic = llvm_error("compile a kernel", LLVMGetDiagInfoDescription(info));
 }
 
-static meshc_error *create_machine(unit *u, const target *t) {
-  const char *triple = "nvptx64-nvidia-cuda", *processor = "sm_80";
-  text features = {.arena = &u->scratch};
-  text_add(&features, t->platform == TARGET_CUDA ? "+ptx80" : "");
-  if (t->platform == TARGET_CPU) {
-    triple = arena_printf(&u->scratch, "%s-unknown-linux-gnu", t->architecture);
-    processor = "generic";
-    VEC_FOR_EACH(feature, &t->cpu_features)
-      text_printf(&features, "%s+%s", features.length ? "," : "", *feature);
-  }
-  LLVMTargetRef llvm_target;
-  char *message;
-  if (LLVMGetTargetFromTriple(triple, &llvm_target, &message))
-    return llvm_error("find its back end", message);
-  u->machine = LLVMCreateTargetMachine(llvm_target, triple, processor, features.chars,
-                                       LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
+static meshc_error *set_target(unit *u, const target *t) {
+  TRY(machine_take(&u->scratch, t, &u->machine));
+  char *triple = LLVMGetTargetMachineTriple(u->machine);
   LLVMSetTarget(u->builder.module, triple);
+  LLVMDisposeMessage(triple);
   LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(u->machine);
   LLVMSetModuleDataLayout(u->builder.module, layout);
   LLVMDisposeTargetData(layout);
@@ -117,7 +97,7 @@ static meshc_error *compile(unit *u, const target *t, unit_fill_fn *fill, void *
   LLVMContextSetDiagnosticHandler(llvm, keep_diagnostic, u);
   u->builder = builder_new(&u->scratch, t, LLVMModuleCreateWithNameInContext("meshc", llvm),
                            LLVMCreateBuilderInContext(llvm));
-  TRY(create_machine(u, t));
+  TRY(set_target(u, t));
   fill(&u->builder, context);
   TRY(optimize(u));
   if (dump_stem) TRY(dump_ir(u, dump_stem));
@@ -128,16 +108,13 @@ static void release(unit *u) {
   if (u->output) LLVMDisposeMemoryBuffer(u->output);
   LLVMDisposeBuilder(u->builder.cursor);
   LLVMContextDispose(u->builder.context); /* And with it the module. */
-  if (u->machine) LLVMDisposeTargetMachine(u->machine);
+  machine_give_back(u->machine);
   meshc_error_free(u->diagnostic);
   arena_release(&u->scratch);
 }
 
 meshc_error *unit_compile(const target *t, unit_fill_fn *fill, void *context, const char *dump_stem,
                           text *code) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, initialize_llvm);
-
   /* An arena that runs dry stops here on its way out, so that LLVM's objects are released. */
   arena *callers = code->arena;
   unit *u = ARENA_NEW(callers, unit);

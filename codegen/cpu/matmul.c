@@ -25,6 +25,8 @@ enum {
   STREAMED_ROW_BYTES = 4096,
   CACHED_BYTES = 128 * 1024, /* An operand this small is likely to be in the cache already. */
   MAX_PREFETCHES = 32,       /* More at once would only stall. */
+  /* A short last tile, after this many whole ones, does not repay the time to compile it well. */
+  RARE_TILE_RATIO = 16,
   TASK_MULTIPLY_ADDS = 1 << 18,
 };
 
@@ -254,7 +256,8 @@ static void multiply_tile(const matmul *m, const sweep *rows, const sweep *colum
     kind.inner_product_depth = m->depth;
   } else {
     prefetch_ahead(m, rows, columns);
-    kind.is_deep = m->block_depth > STREAMED_DEPTH;
+    bool is_rare = rows->width < m->lhs.tile && m->lhs.layout.size > RARE_TILE_RATIO * m->lhs.tile;
+    kind.is_deep = m->block_depth > STREAMED_DEPTH && !is_rare;
   }
   microkernel_arguments arguments = {.lhs = tile_address(m, &m->lhs, rows), .depth = depth};
   arguments.rhs = tile_address(m, &m->rhs, columns);
@@ -299,13 +302,20 @@ static void multiply_slab(matmul m, const sweep *slab, ssa depth) {
       multiply_tile(&m, &rows, &columns, depth);
 }
 
+/* A constant where it can be, so that a tile needs no code for other depths. */
+static ssa depth_of_stretch(const matmul *m) {
+  builder *b = m->b;
+  ssa whole = int_of(b->i64, m->block_depth);
+  if (m->depth % m->block_depth == 0) return whole;
+  affine left = affine_mad(b, m->depth_chunk, -m->block_depth, affine_constant(m->depth));
+  return OP_CALL(b, "llvm.smin", affine_value(b, left), whole);
+}
+
 static void multiply_block(matmul *m) {
   builder *b = m->b;
   SWEEP(b, stretch, ceil_div(m->depth, m->block_depth), 1) {
     m->depth_chunk = stretch.at;
-    ssa left =
-        affine_value(b, affine_mad(b, stretch.at, -m->block_depth, affine_constant(m->depth)));
-    ssa depth = OP_CALL(b, "llvm.smin", left, int_like(left, m->block_depth));
+    ssa depth = depth_of_stretch(m);
     pack(m, &m->rhs);
     SWEEP(b, slab, ceil_div(m->lhs.layout.size, m->slab_rows), 1, m->lhs.block / m->slab_rows,
           m->lhs.chunk)

@@ -105,7 +105,7 @@ static meshc_error *grow_scratch(meshc_client *client, uint64_t per_worker) {
 static meshc_error *load_kernels(meshc_executable *exe, cpu_program *loaded) {
   const Mexe__Executable *program = exe->program;
   for (size_t i = 0; i < program->n_code_blobs; i++) {
-    VEC_PUSH(&exe->arena, &loaded->libraries, (cpu_library){.descriptor = -1});
+    VEC_PUSH(&exe->arena, &loaded->libraries, (cpu_library){0});
     TRY(cpu_library_open(&VEC_LAST(&loaded->libraries), exe->blobs[program->code_blobs[i]]));
   }
   loaded->kernels = ARENA_ARRAY(&exe->arena, kernel_fn *, program->n_kernels);

@@ -5,9 +5,8 @@
 
 #include "runtime/executable.h"
 
-/* A shared object in memory. Start one as `(cpu_library){.descriptor = -1}`. */
+/* A shared object in memory. */
 typedef struct {
-  int descriptor;
   void *handle;
 } cpu_library;
 

@@ -1,8 +1,10 @@
 /* Opens an executable's machine code, which is a shared object, without it touching a disk. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -43,22 +45,33 @@ static bool write_all(int descriptor, const char *bytes, size_t size) {
   return true;
 }
 
-/* The descriptor stays open because dlopen knows libraries by path, and would take a later one with
- * the same number for this one. The path names the process so that a debugger can open it too. */
-meshc_error *cpu_library_open(cpu_library *library, mexe_blob image) {
-  library->descriptor = memfd_create("meshc-kernels", MFD_CLOEXEC);
-  if (library->descriptor < 0 || !write_all(library->descriptor, image.data, image.size))
-    return error_new(MESHC_IO_FAILURE, "cannot put the kernels in memory: %s", strerror(errno));
-  char process[16] = "", path[64];
-  if (readlink("/proc/self", process, sizeof process - 1) < 0)
+/* dlopen knows libraries by path, and would take a later file with the same descriptor for this
+ * one. So the path spells out the file's inode number, in pieces that lead nowhere: "/." for a 1
+ * and "//" for a 0. It names the process so that a debugger can open it too. */
+static meshc_error *open_descriptor(cpu_library *library, int descriptor) {
+  struct stat file;
+  char process[16] = "", inode[2 * sizeof file.st_ino * CHAR_BIT + 1] = "", path[256];
+  if (fstat(descriptor, &file) != 0 || readlink("/proc/self", process, sizeof process - 1) < 0)
     return error_new(MESHC_IO_FAILURE, "loading kernels needs /proc: %s", strerror(errno));
-  (void)snprintf(path, sizeof path, "/proc/%s/fd/%d", process, library->descriptor);
+  char *end = inode;
+  for (ino_t bits = file.st_ino; bits; bits >>= 1) end = stpcpy(end, bits & 1 ? "/." : "//");
+  (void)snprintf(path, sizeof path, "/proc/%s/fd%s/%d", process, inode, descriptor);
   library->handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library->handle) return NULL;
   return error_new(MESHC_INVALID_INPUT, "cannot load the kernels: %s", dlerror());
 }
 
+/* The mapping keeps the file. A process may load more executables than it has descriptors. */
+meshc_error *cpu_library_open(cpu_library *library, mexe_blob image) {
+  int descriptor = memfd_create("meshc-kernels", MFD_CLOEXEC);
+  meshc_error *error =
+      descriptor >= 0 && write_all(descriptor, image.data, image.size)
+          ? open_descriptor(library, descriptor)
+          : error_new(MESHC_IO_FAILURE, "cannot put the kernels in memory: %s", strerror(errno));
+  if (descriptor >= 0) close(descriptor);
+  return error;
+}
+
 void cpu_library_close(cpu_library *library) {
   if (library->handle) dlclose(library->handle);
-  if (library->descriptor >= 0) close(library->descriptor);
 }

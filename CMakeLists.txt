@@ -29,6 +29,9 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJEC
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+if(SKBUILD)  # pip is building the wheel, and the libraries from here on are linked into it.
+  set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+endif()
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
@@ -44,6 +47,11 @@ foreach(folder base proto hlo target spmd passes codegen compiler runtime cli)
 endforeach()
 include(cmake/libraries.cmake)
 add_subdirectory(pjrt)
+
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+  return()
+endif()
 include(cmake/install.cmake)
 add_subdirectory(python)
 add_subdirectory(examples/serve)

@@ -13,8 +13,8 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 VENV := .venv/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
-.PHONY: meshc all configure install demo test test-page screenshot venv lint format examples \
-  serve bench bench-launch fit-table gpu-kit clean
+.PHONY: meshc all configure install wheel demo test test-page test-wheel screenshot venv lint \
+  format examples serve bench bench-launch bench-eager fit-table gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc
@@ -31,6 +31,13 @@ install: configure
 	cmake --build $(BUILD) -j $(JOBS) --target installable
 	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"
 
+wheel:
+	@$(INSTALL) $(BUILD_PACKAGES) python3-venv
+	python3 -m venv $(BUILD)/wheel/venv
+	rm -f dist/meshc-*.whl
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BUILD)/wheel/venv/bin/pip wheel . --no-deps --wheel-dir dist \
+	  --config-settings build-dir=$(BUILD)/wheel/cmake
+
 demo: meshc
 	@printf '\n== The memory that a training step of a 70B model needs on each of 64 H100s\n\n'
 	$(BUILD)/meshc report examples/llama_70b_train.hlo --target h100
@@ -45,6 +52,11 @@ test-page: meshc
 	@$(INSTALL) $(BROWSER_PACKAGES)
 	MESHC=$(BUILD)/meshc $(SYSTEM_PYTHON) -B tests/page/page_test.py
 
+test-wheel: wheel configure
+	cmake --build $(BUILD) -j $(JOBS) --target gpusim_cublasLt13 gpusim_nccl2
+	WHEEL=$$(realpath dist/meshc-*.whl) GPUSIM=$(abspath $(BUILD))/tests/gpusim \
+	  python3 -B tests/wheel/wheel_test.py --verbose
+
 screenshot: meshc
 	@$(INSTALL) $(BROWSER_PACKAGES) python3-pil
 	$(BUILD)/meshc report examples/llama_70b_train.hlo --target h100 --hbm-limit 21GiB \
@@ -53,7 +65,8 @@ screenshot: meshc
 
 venv: $(VENV)/installed
 
-$(VENV)/installed: .ci/requirements.txt bench/requirements.txt examples/serve/requirements.txt
+$(VENV)/installed: .ci/requirements.txt bench/requirements.txt examples/requirements.txt \
+  examples/serve/requirements.txt
 	@$(INSTALL) python3-venv
 	python3 -m venv .venv
 	$(VENV)/pip install --quiet -r .ci/requirements.txt
@@ -87,6 +100,10 @@ bench: meshc $(VENV)/installed
 
 bench-launch: all $(VENV)/installed
 	@$(VENV)/python -m bench.launch --build $(BUILD)
+
+bench-eager: configure $(VENV)/installed
+	cmake --build $(BUILD) -j $(JOBS) --target eager_bench
+	@$(VENV)/python -m bench.eager --build $(BUILD)
 
 fit-table: meshc $(VENV)/installed
 	@$(VENV)/python -m bench.fit --meshc $(BUILD)/meshc

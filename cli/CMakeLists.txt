@@ -11,7 +11,11 @@ target_link_libraries(runner PRIVATE
 target_link_options(runner PRIVATE -s)
 
 add_executable(meshc main.c compile.c standalone.c $<TARGET_OBJECTS:cli_common>)
-target_link_libraries(meshc PRIVATE meshc_compiler meshc_runtime)
+if(SKBUILD)  # So that the wheel has LLVM only once.
+  target_link_libraries(meshc PRIVATE meshc::compiler meshc::runtime m)
+else()
+  target_link_libraries(meshc PRIVATE meshc_compiler meshc_runtime)
+endif()
 set_target_properties(meshc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(meshc runner)
 set_source_files_properties(standalone.c PROPERTIES

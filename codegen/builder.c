@@ -1,8 +1,7 @@
 /* Functions, scopes, variables and structured control flow. */
 #include "codegen/builder.h"
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "codegen/ops.h"
 
 struct builder_scope {
@@ -82,7 +81,7 @@ void function_set_attribute(builder *b, const char *name, const char *value) {
 }
 
 void function_close(builder *b) {
-  assert(!b->scope->outer);
+  ENSURE(!b->scope->outer);
   LLVMBuildRetVoid(b->cursor);
 }
 

@@ -1,6 +1,6 @@
 /* Turns a plan's steps into the executable's commands, and lays out its constants. */
-#include <assert.h>
 
+#include "base/ensure.h"
 #include "codegen/catalog.h"
 #include "codegen/codegen.h"
 #include "codegen/dot.h"
@@ -66,7 +66,7 @@ static Mexe__Matmul__Matrix *matrix_of(writer *w, const plan_buffer *buffer, dty
 }
 
 static int64_t batch_stride(const dot_operand *operand) {
-  assert(operand->batch.sizes.count <= 1);
+  ENSURE(operand->batch.sizes.count <= 1);
   return operand->batch.sizes.count ? operand->batch.strides.at[0] : 0;
 }
 
@@ -193,7 +193,7 @@ static void write_start(writer *w, const plan_step *step, Mexe__Command *command
   c->type = instr->shape->type;
   if (instr->attr.callee) {
     hlo_op op = hlo_folding_op(instr->attr.callee);
-    assert(op == HLO_ADD || (op < HLO_NUM_OPS && reductions[op]));
+    ENSURE(op == HLO_ADD || (op < HLO_NUM_OPS && reductions[op]));
     c->reduction = reductions[op];
   }
   c->input = slice_of(w, step->inputs.at[0]);

@@ -1,8 +1,7 @@
 /* Finds each element where it is cheapest: already computed, in memory, or from its operands. */
 #include "codegen/element.h"
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "base/integers.h"
 #include "codegen/convert.h"
 #include "codegen/dot.h"
@@ -48,7 +47,7 @@ static void **pin_of(emitter *e, const hlo_instr *instr) {
 }
 
 void element_pin(emitter *e, const hlo_instr *instr, ssa *leaves) {
-  assert(!*pin_of(e, instr));
+  ENSURE(!*pin_of(e, instr));
   *pin_of(e, instr) = (void *)leaves;
 }
 
@@ -67,7 +66,7 @@ static ssa compute(emitter *e, const hlo_instr *instr, affine position) {
       return convert(b, x, bits_of(x) == 32 ? DTYPE_S32 : DTYPE_S64, instr->shape->type);
     }
     default: {
-      assert(hlo_op_is(instr->op, HLO_ELEMENTWISE));
+      ENSURE(hlo_op_is(instr->op, HLO_ELEMENTWISE));
       ssa operands[MAX_ELEMENTWISE_OPERANDS] = {0};
       for (int i = 0; i < instr->num_operands; i++)
         operands[i] = element(e, instr->operands[i], position);

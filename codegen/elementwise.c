@@ -2,9 +2,9 @@
  * input: none traps, and none is left undefined for LLVM to exploit. */
 #include "codegen/elementwise.h"
 
-#include <assert.h>
 #include <math.h>
 
+#include "base/ensure.h"
 #include "codegen/convert.h"
 #include "codegen/math/math.h"
 
@@ -40,7 +40,7 @@ static ssa real_op(builder *b, hlo_op op, ssa x, ssa y) {
     case HLO_MINIMUM: return OP_CALL(b, "llvm.minimum", x, y);
     case HLO_REMAINDER: return math_remainder(b, x, y);
     case HLO_POWER: return math_pow(b, x, y);
-    default: assert(!"an op on floats has no emitter"); return NULL;
+    default: ENSURE(!"an op on floats has no emitter"); return NULL;
   }
 }
 
@@ -108,7 +108,7 @@ static ssa integer_op(builder *b, hlo_op op, bool is_signed, ssa x, ssa y) {
     case HLO_SHIFT_LEFT: return shift(b, LLVMShl, x, y);
     case HLO_SHIFT_RIGHT_LOGICAL: return shift(b, LLVMLShr, x, y);
     case HLO_SHIFT_RIGHT_ARITHMETIC: return shift(b, LLVMAShr, x, y);
-    default: assert(!"an op on integers has no emitter"); return NULL;
+    default: ENSURE(!"an op on integers has no emitter"); return NULL;
   }
 }
 

@@ -2,8 +2,7 @@
  * concatenations also choose between pieces. */
 #include "codegen/movement.h"
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "base/integers.h"
 #include "codegen/convert.h"
 #include "codegen/pieces.h"
@@ -223,7 +222,7 @@ static affine operand_offset(emitter *e, const hlo_instr *instr, affine position
       view v = movement_transpose_view(instr);
       return view_offset(e->b, &v, position);
     }
-    default: assert(instr->op == HLO_RESHAPE); return position;
+    default: ENSURE(instr->op == HLO_RESHAPE); return position;
   }
 }
 

@@ -1,14 +1,14 @@
 /* Matches the widths of operands, and spells out what LLVM's C API leaves to its caller. */
 #include "codegen/ops.h"
 
-#include <assert.h>
+#include "base/ensure.h"
 
 static bool is_vector(LLVMTypeRef type) { return LLVMGetTypeKind(type) == LLVMVectorTypeKind; }
 
 int type_width(LLVMTypeRef type) { return is_vector(type) ? (int)LLVMGetVectorSize(type) : 1; }
 
 LLVMTypeRef type_of_width(LLVMTypeRef lane, int width) {
-  assert(width <= MAX_WIDTH);
+  ENSURE(width <= MAX_WIDTH);
   return width == 1 ? lane : LLVMVectorType(lane, width);
 }
 
@@ -35,7 +35,7 @@ ssa op_lane_numbers(LLVMTypeRef type, int width) {
 
 ssa op_splat(builder *b, ssa x, int width) {
   if (width_of(x) == width) return x;
-  assert(width_of(x) == 1);
+  ENSURE(width_of(x) == 1);
   static const int zeros[MAX_WIDTH];
   return op_shuffle(b, x, x, zeros, width);
 }
@@ -123,7 +123,7 @@ ssa op_resize(builder *b, ssa x, LLVMTypeRef lane, bool is_signed) {
 
 ssa op_intrinsic(builder *b, const char *name, LLVMTypeRef overload, ssa *operands, int count) {
   unsigned id = LLVMLookupIntrinsicID(name, strlen(name));
-  assert(id);
+  ENSURE(id);
   ssa function = LLVMGetIntrinsicDeclaration(b->module, id, &overload, overload != NULL);
   return LLVMBuildCall2(b->cursor, LLVMGlobalGetValueType(function), function, operands, count, "");
 }

@@ -1,8 +1,7 @@
 /* The builder. */
 #include "hlo/builder.h"
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "hlo/attrs.h"
 #include "hlo/infer.h"
 
@@ -27,7 +26,7 @@ hlo_instr *hlo_add_unchecked(hlo_builder *b, hlo_op op, const hlo_shape *shape,
 static hlo_instr *with_inferred_shape(hlo_builder *b, hlo_instr *instr) {
   const char *problem;
   instr->shape = hlo_infer_shape(b->module, instr, &problem);
-  assert(instr->shape && "a pass built a malformed instruction");
+  ENSURE(instr->shape && "a pass built a malformed instruction");
   return instr;
 }
 

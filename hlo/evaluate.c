@@ -1,8 +1,7 @@
 /* The evaluator's loops. Most ops are defined by where one element of the result comes from. */
 #include "hlo/evaluate.h"
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "base/integers.h"
 #include "hlo/evaluate_context.h"
 #include "hlo/evaluate_element.h"
@@ -277,7 +276,7 @@ static void evaluate_by_element(const evaluation *e, const hlo_value *out) {
       copy_element(out, i, moved_element(e, &index));
 
     } else {
-      assert(instr->op == HLO_IOTA);
+      ENSURE(instr->op == HLO_IOTA);
       scalar position = {.i = index.at[instr->attr.index]};
       store(out, i, hlo_evaluate_convert(DTYPE_S64, out->shape->type, position));
     }

@@ -1,9 +1,9 @@
 /* Parses a formula by precedence climbing, and builds as it goes. */
 #include "hlo/formula.h"
 
-#include <assert.h>
 #include <ctype.h>
 
+#include "base/ensure.h"
 #include "base/integers.h"
 #include "hlo/evaluate_element.h"
 #include "hlo/read/scanner.h"
@@ -85,7 +85,7 @@ static hlo_instr *parse_call(parser *p, const char *name) {
   for (int i = 0; i < COUNT_OF(functions); i++)
     if (strcmp(name, functions[i].name) == 0) return HLO_FORMULA(p->b, functions[i].formula, x, y);
   hlo_op op = hlo_op_named(name, false);
-  assert(op != HLO_NUM_OPS);
+  ENSURE(op != HLO_NUM_OPS);
   return hlo_ops[op].num_operands == 1 ? hlo_build_unary(p->b, op, x)
                                        : hlo_build_binary(p->b, op, x, y);
 }
@@ -106,7 +106,7 @@ static term parse_operand(parser *p) {
   if (scan_accept(s, "nan")) return (term){NULL, __builtin_nan("")};
   const char *name = scan_name(s);
   hlo_instr *value = scan_accept(s, "(") ? parse_call(p, name) : *value_named(p, name);
-  assert(value);
+  ENSURE(value);
   return (term){value};
 }
 
@@ -148,6 +148,6 @@ hlo_instr *hlo_build_formula(hlo_builder *b, const char *formula, hlo_instr *con
     *value_named(&p, name) = typed(&p, value, value);
   }
   term result = parse_expression(&p);
-  assert(!p.s.error && !scan_peek(&p.s));
+  ENSURE(!p.s.error && !scan_peek(&p.s));
   return result.instr;
 }

@@ -1,11 +1,12 @@
 /* Lists of dimensions, and interned shapes. */
 #include "hlo/shape.h"
 
-#include <assert.h>
 #include <inttypes.h>
 
+#include "base/ensure.h"
+
 void hlo_dims_add(hlo_dims *dims, int64_t value) {
-  assert(dims->count < HLO_MAX_RANK);
+  ENSURE(dims->count < HLO_MAX_RANK);
   dims->at[dims->count++] = value;
 }
 
@@ -93,7 +94,7 @@ bool hlo_dims_are_valid(hlo_ints dims) {
 }
 
 const hlo_shape *hlo_array_shape(hlo_shapes *shapes, dtype type, hlo_ints dims) {
-  assert(dims.count <= HLO_MAX_RANK);
+  ENSURE(dims.count <= HLO_MAX_RANK);
   int64_t key[HLO_MAX_RANK + 1] = {type};
   for (int d = 0; d < dims.count; d++) key[d + 1] = dims.at[d];
   void **slot = map_slot(shapes->arena, &shapes->interned, key, (dims.count + 1) * sizeof *key);

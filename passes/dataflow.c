@@ -1,8 +1,7 @@
 /* Builds the tasks and values of a sequence. */
 #include "passes/dataflow.h"
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "passes/fuse.h"
 #include "passes/loops.h"
 
@@ -34,7 +33,7 @@ static reference *define(flow_builder *f, const hlo_instr *instr) {
 
 /* A view has no reference of its own. */
 static reference *find(const flow_builder *f, const hlo_instr *instr) {
-  for (; !f->references[instr->id]; instr = instr->operands[0]) assert(fuse_is_view(instr));
+  for (; !f->references[instr->id]; instr = instr->operands[0]) ENSURE(fuse_is_view(instr));
   return f->references[instr->id];
 }
 

@@ -45,6 +45,7 @@ hlo_instr *matrix_column_at(hlo_builder *b, hlo_instr *m, hlo_instr *index) {
 
 hlo_instr *matrix_take_rows(hlo_builder *b, hlo_instr *m, hlo_instr *indices) {
   hlo_dims batch = hlo_dims_range(0, row_dim(m)), sizes = hlo_dims_filled(m->shape->rank, 1);
+  for (int d = 0; d < batch.count; d++) sizes.at[d] = m->shape->dims[d] > 0;
   sizes.at[column_dim(m)] = matrix_width(m);
   hlo_attrs attrs = {.indexing = {HLO_INTS(column_dim(m)), HLO_INTS(row_dim(m)),
                                   HLO_INTS(row_dim(m)), hlo_ints_of(&batch), hlo_ints_of(&batch),

@@ -3,9 +3,9 @@
  * Section headers follow, for debuggers and profilers. */
 #include "codegen/cpu/link.h"
 
-#include <assert.h>
 #include <elf.h>
 
+#include "base/ensure.h"
 #include "base/integers.h"
 #include "base/vec.h"
 
@@ -99,7 +99,7 @@ static meshc_error *relocate(linker *l, const Elf64_Shdr *table) {
   const Elf64_Rela *entries = (const Elf64_Rela *)(l->object + table->sh_offset);
   size_t count = table->sh_size / sizeof(Elf64_Rela);
   for (const Elf64_Rela *r = entries; r < entries + count; r++) {
-    assert(ELF64_R_SYM(r->r_info) < l->num_symbols);
+    ENSURE(ELF64_R_SYM(r->r_info) < l->num_symbols);
     const Elf64_Sym *symbol = &l->symbols[ELF64_R_SYM(r->r_info)];
     if (symbol->st_shndx >= l->header->e_shnum || !l->addresses[symbol->st_shndx])
       return error_new(MESHC_INTERNAL, "generated code needs %s, which it does not define",

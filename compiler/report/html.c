@@ -1,8 +1,9 @@
 /* Puts the JSON report into the page that page/assemble.cmake made. */
 #include "compiler/report/html.h"
 
-#include <assert.h>
 #include <string.h>
+
+#include "base/ensure.h"
 
 __asm__(
     ".pushsection .rodata\n"
@@ -32,7 +33,7 @@ static void add_script_data(text *out, const char *json) {
 void report_write_html(text *out, const text *json) {
   static const char marker[] = "{{report}}";
   const char *slot = strstr(report_page, marker);
-  assert(slot && json->chars);
+  ENSURE(slot && json->chars);
   text_add_bytes(out, report_page, slot - report_page);
   add_script_data(out, json->chars);
   text_add(out, slot + strlen(marker));

@@ -1,8 +1,7 @@
 /* Copying, forwarding and tidying up. */
 #include "passes/fit/edit.h"
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "hlo/order.h"
 #include "hlo/rewrite.h"
 #include "passes/loop_state.h"
@@ -49,7 +48,7 @@ hlo_instr *fit_twin(hlo_builder *b, const hlo_instr *instr) {
 }
 
 void fit_forward(hlo_module *module, hlo_instr *instr, hlo_instr *value) {
-  assert(instr->shape == value->shape);
+  ENSURE(instr->shape == value->shape);
   instr->op = HLO_RESHAPE;
   instr->attr = (hlo_attrs){0};
   instr->num_operands = 1;
@@ -61,7 +60,7 @@ void fit_merge_twins(hlo_module *module, hlo_computation *sequence, arena *scrat
   hlo_computation *entry = module->entry;
   module->entry = sequence;
   bool failed = passes_simplify(module, scratch);
-  assert(!failed && "what was simplified once can be simplified again");
+  ENSURE(!failed && "what was simplified once can be simplified again");
   module->entry = entry;
 }
 
@@ -71,7 +70,7 @@ void fit_lower_sequence(hlo_module *module, hlo_computation *sequence, const tar
   module->entry = sequence;
   bool failed = passes_simplify(module, scratch) || passes_lower(module, scratch) ||
                 passes_layout(module, t, scratch);
-  assert(!failed && "what was lowered once can be lowered again");
+  ENSURE(!failed && "what was lowered once can be lowered again");
   module->entry = entry;
 }
 

@@ -5,8 +5,7 @@
  * steps meet only in stored values. */
 #pragma once
 
-#include <assert.h>
-
+#include "base/ensure.h"
 #include "passes/fit/edit.h"
 #include "passes/fit/walk.h"
 #include "passes/plan.h"
@@ -80,7 +79,7 @@ fit_survey *fit_make_survey(hlo_module *module, const plan *p, const target *t, 
 
 /* Only for instructions that were there when the survey was made. */
 static inline fit_facts *fit_facts_of(const fit_sequence *q, const hlo_instr *instr) {
-  assert(instr->id < q->facts.count);
+  ENSURE(instr->id < q->facts.count);
   return &q->facts.at[instr->id];
 }
 

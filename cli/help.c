@@ -4,7 +4,8 @@
 enum { HELP_COLUMN = 28 };
 
 static const char module_help[] =
-    "A MODULE is HLO text, an HloModuleProto or an HloProto; - is standard input.\n";
+    "A MODULE is StableHLO bytecode, a serialized jax.export, HLO text, an HloModuleProto or an\n"
+    "HloProto; - is standard input.\n";
 
 void cli_print_overview(FILE *stream, const command_spec *commands) {
   fputs(

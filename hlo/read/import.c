@@ -229,31 +229,18 @@ static bool is_mlir_text(const hlo_input *input) {
          (strstr(input->data, "func.func") || strstr(input->data, "vhlo.func"));
 }
 
-/* jax.export's own file is a FlatBuffer, with the bytecode in it after its size. */
-static const char *find_exported(const hlo_input *input, uint32_t *size) {
-  static const char start[] = "ML\xefR\x0dStableHLO_v";
-  const char *found = memmem(input->data, input->size, start, strlen(start));
-  if (!found || found < input->data + sizeof *size) return NULL;
-  memcpy(size, found - sizeof *size, sizeof *size);
-  return *size >= strlen(start) && *size <= input->data + input->size - found ? found : NULL;
-}
-
 static meshc_error *read_any_form(hlo_importer *importer) {
   const hlo_input *input = importer->input;
   if (mlir_has_magic(input->data, input->size))
     return hlo_read_stablehlo(importer, input->data, input->size);
-  if (is_text(input))
-    return is_mlir_text(input) ? error_at(MESHC_UNSUPPORTED, (file_place){input->name},
-                                          "this is MLIR text, and meshc reads StableHLO only as "
-                                          "bytecode. " HLO_HOW_TO_EXPORT)
-                               : hlo_read_text(importer);
-  uint32_t size;
-  meshc_error *error = hlo_read_proto(importer);
-  const char *exported =
-      error && !importer->module->computation_id_limit ? find_exported(input, &size) : NULL;
-  if (!exported) return error;
-  meshc_error_free(error);
-  return hlo_read_stablehlo(importer, exported, size);
+  size_t size;
+  const char *exported = mlir_find_exported(input->data, input->size, &size);
+  if (exported) return hlo_read_stablehlo(importer, exported, size);
+  if (!is_text(input)) return hlo_read_proto(importer);
+  if (!is_mlir_text(input)) return hlo_read_text(importer);
+  return error_at(
+      MESHC_UNSUPPORTED, (file_place){input->name},
+      "this is MLIR text, and meshc reads StableHLO only as bytecode. " HLO_HOW_TO_EXPORT);
 }
 
 meshc_error *hlo_read(arena *a, arena *scratch, const hlo_input *input, hlo_module **out) {

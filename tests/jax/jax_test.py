@@ -1,9 +1,8 @@
-"""jax_test.py MESHC [--rounds N] [--keep FOLDER] [PATTERN...]
+"""jax_test.py MESHC [--rounds N] [--form FORM] [--keep FOLDER] [PATTERN...]
 
 Runs the programs of programs.py through meshc, and compares with what JAX gives on one device. Each
-round draws a mesh, shardings, Shardy or GSPMD, text or a proto, and the platform to lower for.
+round draws a mesh, shardings, Shardy or GSPMD, the module's form, and the platform to lower for.
 XLA's parser must also load the per-device program.
-
 """
 
 import argparse
@@ -28,10 +27,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib._hlo import hlo_module_from_text
+from jaxlib._jax import mlir
+from jaxlib.mlir.dialects import stablehlo
 from programs import PROGRAMS
 
 MESHES = {"a": 2, "b": 3}, {"a": 2, "b": 2, "c": 2}, {"a": 5}, {"a": 7}, {"a": 4, "b": 2}
 PLATFORMS = "cpu", "cuda", "tpu"
+FORMS = "text", "proto", "bytecode"
 TYPES = {"BOOL": "bool", "F32": "float32", "F64": "float64", "C64": "complex64"} | {
     f"{letter}{bits}": f"{kind}{bits}"
     for letter, kind in (("I", "int"), ("U", "uint"))
@@ -98,6 +100,15 @@ def lower(program, arguments, rng, platform):
         return traced.lower(lowering_platforms=(platform,))
 
 
+def serialize(lowered, form):
+    if form == "bytecode":  # jax.export would refuse some of the custom calls.
+        text = lowered.as_text(debug_info=True)
+        return mlir.serialize_portable_artifact(text, stablehlo.get_current_version(), True)
+    if form == "text":
+        return lowered.as_text("hlo", debug_info=True).encode()
+    return lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
+
+
 def compare(actual, expected, tolerance):
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
         if want.dtype == "complex128":
@@ -125,12 +136,9 @@ def check(options, name, folder):
         rng = np.random.default_rng([seed, turn])
         platform = PLATFORMS[(seed + turn) % len(PLATFORMS)]
         jax.config.update("jax_use_shardy_partitioner", bool(rng.integers(2)))
-        lowered = lower(program, arguments, rng, platform)
-        module = folder / f"{name}.{turn}.{platform}"
-        if rng.integers(2):
-            module.write_text(lowered.as_text("hlo", debug_info=True))
-        else:
-            module.write_bytes(lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
+        form = options.form or FORMS[(seed // len(PLATFORMS) + turn) % len(FORMS)]
+        module = folder / f"{name}.{turn}.{platform}.{form}"
+        module.write_bytes(serialize(lower(program, arguments, rng, platform), form))
         command = options.meshc, "run", module, "--inputs", inputs, "--outputs", outputs
         done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=600)
         try:
@@ -151,6 +159,7 @@ def main():
     parser.add_argument("meshc")
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--form", choices=FORMS)
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the modules")
     options = parser.parse_intermixed_args()
     names = [n for n in PROGRAMS if any(fnmatch.fnmatch(n, p) for p in options.patterns)]

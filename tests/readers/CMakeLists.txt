@@ -1,5 +1,5 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(name readers_test ops_test)
+foreach(name readers_test ops_test bytecode_test)
   add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT MESHC=${PROJECT_BINARY_DIR}/meshc)
 endforeach()

@@ -1,6 +1,6 @@
 """Writes modules/: one program as JAX exports it in each form, and the results that XLA gives it.
 
-Run it with the JAX of bench/requirements.txt. The tests need only the files.
+Run it with the JAX of bench/requirements.txt, and flatbuffers. The tests need only the files.
 """
 
 import json
@@ -67,15 +67,19 @@ def main():
     shardings = {"layers": on(None, "data", "model"), "table": on(("model", "data"))}
     for form in ("shardy", "gspmd"):
         jax.config.update("jax_use_shardy_partitioner", form == "shardy")
-        lowered = jax.jit(
+        jitted = jax.jit(
             step,
             in_shardings=(shardings, on(), on("data")),
             out_shardings=(shardings, on(), on(), on("data", "model"), on(None, "model")),
             donate_argnums=(0, 1),
-        ).lower(*arguments)
+        )
+        exported = jax.export.export(jitted)(*arguments)
+        (FOLDER / f"{form}.mlirbc").write_bytes(exported.mlir_module_serialized)
+        lowered = jitted.lower(*arguments)
         (FOLDER / f"{form}.hlo").write_text(lowered.as_text("hlo", debug_info=True))
         proto = lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
         (FOLDER / f"{form}.pb").write_bytes(proto)
+    (FOLDER / "gspmd.exported").write_bytes(exported.serialize(vjp_order=1))
     write_tensors("inputs.safetensors", "arg", arguments)
     write_tensors("expected.safetensors", "out", lowered.compile()(*arguments))
     for ours, theirs in (("dump.txt", "txt"), ("dump.pb", "hlo.pb")):

@@ -11,7 +11,8 @@ import unittest
 from pathlib import Path
 
 MODULES = Path(__file__).parent / "modules"
-FORMS = "shardy.hlo", "shardy.pb", "gspmd.hlo", "gspmd.pb", "dump.txt", "dump.pb"
+HLO_FORMS = "shardy.hlo", "shardy.pb", "gspmd.hlo", "gspmd.pb", "dump.txt", "dump.pb"
+FORMS = *HLO_FORMS, "shardy.mlirbc", "gspmd.mlirbc", "gspmd.exported"
 
 
 def meshc(*arguments, module):

@@ -32,9 +32,9 @@ static meshc_error *read_symbols(stablehlo_reader *r) {
   VEC_FOR_EACH(item, &r->file.module->regions.at[0].ops) {
     mlir_op *op = *item;
     if (!strcmp(op->name, "sdy.mesh")) TRY(stablehlo_read_mesh(r, op));
-    if (strcmp(op->name, "vhlo.func_v1") != 0 || op->regions.count != 1 ||
-        op->regions.at[0].captures.count)
-      continue;
+    if (!op->regions.count) continue;
+    if (strcmp(op->name, "vhlo.func_v1") != 0) return stablehlo_refuse_op(r, op);
+    if (op->regions.count != 1 || op->regions.at[0].captures.count) continue;
     const char *name = stablehlo_function_name(r, op);
     *map_slot(r->scratch, &r->functions, name, strlen(name)) = op;
   }

@@ -78,6 +78,7 @@ meshc_error *stablehlo_annotate(stablehlo_reader *r, int64_t dictionary, hlo_pen
 
 /* MLIR's own types for small floats have no fixed numbers, so each is learnt from a cast. */
 void stablehlo_match_element_types(stablehlo_reader *r);
+meshc_error *stablehlo_refuse_op(stablehlo_reader *r, const mlir_op *op);
 const char *stablehlo_function_name(const stablehlo_reader *r, const mlir_op *function);
 meshc_error *stablehlo_convert_entry(stablehlo_reader *r, const mlir_op *function);
 

@@ -61,6 +61,13 @@ static meshc_error *malformed(stablehlo_reader *r, const mlir_op *op, const char
   return op_error(r, op, error_at(MESHC_INVALID_INPUT, r->place, "%s", problem));
 }
 
+meshc_error *stablehlo_refuse_op(stablehlo_reader *r, const mlir_op *op) {
+  return op_error(r, op,
+                  error_at(MESHC_UNSUPPORTED, r->place,
+                           "the op \"%s\" is not supported, or is too new for this meshc",
+                           text_printable(r->scratch, op->name)));
+}
+
 static meshc_error *function_named(stablehlo_reader *r, const mlir_op *user, int64_t symbol,
                                    const mlir_op **out) {
   const char *name = mlir_string(&r->file, symbol);
@@ -158,10 +165,7 @@ static meshc_error *add_shardy_op(op_reading *reading) {
   if (is_named(op, "sdy.sharding_group")) return add_sharding_group(reading);
   bool constrains = is_named(op, "sdy.sharding_constraint") || is_named(op, "sdy.reshard");
   if ((!constrains && !is_named(op, "sdy.propagation_barrier")) || reading->num_operands != 1)
-    return op_error(r, op,
-                    error_at(MESHC_UNSUPPORTED, r->place,
-                             "the op \"%s\" is not supported, or is too new for this meshc",
-                             text_printable(r->scratch, op->name)));
+    return stablehlo_refuse_op(r, op);
   hlo_annotations one = {0};
   if (constrains)
     TRY(stablehlo_read_shardings(r, op->properties.count ? op->properties.at[0] : -1, -1, &one));
@@ -267,6 +271,13 @@ static const hlo_shape *token_array(op_reading *reading) {
   return hlo_builder_shape(&reading->b, DTYPE_PRED, HLO_INTS(0));
 }
 
+/* A module that was exported for several platforms is told which one it is on. Any will do. */
+static bool is_platform_index(stablehlo_reader *r, int64_t dictionary, const hlo_shape *shape) {
+  int constant = mlir_look_up(&r->file, dictionary, "jax.global_constant");
+  return !strcmp(mlir_string(&r->file, constant), "_platform_index") && !hlo_is_tuple(shape) &&
+         !shape->rank;
+}
+
 static meshc_error *add_parameters(op_reading *reading, const region_role *role) {
   stablehlo_reader *r = reading->reader;
   int_vec taken = value_range(r, role->region->first_value, role->region->num_arguments);
@@ -275,7 +286,7 @@ static meshc_error *add_parameters(op_reading *reading, const region_role *role)
   TRY(shapes_of(r, &taken, &all));
   hlo_instr *tuple =
       role->takes_tuple ? stablehlo_add(reading, HLO_PARAMETER, all, NULL, 0, NULL) : NULL;
-  for (int i = 0; i < taken.count; i++) {
+  for (int i = 0, num_parameters = 0; i < taken.count; i++) {
     if (tuple) {
       r->values[taken.at[i]] = element_of(reading, tuple, i);
       continue;
@@ -283,16 +294,22 @@ static meshc_error *add_parameters(op_reading *reading, const region_role *role)
     bool is_token = role->is_entry && !all->elements[i]->num_leaves;
     int64_t dictionary = dictionary_at(r, role, "arg_attrs", i);
     reading->b.origin = stablehlo_origin(r, r->file.values.at[taken.at[i]].location);
-    reading->name = arena_printf(reading->b.module->arena, "arg%d", i);
+    if (role->is_entry && is_platform_index(r, dictionary, all->elements[i])) {
+      r->values[taken.at[i]] =
+          hlo_build_splat(&reading->b, all->elements[i]->type, (hlo_ints){0}, (scalar){0});
+      continue;
+    }
+    int number = num_parameters++;
+    reading->name = arena_printf(reading->b.module->arena, "arg%d", number);
     hlo_pending pending = {
         stablehlo_add(reading, HLO_PARAMETER, is_token ? token_array(reading) : all->elements[i],
-                      NULL, 0, &(hlo_attrs){.index = i}),
+                      NULL, 0, &(hlo_attrs){.index = number}),
         reading->b.computation};
     r->values[taken.at[i]] = is_token ? tuple_of(reading, &(int_vec){0}) : pending.instr;
     if (is_token) continue;
     TRY_WITH(stablehlo_annotate(r, dictionary, &pending), "in %s", reading->name);
     hlo_import_pending(r->importer, &pending);
-    if (role->is_entry) note_donation(r, dictionary, i);
+    if (role->is_entry) note_donation(r, dictionary, number);
   }
   return NULL;
 }
@@ -358,7 +375,9 @@ static meshc_error *convert_region(stablehlo_reader *r, const region_role *role)
   mlir_region *region = role->region;
   const mlir_op *last = region->ops.count ? VEC_LAST(&region->ops) : NULL;
   if (!is_named(last, "vhlo.return_v1") && !is_named(last, "sdy.return"))
-    return malformed(r, role->owner, "a region does not end in a return");
+    return last && !stablehlo_find_op(last->name)
+               ? stablehlo_refuse_op(r, last)
+               : malformed(r, role->owner, "a region does not end in a return");
   if (r->depth++ > HLO_MAX_NESTING)
     return error_at(MESHC_UNSUPPORTED, r->place, "computations nest over %d deep, or recurse",
                     HLO_MAX_NESTING);

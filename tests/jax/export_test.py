@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
+from jaxlib._jax import mlir
 from jaxlib.mlir.dialects import stablehlo
 
 MESH = jax_test.make_mesh({"a": 2, "b": 3})
@@ -96,6 +97,20 @@ func.func @main(%x: tensor<12x6xf32>) -> (tensor<12x12xf32>, tensor<2x12x6xf32>,
 }
 """
 
+HOISTED = """
+sdy.mesh @mesh = <["a"=2]>
+func.func @main(%x: tensor<12x6xf32>) -> tensor<12x6xf32> {
+  %three = stablehlo.constant dense<3.0> : tensor<f32>
+  %mapped = "stablehlo.map"(%x) ({
+  ^body(%element: tensor<f32>):
+    %constrained = sdy.sharding_constraint %three <@mesh, []> : tensor<f32>
+    %sum = stablehlo.add %element, %constrained : tensor<f32>
+    stablehlo.return %sum : tensor<f32>
+  }) {dimensions = array<i64: 0, 1>} : (tensor<12x6xf32>) -> tensor<12x6xf32>
+  return %mapped : tensor<12x6xf32>
+}
+"""
+
 
 def meshc(*arguments, module):
     command = [os.environ["MESHC"], *arguments, "-"]
@@ -139,6 +154,10 @@ class Export(unittest.TestCase):
                     hlo = jitted.lower(X).as_text("hlo").encode()
                     jax_test.compare(self.results(bytecode), self.results(hlo), 1e-6)
                     self.assertEqual(self.shardings(bytecode), self.shardings(hlo))
+
+    def test_a_region_constrains_a_constant_from_outside(self):
+        module = mlir.serialize_portable_artifact(HOISTED, stablehlo.get_current_version(), True)
+        jax_test.compare(self.results(module), [X + 3], 0)
 
     def test_old_and_new_versions(self):
         for version in ("1.0.0", "1.8.0", stablehlo.get_current_version()):

@@ -12,9 +12,11 @@ static bool is_cast(const mlir_op *op) {
          op->num_results == 1;
 }
 
-static bool is_constant(const stablehlo_reader *r, int value) {
+/* NULL unless it is a constant, or a cast of one. */
+static const mlir_op *constant_of(const stablehlo_reader *r, int value) {
   const mlir_op *op = r->file.values.at[value].op;
-  return is_named(op, "vhlo.constant_v1") && !op->operands.count && !op->regions.count;
+  while (is_cast(op)) op = r->file.values.at[op->operands.at[0]].op;
+  return is_named(op, "vhlo.constant_v1") && !op->operands.count && !op->regions.count ? op : NULL;
 }
 
 static meshc_error *shapes_of(stablehlo_reader *r, const int_vec *values, const hlo_shape **out) {
@@ -37,7 +39,7 @@ static int_vec with_captures(stablehlo_reader *r, const mlir_op *op, int_vec val
   VEC_FOR_EACH(region, &op->regions)
     VEC_FOR_EACH(value, &region->captures) {
       void **slot = map_slot(r->scratch, &seen, value, sizeof *value);
-      if (!*slot && !is_constant(r, *value)) VEC_PUSH(r->scratch, &values, *value);
+      if (!*slot && !constant_of(r, *value)) VEC_PUSH(r->scratch, &values, *value);
       *slot = value;
     }
   return values;
@@ -392,8 +394,12 @@ static meshc_error *convert_region(stablehlo_reader *r, const region_role *role)
       r, {module, computation, NULL, stablehlo_origin(r, role->owner->location)}, .name = "state"};
   meshc_error *error = add_parameters(&reading, role);
   if (error) return op_error(r, role->owner, error);
-  VEC_FOR_EACH(value, &region->captures)
-    if (is_constant(r, *value)) TRY(add_op(r, computation, r->file.values.at[*value].op));
+  VEC_FOR_EACH(value, &region->captures) {
+    const mlir_op *constant = constant_of(r, *value);
+    if (!constant) continue;
+    TRY(add_op(r, computation, constant));
+    r->values[*value] = r->values[constant->first_result];
+  }
   for (int i = 0; i < region->ops.count - 1; i++) TRY(add_op(r, computation, region->ops.at[i]));
   TRY(add_root(&reading, role, last));
   region->converted = computation;

@@ -38,6 +38,12 @@ meshc_error *meshc_client_config_match(meshc_client_config *config, const void *
   return error;
 }
 
+meshc_error *executable_check_loaded(const meshc_executable *exe) {
+  if (exe->client) return NULL;
+  return error_new(MESHC_INVALID_OPTION, "%s was only inspected: load it onto a client",
+                   exe->program->name);
+}
+
 static meshc_error *check_client(const meshc_executable *exe) {
   const meshc_client *client = exe->client;
   const backend *needed = client_backend_for(exe->program->target->platform);
@@ -153,7 +159,9 @@ static meshc_error *load_with_hosts(void *context) {
   meshc_error *error = l->error ? l->error : load_alone(exe);
   bool is_own = error;
   if ((error = hosts_agree(hosts, error, exe->fingerprint)))
-    return is_own ? error : error_add_context(error, "while comparing executables between hosts");
+    return is_own ? error
+                  : error_add_context(error, "while comparing executables%s between hosts",
+                                      l->chosen ? ", and the order of their devices," : "");
   error = connect_devices(exe);
   if (!error) return hosts_agree(hosts, take_memory(exe), exe->fingerprint);
   hosts_report_failure(hosts, error);

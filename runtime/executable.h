@@ -70,7 +70,8 @@ int executable_count_devices(const Mexe__Executable *program);
 meshc_error *executable_share_mesh(const Mexe__Executable *program, const meshc_hosts *hosts,
                                    int *devices_each);
 
-/* Sets `hosts` and the tables of devices. `chosen` is as for meshc_executable_load_on, or NULL. */
+/* Fills the tables of devices. `chosen` is as for meshc_executable_load_on, and then decides
+ * `hosts`; or it is NULL. */
 meshc_error *executable_place(meshc_executable *executable, const int *chosen);
 
 /* The number here of the device at a position, or -1 if it is elsewhere or is itself -1. */
@@ -82,6 +83,9 @@ static inline int executable_device_at(const meshc_executable *exe, int position
 /* Check `program` and `blobs`, and fill in what describes them: the first needs no client. */
 meshc_error *executable_describe_signature(meshc_executable *executable);
 meshc_error *executable_describe_commands(meshc_executable *executable);
+
+/* Fails for one that is only being inspected. */
+meshc_error *executable_check_loaded(const meshc_executable *executable);
 
 /* Fills `arguments_by_name`. */
 void executable_name_arguments(meshc_executable *executable);

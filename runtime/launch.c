@@ -194,6 +194,7 @@ static void move_donations(const meshc_executable *exe, meshc_buffer **arguments
 
 meshc_error *meshc_executable_run(meshc_executable *executable, meshc_buffer **arguments,
                                   meshc_buffer **results) {
+  TRY(executable_check_loaded(executable));
   meshc_client *client = executable->client;
   meshc_event event = {{work}, client, {executable, .arguments = arguments, .results = results}};
   TRY(check_buffers(executable, arguments, results));
@@ -251,6 +252,7 @@ meshc_error *meshc_executable_launch(meshc_executable *executable, meshc_buffer 
                                      meshc_buffer **results, const meshc_launch_config *config,
                                      meshc_event **done) {
   if (done) *done = NULL;
+  TRY(executable_check_loaded(executable));
   queue *q = &executable->client->queue;
   meshc_launch_config complete = {0};
   if (config) TRY(SIZED_READ(&complete, config));

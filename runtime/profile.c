@@ -102,6 +102,8 @@ static meshc_error *begin(void *context) {
 }
 
 meshc_error *meshc_profile_create(meshc_executable *executable, meshc_profile **out) {
+  *out = NULL;
+  TRY(executable_check_loaded(executable));
   meshc_profile *profile = *out = malloc(sizeof *profile);
   if (!profile) return error_out_of_memory();
   jmp_buf unwind;

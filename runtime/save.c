@@ -63,6 +63,7 @@ static meshc_error *save(void *context) {
 
 meshc_error *meshc_results_save(const meshc_executable *executable, meshc_buffer *const *results,
                                 const char *path) {
+  TRY(executable_check_loaded(executable));
   return client_take_turn(executable->client, executable->hosts, save,
                           &(saving){executable, results, path});
 }

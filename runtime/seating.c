@@ -13,40 +13,45 @@ meshc_error *executable_share_mesh(const Mexe__Executable *program, const meshc_
       count, size, size == 1 ? "" : "s", size);
 }
 
-static bool needs_other_hosts(const meshc_executable *exe, const int *chosen) {
+/* Sets `hosts` only for a good choice that needs them: nobody may be there to hear of a bad one. */
+static meshc_error *check_chosen(meshc_executable *exe, const int *chosen) {
   const meshc_client_config *config = &exe->client->config;
-  for (int i = 0; chosen && i < exe->mesh_size; i++)
-    if (chosen[i] / config->num_devices != hosts_rank(config->hosts)) return true;
-  return !chosen;
-}
-
-static meshc_error *seat_chosen(meshc_executable *exe, const int *chosen) {
-  const meshc_client_config *config = &exe->client->config;
-  int total = config->num_devices * hosts_count(config->hosts);
+  int num_hosts = hosts_count(config->hosts), total = config->num_devices * num_hosts;
   bool *is_taken = ARENA_ARRAY(&exe->arena, bool, total);
-  int *seated = ARENA_ARRAY(&exe->arena, int, hosts_count(exe->hosts));
+  int *shares = ARENA_ARRAY(&exe->arena, int, num_hosts);
   for (int position = 0; position < exe->mesh_size; position++) {
     int device = chosen[position];
-    if (device < 0 || device >= total || is_taken[device])
-      return error_new(MESHC_INVALID_OPTION, "device %d is chosen twice, or is not among the %d",
-                       device, total);
+    if (device < 0 || device >= total)
+      return error_new(MESHC_INVALID_OPTION, "there is no device %d among the %d", device, total);
+    if (is_taken[device])
+      return error_new(MESHC_INVALID_OPTION, "device %d is chosen twice", device);
     is_taken[device] = true;
-    int rank = exe->hosts ? device / config->num_devices : 0;
-    if (seated[rank] == exe->num_devices)
+    shares[device / config->num_devices]++;
+  }
+  if (shares[hosts_rank(config->hosts)] == exe->mesh_size) return NULL;
+  for (int rank = 0; rank < num_hosts; rank++)
+    if (shares[rank] != shares[0])
       return error_new(MESHC_UNSUPPORTED,
                        "the devices must be all on this host, or shared equally by all hosts");
-    exe->seats[position] = rank * exe->num_devices + seated[rank]++;
-  }
+  exe->hosts = config->hosts;
   return NULL;
 }
 
+static void seat_chosen(meshc_executable *exe, const int *chosen) {
+  int *seated = ARENA_ARRAY(&exe->arena, int, hosts_count(exe->hosts));
+  for (int position = 0; position < exe->mesh_size; position++) {
+    int rank = exe->hosts ? chosen[position] / exe->client->config.num_devices : 0;
+    exe->seats[position] = rank * exe->num_devices + seated[rank]++;
+  }
+}
+
 meshc_error *executable_place(meshc_executable *exe, const int *chosen) {
-  exe->hosts = exe->client && needs_other_hosts(exe, chosen) ? exe->client->config.hosts : NULL;
+  if (chosen) TRY(check_chosen(exe, chosen));
   TRY(executable_share_mesh(exe->program, exe->hosts, &exe->num_devices));
   exe->seats = ARENA_ARRAY(&exe->arena, int, exe->mesh_size);
   exe->positions = ARENA_ARRAY(&exe->arena, int, exe->num_devices);
   exe->devices = ARENA_ARRAY(&exe->arena, int, exe->num_devices);
-  if (chosen) TRY(seat_chosen(exe, chosen));
+  if (chosen) seat_chosen(exe, chosen);
   for (int position = 0; position < exe->mesh_size; position++) {
     if (!chosen) exe->seats[position] = position;
     int device = executable_device_at(exe, position);

@@ -173,6 +173,7 @@ static void append_to_memory(void *cursor, const void *bytes, size_t size) {
 
 meshc_error *meshc_tensor_read(const meshc_tensor *tensor, meshc_buffer *const *shards, void *data,
                                size_t size) {
+  TRY(executable_check_loaded(tensor->executable));
   meshc_client *client = tensor->executable->client;
   gathering g = {tensor,
                  shards,

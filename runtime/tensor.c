@@ -78,6 +78,7 @@ meshc_error *tensor_check_shard(const meshc_tensor *tensor, int device, const me
 }
 
 meshc_error *tensor_provide_shard(const meshc_tensor *tensor, int device, meshc_buffer **shard) {
+  TRY(executable_check_loaded(tensor->executable));
   if (*shard) return tensor_check_shard(tensor, device, *shard);
   TRY_WITH(meshc_buffer_create(tensor->executable->client, tensor->executable->devices[device],
                                tensor->shard_size, shard),

@@ -109,7 +109,7 @@ MESHC_API meshc_error *meshc_plan_compare(const meshc_plan *plan, const meshc_pl
 MESHC_API meshc_error *meshc_plan_partitioned_hlo(const meshc_plan *plan, meshc_bytes **out);
 
 /* The same as an HloModuleProtoWithConfig, with the shardings of its arguments and results. Of its
- * constants, only scalars have their values. */
+ * constants only scalars have their values, so it is for tools to read and not to run. */
 MESHC_API meshc_error *meshc_plan_partitioned_proto(const meshc_plan *plan, meshc_bytes **out);
 
 /* Generates code, and gives the contents of a .mexe file. Refuses a plan that does not fit. */

@@ -29,8 +29,8 @@ inline T meshc_sized() {
 #define MESHC_SIZED(type) {.struct_size = sizeof(type)}
 #endif
 
-/* ---- Hosts: the processes that share one mesh. Each has a rank, from 0, and an equal run of the
- * mesh's devices. All must make the calls marked "on every host", in the same order. */
+/* ---- Hosts: the processes that share one mesh. Each has a rank, from 0, and an equal share of
+ * the mesh's devices. All must make the calls marked "on every host", in the same order. */
 
 typedef struct meshc_hosts meshc_hosts;
 
@@ -62,7 +62,8 @@ MESHC_API int meshc_hosts_count(const meshc_hosts *hosts);
 /* To other hosts so far, not counting what NCCL has carried. */
 MESHC_API uint64_t meshc_hosts_bytes_sent(const meshc_hosts *hosts);
 
-/* Tells the others why this host cannot go on, which ends their waits with that cause. */
+/* Tells the others why this host cannot go on: the first line of `cause`, which is borrowed. All
+ * waits for hosts then fail with it, here and there, and the hosts can only be destroyed. */
 MESHC_API void meshc_hosts_abort(meshc_hosts *hosts, const meshc_error *cause);
 
 /* On every host. Waits for the others to leave too, unless one has failed. */
@@ -104,8 +105,7 @@ MESHC_API int meshc_client_num_devices(const meshc_client *client);
 /* "NVIDIA H100 80GB HBM3" or "cpu". Borrowed from the client. NULL if there is no such device. */
 MESHC_API const char *meshc_client_device_name(const meshc_client *client, int device);
 
-/* On every host. Makes `*value` the least that any has: the free memory that all can count on, say.
- */
+/* On every host. Lowers `*value` to the least that any host gives, as of their free memory. */
 MESHC_API meshc_error *meshc_client_find_least(meshc_client *client, uint64_t *value);
 
 /* One device's memory, in bytes. */
@@ -128,9 +128,10 @@ typedef struct meshc_memory_stats {
 MESHC_API meshc_error *meshc_client_memory_stats(meshc_client *client, int device,
                                                  meshc_memory_stats *stats);
 
-/* Waits for the launches so far, and frees the arenas. From then on a launch takes the arena that
- * it needs, and fails if there is no room. */
+/* Waits for the launches so far, and frees the arenas, so that buffers can have their room. A later
+ * launch takes and keeps the arena that it needs, or fails with MESHC_OUT_OF_MEMORY. */
 MESHC_API meshc_error *meshc_client_release_arenas(meshc_client *client);
+
 MESHC_API void meshc_client_destroy(meshc_client *client);
 
 /* ---- Buffers: memory on one device, usually one shard of a tensor. */
@@ -171,28 +172,31 @@ MESHC_API meshc_error *meshc_executable_load(meshc_client *client, const void *i
 MESHC_API meshc_error *meshc_executable_load_file(meshc_client *client, const char *path,
                                                   meshc_executable **out);
 
-/* The same, on chosen devices: one for each of the mesh's, numbered through all the hosts as (rank
- * * the client's number of devices + device). Either every host has an equal share of them, or this
- * one has all, and then no other takes part in anything that the executable does. */
+/* The same, on chosen devices: one for each of the mesh's, in its order. With n in each client,
+ * device d of rank r is numbered r * n + d. Either every host has an equal share of them, and gives
+ * the same list; or this one has all, and then no other takes part in anything that the executable
+ * does. Any other list is refused at once, on this host alone. */
 MESHC_API meshc_error *meshc_executable_load_on(meshc_client *client, const void *image,
                                                 size_t image_size, const int *devices,
                                                 meshc_executable **out);
 
 /* Reads an image without loading it. The result describes the executable and its tensors, as if one
- * host had all its devices, and can be used for nothing else. */
+ * host had all its devices. Whatever needs a device refuses it. */
 MESHC_API meshc_error *meshc_executable_inspect(const void *image, size_t image_size,
                                                 meshc_executable **out);
 
 /* Borrowed, like all that describes an executable: valid until it is destroyed. */
 MESHC_API const char *meshc_executable_name(const meshc_executable *executable);
 
-/* On this host, where they are numbered from 0 in the order of the mesh. The second gives the
- * client's number for one, which is the same unless they were chosen. */
+/* On this host. Wherever a device goes with an executable or its tensors, it is numbered among
+ * these: from 0, in the order of the mesh. */
 MESHC_API int meshc_executable_num_devices(const meshc_executable *executable);
+
+/* The client's number for one, which is the same unless they were chosen; -1 if there is none. */
 MESHC_API int meshc_executable_device(const meshc_executable *executable, int device);
 
-/* An integer of the JSON report, such as "peak_bytes" or "flops", or else "code_bytes". It is 0 for
- * any other name. */
+/* An integer at the top level of the JSON report, such as "peak_bytes" or "flops"; or "code_bytes",
+ * the size of the kernels. It is 0 for any other name. */
 MESHC_API uint64_t meshc_executable_figure(const meshc_executable *executable, const char *name);
 
 /* Waits for its launches. Buffers belong to the caller and stay valid. */
@@ -319,8 +323,9 @@ typedef struct meshc_call {
   void *const *addresses;
 } meshc_call;
 
-/* For a handler that works on the host: copies the whole of one of `tensors`, after the work that
- * is on the stream. */
+/* For a handler that works on the host, with the `call` that it was given and on its thread. Each
+ * copies this device's part of one of `tensors`, after the work that is on the stream, and returns
+ * when that is complete. Only a result can be written. */
 MESHC_API meshc_error *meshc_call_read(const meshc_call *call, int tensor, void *data);
 MESHC_API meshc_error *meshc_call_write(const meshc_call *call, int tensor, const void *data);
 

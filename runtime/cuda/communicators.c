@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/hosts/watch.h"
 #include "runtime/wait.h"
 
 /* A healthy close also waits for the other processes on the machine to close, which may be much
@@ -56,8 +55,10 @@ meshc_error *gpu_introduce_hosts(meshc_executable *exe) {
   meshc_error *error = NULL;
   for (int d = 0; d < exe->num_devices && !error; d++) error = check_distinct(exe, all, d);
   TRY(hosts_agree(hosts, error, exe->fingerprint));
-  if (hosts_rank(hosts) == 0) TRY(NCCL(gpu_api(exe->client), ncclGetUniqueId, &program->nccl_id));
-  return hosts_broadcast(hosts, 0, &program->nccl_id, sizeof program->nccl_id);
+  int root = hosts ? exe->seats[0] / exe->num_devices : 0; /* The host of NCCL's rank 0. */
+  if (hosts_rank(hosts) == root)
+    TRY(NCCL(gpu_api(exe->client), ncclGetUniqueId, &program->nccl_id));
+  return hosts_broadcast(hosts, root, &program->nccl_id, sizeof program->nccl_id);
 }
 
 static meshc_error *never_over(void *context, bool *is_over) {
@@ -207,8 +208,7 @@ static void end_all(const meshc_executable *exe, int device, ncclResult_t (*end)
 
 /* To abort a healthy one might drop what is still on its way to another machine. */
 void gpu_close_communicators(const meshc_executable *exe, int device) {
-  const meshc_hosts *hosts = gpu_hosts_of(exe);
-  if (exe->client->failure || (hosts && hosts->has_failed))
+  if (exe->client->failure || hosts_have_failed(gpu_hosts_of(exe)))
     gpu_abort_communicators(exe, device);
   else
     end_all(exe, device, gpu_api(exe->client)->ncclCommDestroy, CLOSE_SECONDS);

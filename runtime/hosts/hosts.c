@@ -62,6 +62,8 @@ void hosts_report_failure(meshc_hosts *hosts, const meshc_error *error) {
                               (int)strcspn(message, "\n"), message));
 }
 
+bool hosts_have_failed(const meshc_hosts *hosts) { return hosts && hosts->has_failed; }
+
 void meshc_hosts_abort(meshc_hosts *hosts, const meshc_error *cause) {
   if (hosts->count > 1) hosts_report_failure(hosts, cause);
 }

@@ -30,6 +30,7 @@ void hosts_end_call(meshc_hosts *hosts);
 
 /* Tells the others that this host cannot go on, which ends all waits, here and there. */
 void hosts_report_failure(meshc_hosts *hosts, const meshc_error *error);
+bool hosts_have_failed(const meshc_hosts *hosts);
 
 /* The tag for transfers from one host's device to another's. With the executable's fingerprint in
  * it, hosts that run different ones at once fail rather than mix their data. */

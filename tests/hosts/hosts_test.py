@@ -145,6 +145,11 @@ class OnCpus(Case):
         for host in [self.start_host(rank, 4, suite) for rank in range(4)]:
             self.finish(host)
 
+    def test_chosen_devices_cross_hosts(self):
+        suite = BUILD / "tests/runtime/seating_test"
+        for host in [self.start_host(rank, 2, suite) for rank in range(2)]:
+            self.finish(host)
+
     def test_training_agrees_with_one_process(self):
         self.compile(TINY, "train", "--standalone")
         train = "./train", "--inputs", "random", "--repeat", 3, "--outputs"

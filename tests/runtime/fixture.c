@@ -159,7 +159,8 @@ Mexe__Collective *fixture_collective(fixture *f, Mexe__Collective__Kind kind, sh
 meshc_error *fixture_load(fixture *f) {
   text image = {.arena = &f->arena};
   mexe_write(&f->container, &image);
-  TRY(meshc_client_config_match(&f->config, image.chars, image.length));
+  f->config.platform = (meshc_platform)f->program->target->platform;
+  if (!f->chosen) TRY(meshc_client_config_match(&f->config, image.chars, image.length));
   meshc_error *error = f->client ? NULL : meshc_client_create(&f->config, &f->client);
   if (error && strstr(meshc_error_message(error), "GPUs are needed")) {
     meshc_error_free(error);
@@ -167,8 +168,11 @@ meshc_error *fixture_load(fixture *f) {
   }
   meshc_executable_destroy(f->executable);
   f->executable = NULL;
-  return error ? error
-               : meshc_executable_load(f->client, image.chars, image.length, &f->executable);
+  TRY(error);
+  if (f->chosen)
+    return meshc_executable_load_on(f->client, image.chars, image.length, f->chosen,
+                                    &f->executable);
+  return meshc_executable_load(f->client, image.chars, image.length, &f->executable);
 }
 
 meshc_error *fixture_run(fixture *f) {
@@ -177,6 +181,10 @@ meshc_error *fixture_run(fixture *f) {
 
 static int64_t count_elements(const meshc_tensor *tensor) {
   return shard_count_elements(meshc_tensor_dims(tensor), meshc_tensor_rank(tensor));
+}
+
+static ptrdiff_t first_slot(const fixture *f, int tensor) {
+  return (ptrdiff_t)tensor * meshc_executable_num_devices(f->executable);
 }
 
 void fixture_write(fixture *f, int argument, double (*value)(int64_t index)) {
@@ -189,7 +197,7 @@ void fixture_write(fixture *f, int argument, double (*value)(int64_t index)) {
         type, elements, i,
         dtype_is(type, DTYPE_FLOAT) ? (scalar){.f = value(i)} : (scalar){.i = (int64_t)value(i)});
   assert_ok(meshc_tensor_write(tensor, elements, count * dtype_bytes(type),
-                               f->arguments + (ptrdiff_t)argument * f->config.num_devices));
+                               f->arguments + first_slot(f, argument)));
 }
 
 const double *fixture_read(fixture *f, int result) {
@@ -198,8 +206,8 @@ const double *fixture_read(fixture *f, int result) {
   int64_t count = count_elements(tensor);
   void *elements = arena_alloc(&f->arena, count, dtype_bytes(type));
   double *values = ARENA_ARRAY(&f->arena, double, count);
-  assert_ok(meshc_tensor_read(tensor, f->results + (ptrdiff_t)result * f->config.num_devices,
-                              elements, count * dtype_bytes(type)));
+  assert_ok(meshc_tensor_read(tensor, f->results + first_slot(f, result), elements,
+                              count * dtype_bytes(type)));
   for (int64_t i = 0; i < count; i++) {
     scalar element = scalar_load(type, elements, i);
     values[i] = dtype_is(type, DTYPE_FLOAT) ? element.f : (double)element.i;

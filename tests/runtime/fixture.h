@@ -20,6 +20,7 @@ typedef struct {
   mexe_container container;
   Mexe__Executable *program;
   meshc_client_config config;
+  const int *chosen; /* Devices to load on, if any. `config` must then give their number. */
   meshc_client *client;
   meshc_executable *executable;
   meshc_buffer *arguments[FIXTURE_MAX * FIXTURE_MAX], *results[FIXTURE_MAX * FIXTURE_MAX];

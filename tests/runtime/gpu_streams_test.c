@@ -133,6 +133,33 @@ static void a_handlers_work_is_in_order_with_the_kernels(void **state) {
   for (int step = 0; step < 4; step++) program_check(f, step, step + 2);
 }
 
+static meshc_error *double_on_the_host(void *context, const meshc_call *call) {
+  (void)context;
+  int32_t word;
+  TRY(meshc_call_read(call, 0, &word));
+  word *= 2;
+  return meshc_call_write(call, 1, &word);
+}
+
+static void a_handler_may_work_on_the_host(void **state) {
+  fixture *f = program_begin(state, DEVICES);
+  Mexe__Slice *before = program_temporary(f, 1), *after = program_temporary(f, 1);
+  program_increment(f, program_argument(f), before);
+  program_call(f, "call", before, after);
+  program_increment(f, after, program_result(f));
+  program_load_with_handler(f, double_on_the_host, NULL);
+  for (int step = 0; step < 4; step++) program_check(f, step, 2 * (step + 1) + 1);
+}
+
+static void the_gpus_in_sight_are_counted(void **state) {
+  (void)state;
+  require_gpusim();
+  setenv("CUDA_VISIBLE_DEVICES", "4,1,2", true);
+  assert_int_equal(meshc_count_gpus(), 3);
+  setenv("CUDA_VISIBLE_DEVICES", "", true);
+  assert_int_equal(meshc_count_gpus(), 0);
+}
+
 static void gpus_must_exist_and_differ(void **state) {
   fixture *f = program_begin_total(state, DEVICES);
   f->config.gpus = (int[]){0, 1000};
@@ -148,6 +175,8 @@ int main(void) {
       GPU_TEST(later_work_waits_for_a_step_that_is_held_up),
       GPU_TEST(streams_that_cannot_be_used_are_refused),
       GPU_TEST(a_handlers_work_is_in_order_with_the_kernels),
+      GPU_TEST(a_handler_may_work_on_the_host),
+      GPU_TEST(the_gpus_in_sight_are_counted),
       GPU_TEST(gpus_must_exist_and_differ),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

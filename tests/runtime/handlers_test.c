@@ -47,9 +47,21 @@ static meshc_error *scale(void *context, const meshc_call *call) {
   return NULL;
 }
 
+/* The same through copies, after two that must be refused. */
+static meshc_error *scale_a_copy(void *context, const meshc_call *call) {
+  meshc_error **refusals = (meshc_error **)context + 2 * (ptrdiff_t)call->device;
+  float half[2];
+  refusals[0] = meshc_call_read(call, 3, half);
+  TRY(meshc_call_read(call, 0, half));
+  refusals[1] = meshc_call_write(call, 0, half);
+  for (int i = 0; i < 2; i++) half[i] *= (float)call->num_devices;
+  return meshc_call_write(call, 1, half);
+}
+
 static double one_more(int64_t index) { return (double)index + 1; }
 
-static fixture *load_scale_and_sum(void **state, mischief *m, double timeout) {
+static fixture *load_scale_and_sum(void **state, meshc_handler_fn *handler, void *context,
+                                   double timeout) {
   fixture *f = fixture_begin(state, 2);
   meshc_options *options;
   meshc_program *program;
@@ -64,7 +76,7 @@ static fixture *load_scale_and_sum(void **state, mischief *m, double timeout) {
   f->config.num_devices = 2;
   f->config.timeout_seconds = timeout;
   assert_ok(meshc_client_create(&f->config, &f->client));
-  assert_ok(meshc_client_register_handler(f->client, "scale", scale, m));
+  assert_ok(meshc_client_register_handler(f->client, "scale", handler, context));
   assert_ok(meshc_executable_load(f->client, meshc_bytes_data(image), meshc_bytes_size(image),
                                   &f->executable));
   meshc_bytes_destroy(image);
@@ -77,7 +89,7 @@ static fixture *load_scale_and_sum(void **state, mischief *m, double timeout) {
 
 static void a_handlers_error_spoils_the_results_but_not_the_client(void **state) {
   mischief m = {.fails = true};
-  fixture *f = load_scale_and_sum(state, &m, 0);
+  fixture *f = load_scale_and_sum(state, scale, &m, 0);
   assert_error(fixture_run(f), MESHC_INVALID_INPUT,
                "no, 100%s\n  in the custom-call from model.py:7");
   float sum;
@@ -88,10 +100,21 @@ static void a_handlers_error_spoils_the_results_but_not_the_client(void **state)
   assert_true(fixture_read(f, 0)[0] == 30);
 }
 
+static void a_handler_copies_its_own_tensors_only(void **state) {
+  meshc_error *refusals[2][2];
+  fixture *f = load_scale_and_sum(state, scale_a_copy, (void *)refusals, 0);
+  assert_ok(fixture_run(f));
+  assert_true(fixture_read(f, 0)[0] == 20);
+  for (int d = 0; d < 2; d++) {
+    assert_error(refusals[d][0], MESHC_INVALID_OPTION, "no tensor 3 to read");
+    assert_error(refusals[d][1], MESHC_INVALID_OPTION, "no tensor 0 to write");
+  }
+}
+
 static void a_launch_returns_while_its_step_goes_on(void **state) {
   sem_t gate;
   sem_init(&gate, false, 0);
-  fixture *f = load_scale_and_sum(state, &(mischief){.gate = &gate}, 0);
+  fixture *f = load_scale_and_sum(state, scale, &(mischief){.gate = &gate}, 0);
   meshc_event *done;
   assert_ok(meshc_executable_launch(f->executable, f->arguments, f->results, NULL, &done));
   assert_error(meshc_event_wait(done, 0.01), MESHC_NOT_READY, "after 0.01 s");
@@ -103,7 +126,7 @@ static void a_launch_returns_while_its_step_goes_on(void **state) {
 }
 
 static void a_late_device_is_named_and_ends_the_client(void **state) {
-  fixture *f = load_scale_and_sum(state, &(mischief){.delay = 1}, 0.01);
+  fixture *f = load_scale_and_sum(state, scale, &(mischief){.delay = 1}, 0.01);
   assert_error(fixture_run(f), MESHC_DEVICE_FAILURE,
                "device 1 has not come to a collective after 0.01 s\n"
                "  in the all-reduce from model.py:8");
@@ -113,6 +136,7 @@ static void a_late_device_is_named_and_ends_the_client(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       FIXTURE_TEST(a_handlers_error_spoils_the_results_but_not_the_client),
+      FIXTURE_TEST(a_handler_copies_its_own_tensors_only),
       FIXTURE_TEST(a_launch_returns_while_its_step_goes_on),
       FIXTURE_TEST(a_late_device_is_named_and_ends_the_client),
   };

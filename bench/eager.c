@@ -1,5 +1,5 @@
-/* The time from a module in memory to a loaded executable. For each file named, prints the median
- * milliseconds to plan, to generate code, to load, and to do all three. */
+/* The time from a module in memory to a loaded executable. For each file named, prints the
+ * milliseconds to plan, to generate code, to load and in all, in the fastest of several rounds. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -8,7 +8,10 @@
 #include "meshc/runtime.h"
 
 enum { ROUNDS = 21 };
-typedef enum { PLAN, COMPILE, LOAD, TOTAL, NUM_STAGES } stage;
+
+typedef struct {
+  double plan, compile, load, total;
+} timing;
 
 static void check(meshc_error *error) {
   if (!error) return;
@@ -18,8 +21,7 @@ static void check(meshc_error *error) {
 
 static double now_in_milliseconds(void) { return clock_seconds() * 1e3; }
 
-static void time_round(meshc_client *client, const meshc_program *program,
-                       double times[NUM_STAGES][ROUNDS], int round) {
+static timing time_round(meshc_client *client, const meshc_program *program) {
   meshc_plan *plan;
   meshc_bytes *image;
   meshc_executable *executable;
@@ -34,15 +36,7 @@ static void time_round(meshc_client *client, const meshc_program *program,
   meshc_bytes_destroy(image);
   double loaded = now_in_milliseconds();
   meshc_executable_destroy(executable);
-  times[PLAN][round] = planned - start;
-  times[COMPILE][round] = compiled - planned;
-  times[LOAD][round] = loaded - compiled;
-  times[TOTAL][round] = loaded - start;
-}
-
-static int compare_times(const void *a, const void *b) {
-  double x = *(const double *)a, y = *(const double *)b;
-  return (x > y) - (x < y);
+  return (timing){planned - start, compiled - planned, loaded - compiled, loaded - start};
 }
 
 int main(int argc, char **argv) {
@@ -52,12 +46,12 @@ int main(int argc, char **argv) {
   for (int i = 1; i < argc; i++) {
     meshc_program *program;
     check(meshc_program_read_file(argv[i], &program));
-    double times[NUM_STAGES][ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) time_round(client, program, times, round);
-    for (stage s = PLAN; s < NUM_STAGES; s++) {
-      qsort(times[s], ROUNDS, sizeof times[s][0], compare_times);
-      printf("%.3f%c", times[s][ROUNDS / 2], s == TOTAL ? '\n' : ' ');
+    timing best = time_round(client, program);
+    for (int round = 1; round < ROUNDS; round++) {
+      timing next = time_round(client, program);
+      if (next.total < best.total) best = next;
     }
+    printf("%.3f %.3f %.3f %.3f\n", best.plan, best.compile, best.load, best.total);
     meshc_program_destroy(program);
   }
   meshc_client_destroy(client);

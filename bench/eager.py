@@ -1,7 +1,6 @@
 """How long one of eager JAX's ops takes from bytecode to a loaded executable, beside XLA:CPU."""
 
 import argparse
-import statistics
 import subprocess
 import tempfile
 import time
@@ -13,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-ROUNDS = 7
+ROUNDS = 21  # As in eager.c.
 
 
 def f32(*shape: int) -> jax.ShapeDtypeStruct:
@@ -60,7 +59,7 @@ def xla_milliseconds(function: Callable[..., Any], arguments: list[jax.ShapeDtyp
         lowered.compile()
         return (time.perf_counter() - start) * 1e3
 
-    return statistics.median(once() for _ in range(ROUNDS))
+    return min(once() for _ in range(ROUNDS))
 
 
 def export(function: Callable[..., Any], arguments: list[jax.ShapeDtypeStruct]) -> bytes:

@@ -28,8 +28,10 @@ class Report:
 
     def _repr_html_(self) -> str:
         # The frame keeps the page's styles and scripts apart from the notebook's, both ways.
+        # Without a base of its own, the page's links to its sections would load the notebook.
+        page = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)
         return (
             '<iframe title="meshc report" sandbox="allow-scripts" '
             'style="width: 100%; height: 720px; border: 0; resize: vertical" '
-            f'srcdoc="{html.escape(self.html)}"></iframe>'
+            f'srcdoc="{html.escape(page)}"></iframe>'
         )

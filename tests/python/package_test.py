@@ -115,7 +115,8 @@ class PackageTest(unittest.TestCase):
         report = meshc.report(LOWERED)
         [(tag, attributes)] = TagReader(report._repr_html_()).tags
         self.assertEqual((tag, attributes["sandbox"]), ("iframe", "allow-scripts"))
-        self.assertEqual(attributes["srcdoc"], report.html)
+        before, after = attributes["srcdoc"].split('<base href="about:srcdoc">')
+        self.assertEqual(before + after, report.html)
 
     def test_a_plan_that_does_not_fit_is_reported_with_cures(self):
         report = meshc.report(LOWERED, hbm_limit=1000)

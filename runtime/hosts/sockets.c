@@ -82,8 +82,9 @@ static const char *open_socket(const char *name, const char *port, __typeof__(tr
 static meshc_error *start_listening(joiner *j) {
   const char *given = j->config->address, *name = given ? given : "::";
   const char *why = open_socket(name, "0", try_listening, 0, &j->listener);
-  if (why && !given) why = open_socket(name = "0.0.0.0", "0", try_listening, 0, &j->listener);
-  if (why) return error_new(MESHC_DEVICE_FAILURE, "cannot listen on %s: %s", name, why);
+  if (j->listener < 0 && !given)
+    why = open_socket(name = "0.0.0.0", "0", try_listening, 0, &j->listener);
+  if (j->listener < 0) return error_new(MESHC_DEVICE_FAILURE, "cannot listen on %s: %s", name, why);
   struct sockaddr_storage bound;
   socklen_t size = sizeof bound;
   uint64_t secret[2];
@@ -129,7 +130,8 @@ static meshc_error *call(const joiner *j, int rank) {
       open_socket(callee.name, callee.port, try_calling, j->deadline, &j->sockets[rank]);
   greeting hello = {.rank = j->config->rank, .num_hosts = j->config->num_hosts};
   memcpy(hello.token, callee.token, sizeof hello.token);
-  if (!why && send(j->sockets[rank], &hello, sizeof hello, MSG_NOSIGNAL) != sizeof hello)
+  if (j->sockets[rank] >= 0 &&
+      send(j->sockets[rank], &hello, sizeof hello, MSG_NOSIGNAL) != sizeof hello)
     why = strerror(errno);
   if (!why) return NULL;
   return error_new(MESHC_DEVICE_FAILURE, "cannot reach rank %d at %s, port %s: %s", rank,

@@ -162,7 +162,8 @@ meshc_error *fixture_load(fixture *f) {
   f->config.platform = (meshc_platform)f->program->target->platform;
   if (!f->chosen) TRY(meshc_client_config_match(&f->config, image.chars, image.length));
   meshc_error *error = f->client ? NULL : meshc_client_create(&f->config, &f->client);
-  if (error && strstr(meshc_error_message(error), "GPUs are needed")) {
+  if (error && (strstr(meshc_error_message(error), "GPUs are needed") ||
+                (f->config.gpus && meshc_count_gpus() < f->config.num_devices))) {
     meshc_error_free(error);
     skip();
   }

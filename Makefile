@@ -79,7 +79,7 @@ lint: configure $(VENV)/installed
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy $(call sources,'*.py' ':!tests')
-	cmake --build $(BUILD) -j $(JOBS) --target meshc_proto
+	cmake --build $(BUILD) -j $(JOBS) --target meshc_proto pjrt_messages
 	run-clang-tidy-22 -p $(BUILD) -j $(JOBS) -quiet -hide-progress '(?<!\.pb-c)\.c$$'
 
 format: $(VENV)/installed

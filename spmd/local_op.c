@@ -174,10 +174,8 @@ static hlo_instr *build(const local_op *op) {
   if (hlo_op_is(op->instr->op, HLO_COLLECTIVE)) return local_collective(op);
   switch (op->instr->op) {
     case HLO_SHARD_LIKE:
-    case HLO_TO_GLOBAL: return op->operands[0];
     case HLO_TO_LOCAL:
-      return spmd_count_once(op->b, op->operands[0],
-                             &op->instr->attr.manual->dims[op->dims.count + 1], op->rule->combiner);
+    case HLO_TO_GLOBAL: return op->operands[0];
     case HLO_IOTA: return local_iota(op);
     case HLO_GATHER: return local_gather(op);
     case HLO_TOPK: return local_topk(op);

@@ -15,6 +15,7 @@ typedef struct {
    * be combined once; their own collectives are then dead. */
   hlo_instr *partial;
   spmd_layout partial_layout;
+  bool is_shared; /* They have come through a constraint, from a value with other users. */
 } holdings;
 
 typedef struct {
@@ -76,11 +77,29 @@ static hlo_instr *reshard_cheapest(partitioner *p, const holdings *h, const hlo_
                       wanted);
 }
 
+/* Shards that add up to the value along `digits`: those that it was made as, if they will do. */
+static hlo_instr *partial_sums_of(partitioner *p, const hlo_instr *value,
+                                  const hlo_sharding *wanted, hlo_digit_set digits) {
+  const holdings *h = holdings_of(p, value);
+  spmd_layout made = h->partial_layout;
+  bool suits = h->partial && made.combiner == HLO_ADD && !(made.unreduced & ~digits) &&
+               hlo_sharding_equal(made.sharding, wanted);
+  hlo_digits copies = hlo_digits_of_set(suits ? digits & ~made.unreduced : digits);
+  return spmd_count_once(&p->b, suits ? h->partial : shard_of(p, value, wanted), &copies, HLO_ADD);
+}
+
+static hlo_digit_set unreduced_operand_digits(const hlo_instr *instr) {
+  return instr->op == HLO_TO_LOCAL
+             ? hlo_digits_set(&instr->attr.manual->dims[instr->shape->rank + 1])
+             : 0;
+}
+
 static hlo_instr **shard_operands(partitioner *p, const spmd_rule *rule, const spmd_split *split) {
   hlo_instr **operands = ARENA_ARRAY(p->scratch, hlo_instr *, rule->num_operands);
   for (int i = 0; i < rule->num_operands; i++) {
     hlo_sharding needed = spmd_sharding_under(p->mesh, rule, split, i);
-    operands[i] = shard_of(p, rule->operands[i], &needed);
+    operands[i] =
+        partial_sums_of(p, rule->operands[i], &needed, unreduced_operand_digits(rule->instr));
   }
   return operands;
 }
@@ -142,7 +161,8 @@ static bool partition_partial(partitioner *p, const spmd_rule *rule) {
   hlo_instr *operands[2], *shard;
   for (int i = 0; i < instr->num_operands; i++) {
     const holdings *h = holdings_of(p, instr->operands[i]);
-    if (p->uses[instr->operands[i]->id] > 1 || h->partial_layout.sharding != layout.sharding ||
+    if (p->uses[instr->operands[i]->id] > 1 || h->is_shared ||
+        h->partial_layout.sharding != layout.sharding ||
         h->partial_layout.unreduced != layout.unreduced ||
         h->partial_layout.combiner != layout.combiner)
       return false;
@@ -272,11 +292,11 @@ static void partition_constraint(partitioner *p, const hlo_instr *instr) {
   const hlo_instr *operand = instr->operands[0];
   holdings *h = holdings_of(p, instr), *from = holdings_of(p, operand);
   hold(p, h, hlo_sharding_of(instr), shard_of(p, operand, hlo_sharding_of(instr)));
-  if (!from->partial || p->uses[operand->id] > 1 ||
-      !hlo_sharding_equal(from->partial_layout.sharding, hlo_sharding_of(instr)))
+  if (!from->partial || !hlo_sharding_equal(from->partial_layout.sharding, hlo_sharding_of(instr)))
     return;
   h->partial = from->partial;
   h->partial_layout = from->partial_layout;
+  h->is_shared = from->is_shared || p->uses[operand->id] > 1;
 }
 
 static void partition_instr(partitioner *p, const hlo_instr *instr) {
@@ -312,27 +332,13 @@ static void define_argument(partitioner *p, const hlo_instr *parameter) {
          (spmd_layout){sharding, spread.unreduced, HLO_ADD});
 }
 
-static hlo_instr *spread_result(partitioner *p, const hlo_instr *value, hlo_instr *shard,
-                                const hlo_sharding *sharding, hlo_spread spread) {
-  const holdings *h = holdings_of(p, value);
-  hlo_digit_set missing = spread.unreduced;
-  if (h->partial && h->partial_layout.combiner == HLO_ADD &&
-      !(h->partial_layout.unreduced & ~missing) &&
-      hlo_sharding_equal(h->partial_layout.sharding, sharding)) {
-    shard = h->partial;
-    missing &= ~h->partial_layout.unreduced;
-  }
-  hlo_digits digits = hlo_digits_of_set(missing);
-  return spmd_exchange_with_holders(&p->b, spmd_count_once(&p->b, shard, &digits, HLO_ADD),
-                                    spread.holders, true);
-}
-
 static void spread_results(partitioner *p, const hlo_instr *root, hlo_instr *local_root) {
   p->b.position = local_root;
-  for (int i = 0; i < root->num_operands; i++)
-    local_root->operands[i] =
-        spread_result(p, root->operands[i], local_root->operands[i], root->shardings[i],
-                      spread_at(p->b.module->result_spreads, i));
+  for (int i = 0; i < root->num_operands; i++) {
+    hlo_spread spread = spread_at(p->b.module->result_spreads, i);
+    hlo_instr *sums = partial_sums_of(p, root->operands[i], root->shardings[i], spread.unreduced);
+    local_root->operands[i] = spmd_exchange_with_holders(&p->b, sums, spread.holders, true);
+  }
 }
 
 /* `state` is the local shape of a loop's or a branch's parameter, and NULL for the entry. Without

@@ -123,6 +123,7 @@ class Programs(unittest.TestCase):
             return la.solve(square, x), la.cholesky(square), abs(la.qr(x)[1]), *values
 
         self.agrees_with_xla(factor, MATRIX, tolerance=1e-4)
+        self.agrees_with_xla(jax.vmap(factor), np.ones((0, 8, 8), np.float32))
 
     def test_shard_map(self):
         total = jax.shard_map(
@@ -138,6 +139,15 @@ class Programs(unittest.TestCase):
             whole = jax.jit(lambda z: jax.reshard(z + z, P()))(partial)
         assert_allclose(partial.addressable_data(3), MATRIX[:, 4:] @ MATRIX[4:], atol=1e-4)
         assert_allclose(whole, 2 * MATRIX @ MATRIX, atol=1e-4)
+
+    def test_shard_map_gets_the_partial_sums_that_it_gave(self):
+        mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Explicit,))
+        sums = P(unreduced={"x"})
+        with jax.set_mesh(mesh):
+            x = split(MATRIX, "x", mesh=mesh)
+            for given, wanted in (P("x"), sums), (sums, P("x")):
+                x = jax.shard_map(lambda x: x, in_specs=given, out_specs=wanted, check_vma=False)(x)
+        assert_array_equal(x, MATRIX)
 
     def test_chosen_shardings_are_reported(self):
         result = jax.jit(jnp.transpose)(split(MATRIX, "a", "b"))

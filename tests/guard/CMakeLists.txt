@@ -1,0 +1,1 @@
+meshc_test(guard_test.c meshc_compiler)

@@ -67,7 +67,7 @@ class Tensors:
     def read(self, rank: int, dtype: Any) -> Array:
         if dtypes.issubdtype(dtype, np.complexfloating):
             parts = [self.read(rank, np.finfo(dtype).dtype) for _ in range(2)]
-            return np.stack(parts, axis=-1).view(dtype)[..., 0]
+            return np.asarray(np.stack(parts, axis=-1).view(dtype)[..., 0])
         get_dims = runtime_function(
             "meshc_tensor_dims", ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p
         )
@@ -85,7 +85,7 @@ class Tensors:
         self.copy("meshc_call_write", np.ascontiguousarray(array))
 
 
-class Failure(Exception):
+class SharedError(Exception):
     """Carries the traceback of a callback that another device has called."""
 
 
@@ -134,7 +134,7 @@ class Callback:
             for device in range(1, call.num_devices):
                 self.shared.setdefault(device, queue.SimpleQueue()).put(outcome)
         if isinstance(outcome, str):
-            raise Failure(outcome)
+            raise SharedError(outcome)
         return list(outcome)
 
     def run(self, call: Call) -> None:
@@ -150,19 +150,21 @@ callbacks: dict[int, Callback] = {}
 numbers = itertools.count()
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(Call))
 def handle(_: int, pointer: Any) -> int | None:
     call = pointer.contents
     try:
         callbacks[int(ctypes.string_at(call.config, call.config_size))].run(call)
     except BaseException as exception:
-        cause = exception if isinstance(exception, Failure) else traceback.format_exc()
+        cause = exception if isinstance(exception, SharedError) else traceback.format_exc()
         create = runtime_function(
             "meshc_error_create", ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p
         )
         message = f"a Python callback failed:\n{cause}"
         return int(create(INTERNAL_ERROR, message.encode(errors="replace")))
     return None
+
+
+HANDLER = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(Call))(handle)
 
 
 def emit(
@@ -197,11 +199,11 @@ def register(platform: str) -> None:
         is_ours = tuple(ctx.module_context.platforms) == (platform,)
         return (emit if is_ours else emit_elsewhere)(ctx, *rest, **keywords)
 
-    callback.emit_python_callback = emit_python_callback  # type: ignore[assignment]
+    callback.emit_python_callback = emit_python_callback
     for primitive, rule in (
         (debugging.debug_callback_p, debugging.debug_callback_lowering),
         (debugging.debug_print_p, debugging.debug_print_lowering_rule),
         (checkify.check_p, checkify.check_lowering_rule),
     ):
         mlir.register_lowering(primitive, rule, platform)
-    _native.library("pjrt").meshc_pjrt_set_host_callback(handle)
+    _native.library("pjrt").meshc_pjrt_set_host_callback(HANDLER)

@@ -14,7 +14,8 @@
 static meshc_error *add_unlike_types(arena *scratch, void *context) {
   (void)context;
   hlo_module *module = hlo_module_new(scratch);
-  hlo_builder b = {module, hlo_computation_new(module, "main"), NULL, &(hlo_origin){0}};
+  hlo_builder b = {module, hlo_computation_new(module, "main"), NULL,
+                   ARENA_NEW(scratch, hlo_origin)};
   hlo_instr *terms[] = {hlo_build_number(&b, DTYPE_F32, 1), hlo_build_number(&b, DTYPE_S32, 1)};
   hlo_build(&b, HLO_ADD, NULL, terms, 2, NULL);
   return NULL;

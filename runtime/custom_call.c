@@ -27,14 +27,17 @@ meshc_error *run_custom_call(const device_run *run, const Mexe__CustomCall *comm
   return bound->handler->call(bound->handler->context, &running.call);
 }
 
-static meshc_error *copy_tensor(const meshc_call *call, int tensor, void *data, bool to_host) {
+static meshc_error *copy_tensor(const meshc_call *call, int tensor, void *data, size_t size,
+                                bool to_host) {
   const device_run *run = ((const running_call *)call)->run;
   meshc_client *client = run->executable->client;
   if (tensor < (to_host ? 0 : call->num_operands) ||
       tensor >= call->num_operands + call->num_results)
     return error_new(MESHC_INVALID_OPTION, "the call has no tensor %d to %s", tensor,
                      to_host ? "read" : "write");
-  size_t size = call->tensors[tensor]->shard_size;
+  if (size != call->tensors[tensor]->shard_size)
+    return error_new(MESHC_INVALID_OPTION, "the call's tensor %d has %zu bytes, not %zu", tensor,
+                     call->tensors[tensor]->shard_size, size);
   if (!size) return NULL;
   if (client->backend->synchronize) TRY(client->backend->synchronize(run));
   void *address = call->addresses[tensor];
@@ -42,10 +45,10 @@ static meshc_error *copy_tensor(const meshc_call *call, int tensor, void *data, 
                  : client->backend->write(client, run->client_device, address, data, size);
 }
 
-meshc_error *meshc_call_read(const meshc_call *call, int tensor, void *data) {
-  return copy_tensor(call, tensor, data, true);
+meshc_error *meshc_call_read(const meshc_call *call, int tensor, void *data, size_t size) {
+  return copy_tensor(call, tensor, data, size, true);
 }
 
-meshc_error *meshc_call_write(const meshc_call *call, int tensor, const void *data) {
-  return copy_tensor(call, tensor, (void *)data, false);
+meshc_error *meshc_call_write(const meshc_call *call, int tensor, const void *data, size_t size) {
+  return copy_tensor(call, tensor, (void *)data, size, false);
 }

@@ -114,6 +114,7 @@ typedef struct {
   const void *image;
   size_t size;
   const int *chosen;
+  int num_chosen;
   meshc_error *error; /* So far. The other hosts must hear of that too. */
 } loading;
 
@@ -127,6 +128,9 @@ static meshc_error *read_alone(const loading *l) {
   exe->blobs = container.blobs.at;
   exe->num_blobs = container.blobs.count;
   exe->mesh_size = executable_count_devices(exe->program);
+  if (l->chosen && l->num_chosen != exe->mesh_size)
+    return error_new(MESHC_INVALID_OPTION, "%d devices are chosen, but the mesh has %d",
+                     l->num_chosen, exe->mesh_size);
   TRY(executable_place(exe, l->chosen));
   exe->fingerprint = container.checksum;
   if (l->chosen) exe->fingerprint ^= XXH3_64bits(exe->seats, exe->mesh_size * sizeof *exe->seats);
@@ -192,8 +196,11 @@ meshc_error *meshc_executable_load(meshc_client *client, const void *image, size
 }
 
 meshc_error *meshc_executable_load_on(meshc_client *client, const void *image, size_t image_size,
-                                      const int *devices, meshc_executable **out) {
-  return load(client, (loading){.image = image, .size = image_size, .chosen = devices}, out);
+                                      const int *devices, int num_devices, meshc_executable **out) {
+  return load(
+      client,
+      (loading){.image = image, .size = image_size, .chosen = devices, .num_chosen = num_devices},
+      out);
 }
 
 meshc_error *meshc_executable_inspect(const void *image, size_t image_size,

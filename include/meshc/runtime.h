@@ -178,7 +178,7 @@ MESHC_API meshc_error *meshc_executable_load_file(meshc_client *client, const ch
  * does. Any other list is refused at once, on this host alone. */
 MESHC_API meshc_error *meshc_executable_load_on(meshc_client *client, const void *image,
                                                 size_t image_size, const int *devices,
-                                                meshc_executable **out);
+                                                int num_devices, meshc_executable **out);
 
 /* Reads an image without loading it. The result describes the executable and its tensors, as if one
  * host had all its devices. Whatever needs a device refuses it. */
@@ -324,10 +324,11 @@ typedef struct meshc_call {
 } meshc_call;
 
 /* For a handler that works on the host, with the `call` that it was given and on its thread. Each
- * copies this device's part of one of `tensors`, after the work that is on the stream, and returns
- * when that is complete. Only a result can be written. */
-MESHC_API meshc_error *meshc_call_read(const meshc_call *call, int tensor, void *data);
-MESHC_API meshc_error *meshc_call_write(const meshc_call *call, int tensor, const void *data);
+ * copies this device's part of one of `tensors`, which must be `size` bytes, after the work that is
+ * on the stream, and returns when that is complete. Only a result can be written. */
+MESHC_API meshc_error *meshc_call_read(const meshc_call *call, int tensor, void *data, size_t size);
+MESHC_API meshc_error *meshc_call_write(const meshc_call *call, int tensor, const void *data,
+                                        size_t size);
 
 /* It is called for all devices at once, each on its own thread, and must not load or run anything
  * on the client. An error (meshc_error_create) fails the step. */

@@ -171,8 +171,9 @@ meshc_error *fixture_load(fixture *f) {
   f->executable = NULL;
   TRY(error);
   if (f->chosen)
-    return meshc_executable_load_on(f->client, image.chars, image.length, f->chosen,
-                                    &f->executable);
+    return meshc_executable_load_on(
+        f->client, image.chars, image.length, f->chosen,
+        f->num_chosen ? f->num_chosen : (int)f->program->mesh->axes[0]->size, &f->executable);
   return meshc_executable_load(f->client, image.chars, image.length, &f->executable);
 }
 

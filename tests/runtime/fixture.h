@@ -20,7 +20,8 @@ typedef struct {
   mexe_container container;
   Mexe__Executable *program;
   meshc_client_config config;
-  const int *chosen; /* Devices to load on, if any. `config` must then give their number. */
+  const int *chosen; /* Devices to load on, if any. `config` must then be set to have them. */
+  int num_chosen;    /* Default: as many as the mesh has. */
   meshc_client *client;
   meshc_executable *executable;
   meshc_buffer *arguments[FIXTURE_MAX * FIXTURE_MAX], *results[FIXTURE_MAX * FIXTURE_MAX];

@@ -136,9 +136,9 @@ static void a_handlers_work_is_in_order_with_the_kernels(void **state) {
 static meshc_error *double_on_the_host(void *context, const meshc_call *call) {
   (void)context;
   int32_t word;
-  TRY(meshc_call_read(call, 0, &word));
+  TRY(meshc_call_read(call, 0, &word, sizeof word));
   word *= 2;
-  return meshc_call_write(call, 1, &word);
+  return meshc_call_write(call, 1, &word, sizeof word);
 }
 
 static void a_handler_may_work_on_the_host(void **state) {

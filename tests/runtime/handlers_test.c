@@ -47,15 +47,16 @@ static meshc_error *scale(void *context, const meshc_call *call) {
   return NULL;
 }
 
-/* The same through copies, after two that must be refused. */
+/* The same through copies, after three that must be refused. */
 static meshc_error *scale_a_copy(void *context, const meshc_call *call) {
-  meshc_error **refusals = (meshc_error **)context + 2 * (ptrdiff_t)call->device;
+  meshc_error **refusals = (meshc_error **)context + 3 * (ptrdiff_t)call->device;
   float half[2];
-  refusals[0] = meshc_call_read(call, 3, half);
-  TRY(meshc_call_read(call, 0, half));
-  refusals[1] = meshc_call_write(call, 0, half);
+  refusals[0] = meshc_call_read(call, 3, half, sizeof half);
+  TRY(meshc_call_read(call, 0, half, sizeof half));
+  refusals[1] = meshc_call_write(call, 0, half, sizeof half);
+  refusals[2] = meshc_call_read(call, 0, half, sizeof *half);
   for (int i = 0; i < 2; i++) half[i] *= (float)call->num_devices;
-  return meshc_call_write(call, 1, half);
+  return meshc_call_write(call, 1, half, sizeof half);
 }
 
 static double one_more(int64_t index) { return (double)index + 1; }
@@ -101,13 +102,14 @@ static void a_handlers_error_spoils_the_results_but_not_the_client(void **state)
 }
 
 static void a_handler_copies_its_own_tensors_only(void **state) {
-  meshc_error *refusals[2][2];
+  meshc_error *refusals[2][3];
   fixture *f = load_scale_and_sum(state, scale_a_copy, (void *)refusals, 0);
   assert_ok(fixture_run(f));
   assert_true(fixture_read(f, 0)[0] == 20);
   for (int d = 0; d < 2; d++) {
     assert_error(refusals[d][0], MESHC_INVALID_OPTION, "no tensor 3 to read");
     assert_error(refusals[d][1], MESHC_INVALID_OPTION, "no tensor 0 to write");
+    assert_error(refusals[d][2], MESHC_INVALID_OPTION, "has 8 bytes, not 4");
   }
 }
 

@@ -144,6 +144,9 @@ static void bad_choices_are_refused(void **state) {
     assert_error(fixture_load(f), MESHC_INVALID_OPTION, "device 4 is chosen twice");
     f->chosen = (int[]){0, 1, 2, 3};
     if (rank_of(f)) assert_error(fixture_load(f), MESHC_UNSUPPORTED, "shared equally");
+    f->num_chosen = 3;
+    assert_error(fixture_load(f), MESHC_INVALID_OPTION, "3 devices are chosen, but the mesh has 4");
+    f->num_chosen = 0;
   }
   f->chosen = choices[0];
   assert_ok(fixture_load(f));

@@ -85,8 +85,9 @@ static meshc_error *plan_within(pjrt_loaded *loaded, allowance room) {
 
 static meshc_error *load_image(pjrt_loaded *loaded) {
   ProtobufCBinaryData image = loaded->program->saved.image;
-  meshc_error *error = meshc_executable_load_on(loaded->client->runtime, image.data, image.len,
-                                                loaded->assignment, &loaded->executable);
+  meshc_error *error = meshc_executable_load_on(
+      loaded->client->runtime, image.data, image.len, loaded->assignment,
+      meshc_executable_num_devices(loaded->program->description), &loaded->executable);
   return loaded->num_own ? pjrt_explain_shortage(loaded->own[0], error) : error;
 }
 

@@ -55,9 +55,9 @@ class Tensors:
 
     def copy(self, function: str, array: Array) -> None:
         pointer = ctypes.c_void_p
-        error = runtime_function(function, pointer, pointer, ctypes.c_int, pointer)(
-            ctypes.addressof(self.call), self.next, array.ctypes.data
-        )
+        error = runtime_function(
+            function, pointer, pointer, ctypes.c_int, pointer, ctypes.c_size_t
+        )(ctypes.addressof(self.call), self.next, array.ctypes.data, array.nbytes)
         self.next += 1
         if error:
             message = runtime_function("meshc_error_message", ctypes.c_char_p, pointer)(error)

@@ -28,6 +28,8 @@ static bool is_counter(const hlo_instr *loop, int index, int64_t *start, int64_t
 void loop_count_trips(hlo_instr *loop) {
   const hlo_instr *test = loop->attr.condition->root;
   if (test->op != HLO_COMPARE) return;
+  HLO_FOR_EACH(instr, loop->attr.condition)
+    if (hlo_has_effects(instr)) return; /* A counted loop's condition is never run. */
   int counter = loop_state_index(test->operands[0]);
   int64_t direction = test->attr.compare.direction, start, end, step;
   if (counter < 0 || (direction != HLO_LT && direction != HLO_LE)) return;

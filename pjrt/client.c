@@ -13,10 +13,22 @@ static _Atomic(meshc_handler_fn *) host_callback;
 /* For a frontend's shim: the handler of the custom calls that it emits for its callbacks. */
 MESHC_API void meshc_pjrt_set_host_callback(meshc_handler_fn *handler) { host_callback = handler; }
 
+static _Thread_local bool is_within_callback;
+
 static meshc_error *call_host(void *context, const meshc_call *call) {
   meshc_handler_fn *handler = host_callback;
-  return handler ? handler(context, call)
-                 : error_new(MESHC_UNSUPPORTED, "host callbacks need the meshc Python package");
+  if (!handler) return error_new(MESHC_UNSUPPORTED, "host callbacks need the meshc Python package");
+  is_within_callback = true;
+  meshc_error *error = handler(context, call);
+  is_within_callback = false;
+  return error;
+}
+
+meshc_error *meshc_pjrt_refuse_within_callback(void) {
+  if (!is_within_callback) return NULL;
+  return error_new(MESHC_UNSUPPORTED,
+                   "a host callback cannot compute on meshc's devices, which are "
+                   "waiting for it; give it NumPy arrays");
 }
 
 static meshc_error *make_error(int code, const char *message, size_t size) {

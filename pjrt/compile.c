@@ -70,7 +70,8 @@ static meshc_error *set_options(compilation *c, const char *target, int64_t limi
   TRY(meshc_options_set(c->options, "advise", "never")); /* Cures come as a command line's flags. */
   short_text bytes;
   (void)snprintf(bytes.chars, sizeof bytes, "%" PRId64, limit);
-  if (limit != PJRT_DEFAULT_LIMIT) TRY(meshc_options_set(c->options, "hbm-limit", bytes.chars));
+  if (limit != PJRT_DEFAULT_LIMIT)
+    TRY(meshc_options_set(c->options, "hbm-limit", limit == PJRT_NO_LIMIT ? "none" : bytes.chars));
   for (size_t i = 0; i < c->given->n_overrides; i++)
     TRY_WITH(set_override(c->options, c->given->overrides[i]), "in the compiler option %s",
              c->given->overrides[i]->name);
@@ -116,14 +117,13 @@ meshc_error *pjrt_compile_program(const Pjrt__Program *source, const char *targe
   return error;
 }
 
-meshc_error *pjrt_compile_request(const pjrt_compile *args, pjrt_program **out) {
+meshc_error *pjrt_compile_request(const pjrt_compile *args, int64_t limit, pjrt_program **out) {
   Pjrt__Program source = PJRT__PROGRAM__INIT;
   source.code = (ProtobufCBinaryData){args->code->code_size, (uint8_t *)args->code->code};
   source.options = (ProtobufCBinaryData){args->options_size, (uint8_t *)args->options};
-  return pjrt_compile_program(&source, ((const pjrt_topology *)args->compiler)->target,
-                              PJRT_DEFAULT_LIMIT, out);
+  return pjrt_compile_program(&source, ((const pjrt_topology *)args->compiler)->target, limit, out);
 }
 
 meshc_error *pjrt_topology_compile(pjrt_compile *args) {
-  return pjrt_compile_request(args, (pjrt_program **)&args->executable);
+  return pjrt_compile_request(args, PJRT_DEFAULT_LIMIT, (pjrt_program **)&args->executable);
 }

@@ -90,3 +90,13 @@ meshc_error *pjrt_event_await(pjrt_query *query) { return pjrt_event_wait(query-
 meshc_error *pjrt_event_on_ready(pjrt_on_ready *args) {
   return pjrt_event_then(args->event, args->callback, args->context);
 }
+
+static void complete_and_release(void *event, const meshc_error *error) {
+  pjrt_event_complete(event, error);
+  pjrt_event_release(event);
+}
+
+void pjrt_event_follow(pjrt_event *event, meshc_event *leader) {
+  meshc_event_on_ready(leader, complete_and_release, pjrt_event_hold(event));
+  meshc_event_destroy(leader);
+}

@@ -51,7 +51,7 @@ static meshc_error *take_arguments(launch *l, bool donated) {
     if ((use == DONATED) != donated) continue;
     pjrt_buffer *buffer = argument_at(l, slot);
     TRY_WITH(use == DONATED  ? pjrt_buffer_begin_donation(buffer, &l->memory[slot])
-             : use == COPIED ? pjrt_clone_memory(buffer->device, buffer, &l->memory[slot])
+             : use == COPIED ? pjrt_clone_memory(buffer->device, buffer, &l->memory[slot], NULL)
                              : pjrt_buffer_begin_read(buffer, &l->memory[slot]),
              "in argument %zu; a donated buffer cannot be given twice in one call, either",
              slot / l->num_devices);
@@ -69,11 +69,6 @@ static meshc_error *describe_results(launch *l) {
                         meshc_tensor_shard_dims(result), program->ranks[index], &l->results[slot]));
   }
   return NULL;
-}
-
-static void complete(void *event, const meshc_error *error) {
-  pjrt_event_complete(event, error);
-  pjrt_event_release(event);
 }
 
 static void hand_over_results(launch *l) {
@@ -114,8 +109,7 @@ static meshc_error *start(launch *l) {
       meshc_executable_launch(l->loaded->executable, l->memory, l->memory + l->num_argument_slots,
                               NULL, &launched)));
   hand_over_results(l);
-  meshc_event_on_ready(launched, complete, pjrt_event_hold(l->done));
-  meshc_event_destroy(launched);
+  pjrt_event_follow(l->done, launched);
   return NULL;
 }
 
@@ -138,6 +132,7 @@ static void clean_up(launch *l) {
 }
 
 meshc_error *pjrt_loaded_execute(pjrt_execute *args) {
+  TRY(meshc_pjrt_refuse_within_callback());
   launch l = {args, args->loaded, args->num_devices};
   pthread_mutex_lock(&l.loaded->lock);
   meshc_error *error = start(&l);

@@ -78,6 +78,8 @@ static meshc_error *plan_within(pjrt_loaded *loaded, allowance room) {
     error = pjrt_compile_program(&program->saved, target, (int64_t)room.peak, &smaller);
   }
   if (error) return room.tightest ? pjrt_explain_shortage(room.tightest, error) : error;
+  smaller->original = program->original ? program->original : loaded->program;
+  smaller->original->holders++;
   pjrt_program_release(loaded->program);
   loaded->program = smaller;
   return NULL;
@@ -101,10 +103,16 @@ static meshc_error *load(pjrt_loaded *loaded) {
     return error_new(MESHC_UNSUPPORTED, "the program has none of this process's devices");
   TRY(find_allowance(loaded, 0, &room));
   if (loaded->spans_processes) TRY(meshc_client_find_least(loaded->client->runtime, &room.peak));
-  if (room.peak < pjrt_figure(loaded->program, "peak_bytes") &&
-      !pjrt_has_own_limit(loaded->program))
-    TRY(plan_within(loaded, room));
-  return load_image(loaded);
+  if (room.peak >= pjrt_figure(loaded->program, "peak_bytes") ||
+      pjrt_has_own_limit(loaded->program))
+    return load_image(loaded);
+  meshc_error *shortage = plan_within(loaded, room);
+  if (!shortage) return load_image(loaded);
+  if (loaded->spans_processes) return shortage;
+  /* One buffer may yet be given for several arguments, so the call decides. */
+  meshc_error *error = load_image(loaded);
+  meshc_error_free(error ? error : shortage);
+  return error ? shortage : NULL;
 }
 
 /* Takes `program` over. */
@@ -126,7 +134,12 @@ static meshc_error *new_loaded(pjrt_client *client, pjrt_program *program, void 
 
 meshc_error *pjrt_client_compile(pjrt_compile *args) {
   pjrt_program *program;
-  TRY(pjrt_compile_request(args, &program));
+  meshc_error *error = pjrt_compile_request(args, PJRT_DEFAULT_LIMIT, &program);
+  if (error && meshc_error_code(error) == MESHC_DOES_NOT_FIT) { /* The room there is will decide. */
+    meshc_error_free(error);
+    error = pjrt_compile_request(args, PJRT_NO_LIMIT, &program);
+  }
+  TRY(error);
   return new_loaded(args->compiler, program, &args->loaded);
 }
 

@@ -68,6 +68,9 @@ struct pjrt_client {
   int num_unloading;
 };
 
+/* Work that a host callback gave the devices would wait behind the step that is waiting for it. */
+MESHC_API meshc_error *meshc_pjrt_refuse_within_callback(void);
+
 /* ---- Events (event.c). The caller's handles are counted references. */
 
 typedef struct pjrt_event pjrt_event;
@@ -77,6 +80,7 @@ pjrt_event *pjrt_event_hold(pjrt_event *event);
 void pjrt_event_release(pjrt_event *event);
 pjrt_event *pjrt_event_done(void); /* One that has succeeded already. */
 void pjrt_event_complete(pjrt_event *event, const meshc_error *error);
+void pjrt_event_follow(pjrt_event *event, meshc_event *leader); /* Takes `leader` over. */
 meshc_error *pjrt_event_wait(pjrt_event *event);
 meshc_error *pjrt_event_then(pjrt_event *event, pjrt_ready_fn *callback, void *context);
 
@@ -122,8 +126,9 @@ void pjrt_buffer_end_read(pjrt_buffer *buffer);
 meshc_error *pjrt_buffer_begin_donation(pjrt_buffer *buffer, meshc_buffer **memory);
 void pjrt_buffer_undo_donation(pjrt_buffer *buffer, meshc_buffer *memory);
 
-/* New memory on `device`, with the same contents. */
-meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buffer **out);
+/* New memory on `device`, which will have the same contents. `done` may be NULL. */
+meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buffer **out,
+                               meshc_event **done);
 
 /* ---- Room on a device (room.c). */
 
@@ -144,9 +149,10 @@ meshc_error *pjrt_explain_shortage(pjrt_device *device, meshc_error *error);
 
 enum { PJRT_NUM_COSTS = 4 };
 
-typedef struct {
+typedef struct pjrt_program {
   atomic_int holders;
   arena arena;
+  struct pjrt_program *original; /* If this one was planned again for less room. */
   Pjrt__Program saved;
   Pjrt__CompileOptions *options;
   meshc_executable *description; /* Inspected, and not loaded. */
@@ -170,12 +176,12 @@ static inline uint64_t pjrt_figure(const pjrt_program *program, const char *name
   return meshc_executable_figure(program->description, name);
 }
 
-enum { PJRT_DEFAULT_LIMIT = -1 };
+enum { PJRT_DEFAULT_LIMIT = -1, PJRT_NO_LIMIT = -2 };
 
 /* Compiles `source`'s code with its options. `limit` gives way to one among those. */
 meshc_error *pjrt_compile_program(const Pjrt__Program *source, const char *target, int64_t limit,
                                   pjrt_program **out);
-meshc_error *pjrt_compile_request(const pjrt_compile *args, pjrt_program **out);
+meshc_error *pjrt_compile_request(const pjrt_compile *args, int64_t limit, pjrt_program **out);
 bool pjrt_has_own_limit(const pjrt_program *program);
 
 typedef struct {

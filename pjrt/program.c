@@ -86,6 +86,7 @@ meshc_error *pjrt_program_new(const Pjrt__Program *saved, pjrt_program **out) {
 
 void pjrt_program_release(pjrt_program *program) {
   if (!program || --program->holders) return;
+  pjrt_program_release(program->original);
   meshc_executable_destroy(program->description);
   arena_release(&program->arena);
   free(program);
@@ -93,7 +94,10 @@ void pjrt_program_release(pjrt_program *program) {
 
 /* The message follows its checksum, since the module in it is given to code that trusts it. */
 meshc_error *pjrt_program_serialize(pjrt_serialize *args) {
-  const Pjrt__Program *saved = &((const pjrt_program *)args->object)->saved;
+  const pjrt_program *program = args->object;
+  const Pjrt__Program *saved = &(program->original ? program->original : program)->saved;
+  if (memmem(saved->code.data, saved->code.len, PJRT_CALLBACK_TARGET, strlen(PJRT_CALLBACK_TARGET)))
+    return error_new(MESHC_UNSUPPORTED, "a program with host callbacks cannot be serialized");
   size_t size = pjrt__program__get_packed_size(saved);
   uint64_t *checksum = malloc(sizeof *checksum + size);
   if (!checksum) return error_out_of_memory();

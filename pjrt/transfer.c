@@ -163,20 +163,15 @@ meshc_error *pjrt_buffer_to_host(pjrt_to_host *args) {
   return NULL;
 }
 
-meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buffer **out) {
+/* It must not wait for `from`: the caller may hold a lock that a host callback needs. */
+meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buffer **out,
+                               meshc_event **done) {
   meshc_buffer *memory;
   *out = NULL;
+  TRY(meshc_pjrt_refuse_within_callback());
   TRY(pjrt_buffer_begin_read(from, &memory));
-  int64_t total = (int64_t)from->size;
-  char *window = malloc(min64(total, WINDOW_BYTES) + 1);
-  meshc_error *error = window ? pjrt_event_wait(from->ready) : error_out_of_memory();
-  if (!error) error = pjrt_allocate(device, total, out);
-  for (int64_t first = 0; !error && first < total; first += WINDOW_BYTES) {
-    int64_t size = min64(total - first, WINDOW_BYTES);
-    error = meshc_buffer_read(memory, first, window, size);
-    if (!error) error = meshc_buffer_write(*out, first, window, size);
-  }
-  free(window);
+  meshc_error *error = pjrt_allocate(device, from->size, out);
+  if (!error) error = meshc_buffer_copy(memory, *out, done);
   pjrt_buffer_end_read(from);
   if (!error) return NULL;
   meshc_buffer_destroy(*out);
@@ -185,13 +180,21 @@ meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buf
 }
 
 meshc_error *pjrt_buffer_copy(pjrt_copy *args) {
-  pjrt_buffer *from = args->buffer;
+  pjrt_buffer *from = args->buffer, *copy;
+  TRY(pjrt_buffer_new(args->destination, from->type, from->dims, from->rank, &copy));
   meshc_buffer *memory;
-  TRY(pjrt_buffer_new(args->destination, from->type, from->dims, from->rank, &args->copy));
-  meshc_error *error = pjrt_clone_memory(args->destination, from, &memory);
-  if (error)
-    pjrt_buffer_release(args->copy);
-  else
-    pjrt_buffer_adopt(args->copy, memory);
-  return error;
+  meshc_event *copied;
+  pjrt_event *ready = pjrt_event_new();
+  meshc_error *error =
+      ready ? pjrt_clone_memory(args->destination, from, &memory, &copied) : error_out_of_memory();
+  if (error) {
+    pjrt_event_release(ready);
+    pjrt_buffer_release(copy);
+    return error;
+  }
+  pjrt_event_release(copy->ready);
+  copy->ready = ready;
+  pjrt_buffer_adopt(args->copy = copy, memory);
+  pjrt_event_follow(ready, copied);
+  return NULL;
 }

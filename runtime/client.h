@@ -70,6 +70,8 @@ meshc_error *client_take_turn(meshc_client *client, meshc_hosts *hosts, client_s
 /* MESHC_NOT_READY if the launch with this ticket is not done in time. 0 s is the default. */
 meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout);
 
+void client_note_fault(meshc_client *client, const meshc_error *error);
+
 /* Call it in turn. */
 meshc_error *client_resize_arena(meshc_client *client, int device, size_t size);
 

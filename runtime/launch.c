@@ -1,28 +1,13 @@
 /* Launches: the caller's buffers are checked and held, and a job then runs the step on every device
- * at once. An event is such a job that nobody waits for on the spot. */
+ * at once. */
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/executable.h"
+#include "runtime/event.h"
 #include "runtime/profile.h"
 #include "runtime/sized.h"
 
 enum { MAX_PENDING = 64 };
-
-struct meshc_event {
-  job job;
-  meshc_client *client;
-  device_run run;
-  atomic_int devices_to_queue;
-  meshc_error *error;
-  atomic_int holders; /* The queue and the caller. */
-
-  /* Set under the queue's lock, and only before the job is complete. */
-  meshc_event_fn *callback;
-  void *callback_context;
-
-  void *slots[]; /* Copies of the caller's arguments, results and streams. */
-};
 
 static size_t num_argument_slots(const meshc_executable *exe) {
   return (size_t)exe->num_arguments * exe->num_devices;
@@ -149,10 +134,7 @@ static meshc_error *run_step(meshc_event *event) {
   meshc_executable *exe = event->run.executable;
   meshc_error *error = workers_drive(client->workers, exe->num_devices, drive, event);
   if (!error) return NULL;
-  pthread_mutex_lock(&client->queue.lock);
-  meshc_error_free(client->latest_fault);
-  client->latest_fault = meshc_error_create(meshc_error_code(error), meshc_error_message(error));
-  pthread_mutex_unlock(&client->queue.lock);
+  client_note_fault(client, error);
   if (meshc_error_code(error) == MESHC_DEVICE_FAILURE || hosts_of(exe) ||
       (exe->collectives.count && !client->backend->recover))
     client->failure = meshc_error_create(MESHC_DEVICE_FAILURE, meshc_error_message(error));
@@ -204,12 +186,6 @@ meshc_error *meshc_executable_run(meshc_executable *executable, meshc_buffer **a
   return event.error;
 }
 
-static void call_back(job *j) {
-  meshc_event *event = (meshc_event *)j;
-  if (event->callback) event->callback(event->callback_context, event->error);
-  meshc_event_destroy(event);
-}
-
 static void *keep(void ***room, const void *items, size_t count) {
   void **kept = *room;
   if (count) memcpy(kept, items, count * sizeof *kept);
@@ -222,7 +198,7 @@ static meshc_event *new_event(meshc_executable *exe, meshc_buffer *const *argume
   size_t slots = num_argument_slots(exe) + num_result_slots(exe) + exe->num_devices;
   meshc_event *event = malloc(sizeof *event + slots * sizeof(void *));
   if (!event) return NULL;
-  *event = (meshc_event){{work, call_back},
+  *event = (meshc_event){{work, event_call_back},
                          exe->client,
                          {exe, .profile = config->profile},
                          exe->num_devices,
@@ -273,31 +249,4 @@ meshc_error *meshc_executable_launch(meshc_executable *executable, meshc_buffer 
   else
     meshc_event_destroy(event);
   return NULL;
-}
-
-bool meshc_event_is_ready(const meshc_event *event) {
-  return event->client->queue.completed >= event->job.ticket;
-}
-
-meshc_error *meshc_event_wait(meshc_event *event, double timeout_seconds) {
-  TRY(client_wait(event->client, event->job.ticket, timeout_seconds));
-  const meshc_error *error = event->error;
-  return error ? meshc_error_create(meshc_error_code(error), meshc_error_message(error)) : NULL;
-}
-
-void meshc_event_on_ready(meshc_event *event, meshc_event_fn *callback, void *context) {
-  pthread_mutex_lock(&event->client->queue.lock);
-  bool is_late = meshc_event_is_ready(event);
-  if (!is_late) {
-    event->callback = callback;
-    event->callback_context = context;
-  }
-  pthread_mutex_unlock(&event->client->queue.lock);
-  if (is_late) callback(context, event->error);
-}
-
-void meshc_event_destroy(meshc_event *event) {
-  if (!event || --event->holders) return;
-  meshc_error_free(event->error);
-  free(event);
 }

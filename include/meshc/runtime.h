@@ -306,6 +306,10 @@ MESHC_API void meshc_event_on_ready(meshc_event *event, meshc_event_fn *callback
 /* The step goes on, and its callback is still called. */
 MESHC_API void meshc_event_destroy(meshc_event *event);
 
+/* Returns at once, and copies in turn with the launches. The buffers have one size, and may be on
+ * different devices. `done` may be NULL. */
+MESHC_API meshc_error *meshc_buffer_copy(meshc_buffer *from, meshc_buffer *to, meshc_event **done);
+
 /* ---- Custom calls: the caller's own code, run as an op of the program. */
 
 /* Valid during the call. Later releases add fields at the end. */

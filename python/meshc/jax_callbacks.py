@@ -4,6 +4,8 @@ Each is lowered to a custom call whose configuration names it. The runtime calls
 them all, on every device's thread.
 """
 
+import atexit
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -12,12 +14,23 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
-from jax._src import callback, checkify, debugging, dtypes, sharding_impls
+from jax._src import (
+    callback,
+    checkify,
+    compiler,
+    core,
+    debugging,
+    dtypes,
+    sharding_impls,
+    xla_bridge,
+)
 from jax._src.interpreters import mlir
 
 from meshc import _native
 
+PLATFORM = "meshc"
 TARGET = "meshc_host_callback"
 INTERNAL_ERROR = 8
 
@@ -46,6 +59,13 @@ def runtime_function(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *parameters)((name, _native.library("runtime")))
 
 
+def raise_if(error: int | None) -> None:
+    if error:
+        message = runtime_function("meshc_error_message", ctypes.c_char_p, ctypes.c_void_p)(error)
+        runtime_function("meshc_error_free", None, ctypes.c_void_p)(error)
+        raise RuntimeError(message.decode(errors="replace"))
+
+
 class Tensors:
     """A call's operands and then its results, in turn. A complex array is two of them."""
 
@@ -59,10 +79,7 @@ class Tensors:
             function, pointer, pointer, ctypes.c_int, pointer, ctypes.c_size_t
         )(ctypes.addressof(self.call), self.next, array.ctypes.data, array.nbytes)
         self.next += 1
-        if error:
-            message = runtime_function("meshc_error_message", ctypes.c_char_p, pointer)(error)
-            runtime_function("meshc_error_free", None, pointer)(error)
-            raise RuntimeError(message.decode(errors="replace"))
+        raise_if(error)
 
     def read(self, rank: int, dtype: Any) -> Array:
         if dtypes.issubdtype(dtype, np.complexfloating):
@@ -100,8 +117,8 @@ class Callback:
         is_for_each_device: bool,
     ) -> None:
         self.function = function
-        self.operands = operands
-        self.results = results
+        self.operands = [core.physical_aval(aval) for aval in operands]
+        self.results = [core.physical_aval(aval) for aval in results]
         self.is_for_each_device = is_for_each_device
         self.shared: dict[int, queue.SimpleQueue[Any]] = {}
 
@@ -167,6 +184,13 @@ def handle(_: int, pointer: Any) -> int | None:
 HANDLER = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(Call))(handle)
 
 
+def finish_launches() -> None:
+    """No callback may be called once Python is shutting down. Launches end in order."""
+    if callbacks and PLATFORM in xla_bridge._backends:
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            (jax.device_put(0, jax.local_devices(backend=PLATFORM)[0]) + 1).block_until_ready()
+
+
 def emit(
     ctx: mlir.LoweringRuleContext,
     function: Callable[..., Any],
@@ -192,11 +216,23 @@ def emit(
     return call.results, token, None
 
 
-def register(platform: str) -> None:
+def refuse_compiling_within_callbacks() -> None:
+    """The plugin cannot tell by itself, since JAX compiles on another thread."""
+    compile_anywhere = compiler.backend_compile_and_load
+
+    def compile_and_load(backend: Any, *rest: Any, **keywords: Any) -> Any:
+        if backend.platform == PLATFORM:
+            raise_if(_native.library("pjrt").meshc_pjrt_refuse_within_callback())
+        return compile_anywhere(backend, *rest, **keywords)
+
+    compiler.backend_compile_and_load = compile_and_load
+
+
+def register() -> None:
     emit_elsewhere = callback.emit_python_callback
 
     def emit_python_callback(ctx: mlir.LoweringRuleContext, *rest: Any, **keywords: Any) -> Any:
-        is_ours = tuple(ctx.module_context.platforms) == (platform,)
+        is_ours = tuple(ctx.module_context.platforms) == (PLATFORM,)
         return (emit if is_ours else emit_elsewhere)(ctx, *rest, **keywords)
 
     callback.emit_python_callback = emit_python_callback
@@ -205,5 +241,8 @@ def register(platform: str) -> None:
         (debugging.debug_print_p, debugging.debug_print_lowering_rule),
         (checkify.check_p, checkify.check_lowering_rule),
     ):
-        mlir.register_lowering(primitive, rule, platform)
+        mlir.register_lowering(primitive, rule, PLATFORM)
     _native.library("pjrt").meshc_pjrt_set_host_callback(HANDLER)
+    _native.library("pjrt").meshc_pjrt_refuse_within_callback.restype = ctypes.c_void_p
+    refuse_compiling_within_callbacks()
+    atexit.register(finish_launches)

@@ -15,8 +15,8 @@ from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 
 from meshc import _native, jax_callbacks
+from meshc.jax_callbacks import PLATFORM
 
-PLATFORM = "meshc"
 UNITS = {"": 1, "b": 1} | {
     f"{prefix}{suffix}": base**power
     for power, prefix in enumerate("kmgt", 1)
@@ -24,9 +24,15 @@ UNITS = {"": 1, "b": 1} | {
 }
 
 
+def parse_count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
 def parse_size(text: str) -> int:
     number, unit = re.split(r"\s*(?=[a-df-z][a-z]*$|$)", text.strip().lower(), maxsplit=1)
-    return int(float(number) * UNITS[unit])
+    return parse_count(str(int(float(number) * UNITS[unit])))
 
 
 def count_cpu_devices() -> int:
@@ -40,10 +46,10 @@ def client_options() -> dict[str, Any]:
     options: dict[str, Any] = {"num_cpu_devices": count_cpu_devices()}
     variables: dict[str, tuple[str, Callable[[str], Any]]] = {
         "MESHC_PLATFORM": ("platform", str),
-        "MESHC_DEVICES": ("num_devices", int),
-        "MESHC_THREADS": ("num_cores", int),
+        "MESHC_DEVICES": ("num_devices", parse_count),
+        "MESHC_THREADS": ("num_cores", parse_count),
         "MESHC_MEMORY_LIMIT": ("memory_limit", parse_size),
-        "MESHC_TIMEOUT": ("timeout_seconds", int),
+        "MESHC_TIMEOUT": ("timeout_seconds", parse_count),
         "MESHC_ADDRESS": ("address", str),
     }
     for variable, (option, parse) in variables.items():
@@ -63,7 +69,17 @@ def allow_persistent_cache() -> None:
             return compilation_cache._is_cache_enabled()
         return is_used_elsewhere(backend)
 
+    put_any = compilation_cache.put_executable_and_time
+
+    def put(*arguments: Any, **keywords: Any) -> None:
+        try:
+            put_any(*arguments, **keywords)
+        except jax.errors.JaxRuntimeError as error:
+            if "with host callbacks cannot" not in str(error):  # JAX skips those quietly too.
+                raise
+
     compilation_cache.is_cache_used = is_cache_used
+    compilation_cache.put_executable_and_time = put
 
 
 def add_lowering_rules() -> None:
@@ -73,7 +89,7 @@ def add_lowering_rules() -> None:
     for primitive in linalg.eigh_p, linalg.svd_p, linalg.lu_p, linalg.tridiagonal_solve_p:
         rule = mlir._platform_specific_lowerings["cpu"][primitive]
         mlir._platform_specific_lowerings[PLATFORM][primitive] = rule
-    jax_callbacks.register(PLATFORM)
+    jax_callbacks.register()
 
 
 def chosen_platforms() -> list[str]:

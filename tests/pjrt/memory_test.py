@@ -76,6 +76,11 @@ class Memory(unittest.TestCase):
         jax.tree.map(compare, gradients(weights, x), expected)
         ballast.delete()
 
+    def test_an_array_that_is_given_twice_counts_once(self):
+        x = fill_to(0.4)
+        self.assertEqual(int((x * x).max()), 0)
+        x.delete()
+
     def test_a_shortage_is_explained(self):
         ballast = fill_to(0.9)
         held = rf"What fills device \d now:\n.* 1 x u8\[1,{ballast.shape[1]}\]"

@@ -195,14 +195,49 @@ class Callbacks(unittest.TestCase):
             np.asarray(jax.jit(lambda x: jax.pure_callback(fail, x, x).sum())(x) + 1)
         assert_allclose(x.sum(), MATRIX.sum(), atol=1e-4)
 
+    def test_a_key_is_given_as_its_words(self):
+        seen = []
+        jax.jit(lambda key: jax.debug.callback(seen.append, key))(jax.random.key(1))
+        jax.effects_barrier()
+        assert_array_equal(seen, [[0, 1]])
+
+    def test_a_loop_runs_the_effects_in_its_condition(self):
+        def goes_on(i):
+            jax.debug.callback(lambda i: seen.append(int(i)), i)
+            return i < 2
+
+        seen = []
+        jax.jit(lambda: lax.while_loop(goes_on, lambda i: i + 1, 0))()
+        jax.effects_barrier()
+        self.assertEqual(seen, [0, 1, 2])
+
+    def test_one_that_uses_the_devices_is_refused(self):
+        table = jax.device_put(MATRIX, DEVICES[1])
+        with self.assertRaisesRegex(Error, "cannot compute on meshc's devices"):
+            np.asarray(jax.pure_callback(lambda: table + 1, table))
+
+    def test_they_cannot_be_serialized(self):
+        compiled = jax.jit(lambda x: jax.pure_callback(np.sin, x, x)).lower(MATRIX).compile()
+        with self.assertRaisesRegex(Error, "host callbacks"):
+            serialize_executable.serialize(compiled)
+
+    def test_python_may_exit_while_one_is_pending(self):
+        script = (
+            "import jax, time; x = jax.numpy.ones(2);"
+            "slow = lambda x: (time.sleep(0.2), print('called'), x)[2];"
+            "f = jax.jit(lambda x: jax.pure_callback(slow, x, x)); f(f(x))"
+        )
+        printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60)
+        self.assertEqual(printed.split(), ["called"] * 2)
+
     def test_checkify(self):
         error, _ = jax.jit(checkify.checkify(jnp.log, checkify.nan_checks))(MATRIX)
         self.assertIn("nan", error.get())
 
-    def test_a_launch_returns_before_the_step_ends(self):
+    def test_a_launch_and_a_copy_return_before_the_step_ends(self):
         gate = threading.Event()
         wait = jax.jit(lambda: io_callback(lambda: gate.wait(30), jax.ShapeDtypeStruct((), bool)))
-        was_opened = wait()
+        was_opened = jax.device_put(wait(), DEVICES[2])
         self.assertFalse(was_opened.is_ready())
         gate.set()
         self.assertTrue(was_opened)

@@ -18,6 +18,23 @@ static void a_shard_holds_its_own_block_and_zeros(void **state) {
                "do not lie");
 }
 
+static void a_copy_comes_after_the_launch_that_fills_its_source(void **state) {
+  fixture *f = fixture_begin_identity(state, 2, (matrix_spec){DTYPE_S32, 2, 3, AXES({1, 2})});
+  assert_ok(fixture_load(f));
+  fixture_write(f, 0, own_index);
+  int32_t row[3];
+  meshc_buffer *copy, *larger;
+  assert_ok(meshc_buffer_create(f->client, 0, sizeof row, &copy));
+  assert_ok(meshc_buffer_create(f->client, 0, 2 * sizeof row, &larger));
+  assert_ok(meshc_executable_launch(f->executable, f->arguments, f->results, NULL, NULL));
+  assert_ok(meshc_buffer_copy(f->results[1], copy, NULL));
+  assert_ok(meshc_buffer_read(copy, 0, row, sizeof row));
+  assert_memory_equal(row, ((int32_t[]){3, 4, 5}), sizeof row);
+  assert_error(meshc_buffer_copy(copy, larger, NULL), MESHC_INVALID_OPTION, "one size");
+  meshc_buffer_destroy(copy);
+  meshc_buffer_destroy(larger);
+}
+
 static void random_arguments_do_not_depend_on_the_mesh(void **state) {
   double first[35];
   for (int ways = 1; ways <= 4; ways += 3) {
@@ -89,6 +106,7 @@ static void a_plan_larger_than_the_machine_is_refused(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       FIXTURE_TEST(a_shard_holds_its_own_block_and_zeros),
+      FIXTURE_TEST(a_copy_comes_after_the_launch_that_fills_its_source),
       FIXTURE_TEST(random_arguments_do_not_depend_on_the_mesh),
       FIXTURE_TEST(a_donated_buffer_moves_to_its_result),
       FIXTURE_TEST(unsuitable_arguments_are_refused),

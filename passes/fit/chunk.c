@@ -93,7 +93,8 @@ static int64_t choose_piece(const fit_region *r, const fit_value *seed, const ta
        pieces *= 2) {
     double added = (double)pieces * total->per_piece,
            saved = (double)total->working / (double)(2 * pieces);
-    if (total->working / pieces >= seed->bytes) continue; /* It may have been the peak alone. */
+    /* A value that is most of the peak must at least leave something smaller in its place. */
+    if (seed->bytes > s->peak / 2 && total->working / pieces >= seed->bytes) continue;
     if (2 * added > NEARLY_FREE * total->seconds && added > saved * seconds_per_byte) break;
   }
   for (int64_t even = pieces; even < 2 * pieces && even <= size; even++)

@@ -11,7 +11,7 @@ meshc_error *cli_print_measurements(const request *r, meshc_client *client, doub
   uint64_t most = 0;
   for (int d = 0; d < meshc_client_num_devices(client); d++) {
     meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
-    meshc_error *error = meshc_client_memory_stats(client, d, &stats);
+    meshc_error *error = meshc_client_memory_stats(client, d, MESHC_MEMORY_DEVICE, &stats);
     if (error) return error;
     if (stats.reserve_bytes > most) most = stats.reserve_bytes;
   }

@@ -215,7 +215,8 @@ meshc_error *pjrt_device_memory_stats(pjrt_memory_stats *args) {
   const pjrt_device *device = args->device;
   meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
   if (!device->client) return error_new(MESHC_UNSUPPORTED, "the device is another process's");
-  TRY(meshc_client_memory_stats(device->client->runtime, device->number, &stats));
+  TRY(meshc_client_memory_stats(device->client->runtime, device->number, MESHC_MEMORY_DEVICE,
+                                &stats));
   int64_t in_use = (int64_t)(stats.buffer_bytes + stats.constant_bytes + stats.arena_bytes);
   pjrt_memory_stats answer = {args->struct_size,
                               args->extension,

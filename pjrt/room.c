@@ -14,12 +14,13 @@ enum { SHAPES_SHOWN = 8 };
 
 static meshc_error *read_stats(const pjrt_device *device, meshc_memory_stats *stats) {
   *stats = (meshc_memory_stats)MESHC_MEMORY_STATS_INIT;
-  return meshc_client_memory_stats(device->client->runtime, device->number, stats);
+  return meshc_client_memory_stats(device->client->runtime, device->number, MESHC_MEMORY_DEVICE,
+                                   stats);
 }
 
 static meshc_error *free_what_can_be(const pjrt_device *device) {
   pjrt_await_unloading(device->client);
-  return meshc_client_release_arenas(device->client->runtime);
+  return meshc_client_release_arenas(device->client->runtime, MESHC_MEMORY_DEVICE);
 }
 
 meshc_error *pjrt_find_room(pjrt_device *device, uint64_t wanted, uint64_t arena_wanted,
@@ -45,7 +46,8 @@ meshc_error *pjrt_allocate(pjrt_device *device, size_t size, meshc_buffer **out)
   TRY(pjrt_find_room(device, size, 0, &room));
   meshc_error *error =
       size <= room
-          ? meshc_buffer_create(device->client->runtime, device->number, size, out)
+          ? meshc_buffer_create(device->client->runtime, device->number, MESHC_MEMORY_DEVICE, size,
+                                out)
           : error_new(MESHC_OUT_OF_MEMORY, "a buffer needs %s, and only %s is free",
                       format_bytes((int64_t)size).chars, format_bytes((int64_t)room).chars);
   return pjrt_explain_shortage(device, error);

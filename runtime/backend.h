@@ -9,6 +9,20 @@
 
 enum { BACKEND_TIME_SLOTS = 2048 };
 
+/* Commands in different lanes may run at the same time. */
+typedef enum { LANE_KERNELS, LANE_COLLECTIVES, LANE_TO_DEVICE, LANE_TO_HOST, NUM_LANES } lane;
+
+static inline lane transfer_lane(const Mexe__Transfer *transfer) {
+  return transfer->is_to_host ? LANE_TO_HOST : LANE_TO_DEVICE;
+}
+
+/* The loops whose bodies a command is in, from the innermost out. */
+typedef struct loop_nest {
+  const Mexe__Loop *loop;
+  uint64_t trips_done;
+  const struct loop_nest *outer;
+} loop_nest;
+
 /* One device's view of one run. */
 typedef struct {
   meshc_executable *executable;
@@ -17,6 +31,7 @@ typedef struct {
   void *const *streams;                            /* The caller's for all devices, or NULL. */
   meshc_profile *profile;                          /* NULL unless it is being recorded. */
   void **launch_buffers;                           /* Room for those of any launch. */
+  const loop_nest *loops;
 } device_run;
 
 typedef struct {
@@ -31,12 +46,16 @@ typedef struct {
   const char *(*device_name)(const meshc_client *client, int device); /* NULL for CPUs. */
 
   /* Any thread may call these. Sizes are never 0, and copies are complete on return. */
-  meshc_error *(*allocate)(meshc_client *client, int device, size_t size, void **address);
-  void (*release)(meshc_client *client, int device, void *address);
+  meshc_error *(*allocate)(meshc_client *client, int device, meshc_memory memory, size_t size,
+                           void **address);
+  void (*release)(meshc_client *client, int device, meshc_memory memory, void *address);
   meshc_error *(*write)(meshc_client *client, int device, void *to, const void *from, size_t size);
   meshc_error *(*read)(meshc_client *client, int device, void *to, const void *from, size_t size);
-  /* The device's bytes, and how many of them are in use outside the client's buffers. */
+  /* The device's bytes, and how many of them are in use outside the client's buffers. NULL if
+   * its memory is the machine's. */
   meshc_error *(*measure)(meshc_client *client, int device, uint64_t *total, uint64_t *reserve);
+  /* Fails unless transfers can use the caller's host memory. NULL if they can use any. */
+  meshc_error *(*check_pinned)(meshc_client *client, int device, const void *address);
 
   /* Makes the code ready and sets `executable->state`, waiting for no other host. Once the state is
    * set, `unload` is called even if this fails or unwinds. */
@@ -65,17 +84,20 @@ typedef struct {
   meshc_error *(*launch)(const device_run *run, uint32_t kernel, size_t num_buffers, int32_t round);
   meshc_error *(*copy)(const device_run *run, void *to, const void *from, size_t size);
   meshc_error *(*start_collective)(const device_run *run, const Mexe__Collective *collective);
+  meshc_error *(*start_transfer)(const device_run *run, const Mexe__Transfer *transfer, void *to,
+                                 const void *from);
 
   /* The rest are NULL where commands are complete on return. */
   meshc_error *(*wait_for_collective)(const device_run *run, uint32_t id);
-  meshc_error *(*synchronize)(const device_run *run); /* Waits for all but unawaited collectives. */
+  meshc_error *(*wait_for_transfer)(const device_run *run, uint32_t id);
+  meshc_error *(*synchronize)(const device_run *run); /* Waits for the kernels' lane. */
   void *(*stream)(const device_run *run);             /* For a custom call's handler. */
   meshc_error *(*matmul)(const device_run *run, const Mexe__Matmul *matmul);
 
-  /* For profiles. Marks in a slot the moment at which the commands so far are done or, around a
-   * collective, at which it can start or has ended. Reading waits for the first `count` slots, and
-   * gives them as clock_seconds would have; it is called after `finish` too. */
-  meshc_error *(*mark_time)(const device_run *run, int slot, bool around_collective);
+  /* For profiles. Marks in a slot the moment at which the commands so far are done or, in another
+   * lane than theirs, at which its command can start or has ended. Reading waits for the first
+   * `count` slots, and gives them as clock_seconds would have; it is called after `finish` too. */
+  meshc_error *(*mark_time)(const device_run *run, int slot, lane where);
   meshc_error *(*read_times)(const device_run *run, int count, double *seconds);
 } backend;
 

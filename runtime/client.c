@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/integers.h"
 #include "runtime/sized.h"
@@ -32,7 +33,8 @@ meshc_error *meshc_client_create(const meshc_client_config *config, meshc_client
   meshc_client_config complete = {0};
   TRY(complete_config(config, &complete));
   TRY(hosts_attach(&complete));
-  meshc_client *client = calloc(1, sizeof *client + complete.num_devices * sizeof(client_device));
+  meshc_client *client =
+      calloc(1, sizeof *client + complete.num_devices * sizeof *client->accounts);
   if (!client) {
     hosts_detach(complete.hosts);
     return error_out_of_memory();
@@ -54,7 +56,7 @@ void meshc_client_destroy(meshc_client *client) {
   if (!client) return;
   queue_close(&client->queue);
   for (int d = 0; d < client->config.num_devices; d++)
-    meshc_buffer_destroy(client->devices[d].arena);
+    for (int m = 0; m < NUM_MEMORIES; m++) meshc_buffer_destroy(client->accounts[d][m].arena);
   workers_destroy(client->workers);
   if (client->state) client->backend->close(client);
   hosts_detach(client->config.hosts);
@@ -71,22 +73,39 @@ const char *meshc_client_device_name(const meshc_client *client, int device) {
   return client->backend->device_name ? client->backend->device_name(client, device) : "cpu";
 }
 
-meshc_error *client_check_device(const meshc_client *client, int device) {
+meshc_error *client_check_memory(const meshc_client *client, int device, meshc_memory memory) {
+  if ((unsigned)memory >= NUM_MEMORIES)
+    return error_new(MESHC_INVALID_OPTION, "there is no memory %d", memory);
   if (device >= 0 && device < client->config.num_devices) return NULL;
   return error_new(MESHC_INVALID_OPTION, "there is no device %d: the client has %d", device,
                    client->config.num_devices);
 }
 
-meshc_error *meshc_client_memory_stats(meshc_client *client, int device,
+uint64_t client_memory_limit(const meshc_client *client, meshc_memory memory) {
+  const meshc_client_config *config = &client->config;
+  return memory == MESHC_MEMORY_DEVICE ? config->memory_limit : config->host_memory_limit;
+}
+
+int64_t installed_memory(void) { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+const char *memory_name(meshc_memory memory) {
+  return memory == MESHC_MEMORY_DEVICE ? "device memory" : "pinned host memory";
+}
+
+meshc_error *meshc_client_memory_stats(meshc_client *client, int device, meshc_memory memory,
                                        meshc_memory_stats *stats) {
-  TRY(client_check_device(client, device));
-  const client_device *own = &client->devices[device];
+  TRY(client_check_memory(client, device, memory));
+  const memory_account *own = &client->accounts[device][memory];
   meshc_memory_stats now = {.buffer_bytes = own->bytes[USE_CALLER],
                             .constant_bytes = own->bytes[USE_CONSTANTS],
                             .arena_bytes = own->bytes[USE_ARENA],
                             .peak_bytes = own->peak_bytes};
-  TRY(client->backend->measure(client, device, &now.total_bytes, &now.reserve_bytes));
-  uint64_t room = now.total_bytes - now.reserve_bytes, limit = client->config.memory_limit;
+  if (memory == MESHC_MEMORY_DEVICE && client->backend->measure)
+    TRY(client->backend->measure(client, device, &now.total_bytes, &now.reserve_bytes));
+  else
+    now.total_bytes = installed_memory() / client->config.num_devices /
+                      hosts_on_machine(client->config.hosts).count;
+  uint64_t room = now.total_bytes - now.reserve_bytes, limit = client_memory_limit(client, memory);
   if (limit && limit < room) room = limit;
   now.free_bytes = max64((int64_t)(room - own->held_bytes), 0);
   return SIZED_WRITE(stats, &now);
@@ -143,24 +162,32 @@ meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout) 
 }
 
 /* The old arena goes first, since the device may not have room for both. */
-meshc_error *client_resize_arena(meshc_client *client, int device, size_t size) {
-  meshc_buffer **arena = &client->devices[device].arena;
+meshc_error *client_resize_arena(meshc_client *client, int device, meshc_memory memory,
+                                 size_t size) {
+  meshc_buffer **arena = &client->accounts[device][memory].arena;
   size_t old_size = *arena ? (*arena)->size : 0;
   if (old_size == size) return NULL;
   meshc_buffer_destroy(*arena);
-  meshc_error *error = buffer_create(client, device, size, USE_ARENA, arena);
-  if (error) meshc_error_free(buffer_create(client, device, old_size, USE_ARENA, arena));
+  meshc_error *error = buffer_create(client, device, memory, size, USE_ARENA, arena);
+  if (error) meshc_error_free(buffer_create(client, device, memory, old_size, USE_ARENA, arena));
   return error;
 }
 
+typedef struct {
+  meshc_client *client;
+  meshc_memory memory;
+} arena_set;
+
 static meshc_error *release_arenas(void *context) {
-  meshc_client *client = context;
-  for (int d = 0; d < client->config.num_devices; d++) TRY(client_resize_arena(client, d, 0));
+  const arena_set *set = context;
+  for (int d = 0; d < set->client->config.num_devices; d++)
+    TRY(client_resize_arena(set->client, d, set->memory, 0));
   return NULL;
 }
 
-meshc_error *meshc_client_release_arenas(meshc_client *client) {
-  return client_take_turn(client, NULL, release_arenas, client);
+meshc_error *meshc_client_release_arenas(meshc_client *client, meshc_memory memory) {
+  TRY(client_check_memory(client, 0, memory));
+  return client_take_turn(client, NULL, release_arenas, &(arena_set){client, memory});
 }
 
 meshc_error *meshc_client_register_handler(meshc_client *client, const char *target,

@@ -8,11 +8,14 @@
 
 enum { CLIENT_MAX_DEVICES = 1 << 16 };
 
+#define NUM_MEMORIES (MESHC_MEMORY_PINNED_HOST + 1)
+
 typedef enum { USE_CALLER, USE_CONSTANTS, USE_ARENA, NUM_USES, USE_WRAPPED = NUM_USES } buffer_use;
 
 struct meshc_buffer {
   meshc_client *client;
   int device;
+  meshc_memory memory;
   size_t size;
   char *address; /* NULL if the size is 0. */
   buffer_use use;
@@ -23,11 +26,12 @@ struct meshc_buffer {
   uint64_t claimed_by; /* The number of the last launch to ask to write it. Under the lock. */
 };
 
+/* What the client holds in one memory of one device. */
 typedef struct {
   meshc_buffer *arena;
   _Atomic uint64_t bytes[NUM_USES], held_bytes, peak_bytes; /* `held_bytes` is their sum. */
   _Atomic uint64_t promised_bytes;                          /* With those about to be taken. */
-} client_device;
+} memory_account;
 
 typedef struct handler {
   meshc_handler_fn *call;
@@ -54,11 +58,20 @@ struct meshc_client {
   meshc_executable *executables; /* A list of those that have an arena. */
   meshc_error *failure;          /* What left the devices in an unknown state. */
 
-  client_device devices[];
+  memory_account accounts[][NUM_MEMORIES]; /* By device. */
 };
 
 const backend *client_backend_for(int platform); /* NULL if there is no such platform. */
-meshc_error *client_check_device(const meshc_client *client, int device);
+meshc_error *client_check_memory(const meshc_client *client, int device, meshc_memory memory);
+
+/* 0 if there is none. */
+uint64_t client_memory_limit(const meshc_client *client, meshc_memory memory);
+
+int64_t installed_memory(void); /* The machine's. */
+
+/* "device memory" or "pinned host memory". */
+const char *memory_name(meshc_memory memory);
+
 const handler *client_find_handler(meshc_client *client, const char *target);
 
 /* Calls `step` once the launches so far are done, and before any later one, perhaps on another
@@ -73,10 +86,16 @@ meshc_error *client_wait(meshc_client *client, uint64_t ticket, double timeout);
 void client_note_fault(meshc_client *client, const meshc_error *error);
 
 /* Call it in turn. */
-meshc_error *client_resize_arena(meshc_client *client, int device, size_t size);
+meshc_error *client_resize_arena(meshc_client *client, int device, meshc_memory memory,
+                                 size_t size);
 
 /* Fails if the launch that was to fill the buffer did. `name` is for the message. */
 meshc_error *buffer_check_filled(const meshc_buffer *buffer, const char *name);
 
-meshc_error *buffer_create(meshc_client *client, int device, size_t size, buffer_use use,
-                           meshc_buffer **out);
+/* These wait for no launch, and check nothing. */
+meshc_error *buffer_write_now(const meshc_buffer *buffer, size_t offset, const void *data,
+                              size_t size);
+meshc_error *buffer_read_now(const meshc_buffer *buffer, size_t offset, void *data, size_t size);
+
+meshc_error *buffer_create(meshc_client *client, int device, meshc_memory memory, size_t size,
+                           buffer_use use, meshc_buffer **out);

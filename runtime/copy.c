@@ -6,19 +6,20 @@
 
 enum { WINDOW_BYTES = 1 << 20 };
 
-static meshc_error *copy_through_host(const meshc_buffer *from, const meshc_buffer *to) {
-  meshc_client *client = from->client;
+static meshc_error *copy_bytes(const meshc_buffer *from, const meshc_buffer *to) {
+  if (from->memory == MESHC_MEMORY_PINNED_HOST)
+    return buffer_write_now(to, 0, from->address, to->size);
+  if (to->memory == MESHC_MEMORY_PINNED_HOST)
+    return buffer_read_now(from, 0, to->address, to->size);
   int64_t total = (int64_t)from->size;
   char *window = malloc(min64(total, WINDOW_BYTES) + 1);
   meshc_error *error = window ? NULL : error_out_of_memory();
   for (int64_t first = 0; !error && first < total; first += WINDOW_BYTES) {
     size_t size = min64(total - first, WINDOW_BYTES);
-    error = client->backend->read(client, from->device, window, from->address + first, size);
-    if (!error)
-      error = client->backend->write(client, to->device, to->address + first, window, size);
+    error = buffer_read_now(from, first, window, size);
+    if (!error) error = buffer_write_now(to, first, window, size);
   }
   free(window);
-  if (error) client_note_fault(client, error);
   return error;
 }
 
@@ -26,7 +27,8 @@ static void work(job *j) {
   meshc_event *event = (meshc_event *)j;
   meshc_buffer *from = event->slots[0], *to = event->slots[1];
   event->error = buffer_check_filled(from, "the buffer that is copied");
-  if (!event->error) event->error = copy_through_host(from, to);
+  if (!event->error && (event->error = copy_bytes(from, to)))
+    client_note_fault(from->client, event->error);
   to->is_spoilt = event->error != NULL;
   meshc_buffer_destroy(from);
   meshc_buffer_destroy(to);

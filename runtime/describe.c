@@ -62,6 +62,7 @@ static meshc_error *describe_tensors(meshc_executable *exe, const char *prefix,
     const char *name = messages[i]->name, *key = arena_printf(a, "%s%d", prefix, i);
     *tensor = (meshc_tensor){exe, key, *name ? name : key,
                              .type = dtype_from_number(messages[i]->type), .alias = -1};
+    tensor->memory = messages[i]->is_on_host ? MESHC_MEMORY_PINNED_HOST : MESHC_MEMORY_DEVICE;
     REQUIRE(tensor->type != DTYPE_NONE, "element type");
     TRY(describe_layout(exe, messages[i], tensor));
     tensor->description = arena_printf(
@@ -78,6 +79,8 @@ static meshc_error *describe_aliases(meshc_executable *exe) {
     REQUIRE(result->aliased_argument < exe->program->n_arguments, "alias");
     meshc_tensor *argument = &exe->arguments[result->aliased_argument];
     REQUIRE(argument->alias < 0 && argument->shard_size == exe->results[i].shard_size, "alias");
+    REQUIRE(!result->is_on_host || argument->memory == MESHC_MEMORY_PINNED_HOST, "alias");
+    exe->results[i].memory = argument->memory;
     argument->alias = i;
     exe->results[i].alias = (int)result->aliased_argument;
   }
@@ -131,28 +134,46 @@ static meshc_error *check_code(meshc_executable *exe) {
   return NULL;
 }
 
-/* 0 if there is no such base. */
-static uint64_t base_size(const meshc_executable *exe, const Mexe__Slice *slice) {
+typedef struct {
+  uint64_t size; /* 0 if there is no such base. */
+  meshc_memory memory;
+} slice_base;
+
+static slice_base base_of(const meshc_executable *exe, const Mexe__Slice *slice) {
   uint32_t i = slice->index;
+  const meshc_tensor *tensor = NULL;
   switch (slice->origin) {
-    case MEXE__SLICE__BASE__ARENA: return exe->program->arena_bytes;
-    case MEXE__SLICE__BASE__CONSTANTS: return constants_size(exe);
+    case MEXE__SLICE__BASE__ARENA: return (slice_base){exe->program->arena_bytes};
+    case MEXE__SLICE__BASE__CONSTANTS: return (slice_base){constants_size(exe)};
+    case MEXE__SLICE__BASE__HOST_ARENA:
+      return (slice_base){exe->program->host_arena_bytes, MESHC_MEMORY_PINNED_HOST};
     case MEXE__SLICE__BASE__ARGUMENT:
-      return i < exe->program->n_arguments ? exe->arguments[i].shard_size : 0;
+      if (i < exe->program->n_arguments) tensor = &exe->arguments[i];
+      break;
     case MEXE__SLICE__BASE__RESULT:
-      return i < exe->program->n_results && exe->results[i].alias < 0 ? exe->results[i].shard_size
-                                                                      : 0;
-    default: return 0;
+      if (i < exe->program->n_results && exe->results[i].alias < 0) tensor = &exe->results[i];
+      break;
+    default: break;
   }
+  return tensor ? (slice_base){tensor->shard_size, tensor->memory} : (slice_base){0};
+}
+
+static meshc_error *check_slice_in(const meshc_executable *exe, const Mexe__Slice *slice,
+                                   meshc_memory memory) {
+  REQUIRE(slice, "slice");
+  if (!slice->bytes) return NULL;
+  slice_base base = base_of(exe, slice);
+  if (slice->offset > base.size || slice->bytes > base.size - slice->offset)
+    return error_new(MESHC_INVALID_INPUT,
+                     "%" PRIu64 " bytes at offset %" PRIu64 " do not lie in a base of %" PRIu64,
+                     slice->bytes, slice->offset, base.size);
+  if (base.memory == memory) return NULL;
+  return error_new(MESHC_INVALID_INPUT, "a slice that must be in %s is in %s", memory_name(memory),
+                   memory_name(base.memory));
 }
 
 static meshc_error *check_slice(const meshc_executable *exe, const Mexe__Slice *slice) {
-  REQUIRE(slice, "slice");
-  uint64_t size = base_size(exe, slice);
-  if (!slice->bytes || (slice->offset <= size && slice->bytes <= size - slice->offset)) return NULL;
-  return error_new(MESHC_INVALID_INPUT,
-                   "%" PRIu64 " bytes at offset %" PRIu64 " do not lie in a base of %" PRIu64,
-                   slice->bytes, slice->offset, size);
+  return check_slice_in(exe, slice, MESHC_MEMORY_DEVICE);
 }
 
 static meshc_error *check_buffers(meshc_executable *exe, Mexe__Slice *const *buffers,
@@ -180,7 +201,8 @@ static meshc_error *bind_call(meshc_executable *exe, const Mexe__CustomCall *cal
   meshc_tensor *tensors;
   TRY(describe_tensors(exe, "buffer", call->tensors, count, &tensors));
   for (int i = 0; i < count; i++) {
-    REQUIRE(tensors[i].shard_size == call->buffers[i]->bytes, "custom call");
+    REQUIRE(tensors[i].shard_size == call->buffers[i]->bytes && !call->tensors[i]->is_on_host,
+            "custom call");
     bound.tensors[i] = &tensors[i];
   }
   VEC_PUSH(&exe->arena, &exe->calls, bound);
@@ -223,27 +245,78 @@ static meshc_error *check_wait(const meshc_executable *exe, const Mexe__Wait *wa
   return NULL;
 }
 
-static meshc_error *check_commands(meshc_executable *exe, Mexe__Command *const *commands,
-                                   size_t count);
-
-static meshc_error *check_loop(meshc_executable *exe, const Mexe__Loop *loop) {
-  if (!loop->counted) {
-    TRY(check_slice(exe, loop->predicate));
-    REQUIRE(loop->predicate->bytes, "predicate");
-    TRY(check_commands(exe, loop->condition, loop->n_condition));
+/* Each loop moves the slice one way, so its extremes are on first and last trips. */
+static meshc_error *check_strides(const meshc_executable *exe, const Mexe__Transfer *transfer,
+                                  const loop_nest *nest) {
+  const Mexe__Slice *host = transfer->host;
+  uint64_t room_before = host->offset,
+           room_after = base_of(exe, host).size - host->offset - host->bytes;
+  for (size_t i = transfer->n_host_strides; i-- > 0; nest = nest->outer) {
+    int64_t stride = transfer->host_strides[i];
+    REQUIRE(nest && (i || !nest->outer) && (!stride || nest->loop->counted),
+            "strides of a transfer");
+    uint64_t moves = nest->loop->trip_count ? nest->loop->trip_count - 1 : 0, distance;
+    uint64_t *room = stride < 0 ? &room_before : &room_after;
+    if (__builtin_mul_overflow(stride < 0 ? -(uint64_t)stride : (uint64_t)stride, moves,
+                               &distance) ||
+        __builtin_sub_overflow(*room, distance, room))
+      return error_new(MESHC_INVALID_INPUT,
+                       "%" PRIu64 " trips with a stride of %" PRId64
+                       " take a transfer out of its base",
+                       nest->loop->trip_count, stride);
   }
-  return check_commands(exe, loop->body, loop->n_body);
-}
-
-static meshc_error *check_branch(meshc_executable *exe, const Mexe__Branch *branch) {
-  TRY(check_slice(exe, branch->index));
-  REQUIRE(branch->index->bytes == sizeof(int32_t) && branch->n_cases, "branch");
-  for (size_t i = 0; i < branch->n_cases; i++)
-    TRY(check_commands(exe, branch->cases[i]->commands, branch->cases[i]->n_commands));
   return NULL;
 }
 
-static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *command) {
+/* Where one list of commands lies, and the transfers that it has yet to wait for. */
+typedef struct {
+  const loop_nest *loops;
+  VEC(uint32_t) under_way;
+} command_list;
+
+static meshc_error *check_transfer(meshc_executable *exe, command_list *list,
+                                   const Mexe__Transfer *transfer) {
+  TRY(check_slice(exe, transfer->device));
+  TRY(check_slice_in(exe, transfer->host, MESHC_MEMORY_PINNED_HOST));
+  REQUIRE(transfer->host->bytes && transfer->host->bytes == transfer->device->bytes,
+          "size of a transfer");
+  VEC_PUSH(&exe->arena, &exe->transfers, transfer);
+  VEC_PUSH(&exe->arena, &list->under_way, transfer->id);
+  return check_strides(exe, transfer, list->loops);
+}
+
+static meshc_error *check_transfer_wait(command_list *list, const Mexe__TransferWait *wait) {
+  int i = list->under_way.count - 1;
+  while (i >= 0 && list->under_way.at[i] != wait->transfer) i--;
+  REQUIRE(i >= 0, "wait for a transfer");
+  list->under_way.at[i] = VEC_POP(&list->under_way);
+  return NULL;
+}
+
+static meshc_error *check_commands(meshc_executable *exe, const loop_nest *loops,
+                                   Mexe__Command *const *commands, size_t count);
+
+static meshc_error *check_loop(meshc_executable *exe, const loop_nest *loops,
+                               const Mexe__Loop *loop) {
+  if (!loop->counted) {
+    TRY(check_slice(exe, loop->predicate));
+    REQUIRE(loop->predicate->bytes, "predicate");
+    TRY(check_commands(exe, loops, loop->condition, loop->n_condition));
+  }
+  return check_commands(exe, &(loop_nest){loop, .outer = loops}, loop->body, loop->n_body);
+}
+
+static meshc_error *check_branch(meshc_executable *exe, const loop_nest *loops,
+                                 const Mexe__Branch *branch) {
+  TRY(check_slice(exe, branch->index));
+  REQUIRE(branch->index->bytes == sizeof(int32_t) && branch->n_cases, "branch");
+  for (size_t i = 0; i < branch->n_cases; i++)
+    TRY(check_commands(exe, loops, branch->cases[i]->commands, branch->cases[i]->n_commands));
+  return NULL;
+}
+
+static meshc_error *check_command(meshc_executable *exe, command_list *list,
+                                  const Mexe__Command *command) {
   if (command->step >= exe->num_steps) exe->num_steps = command->step + (size_t)1;
   switch (command->kind_case) {
     case MEXE__COMMAND__KIND_LAUNCH: return check_launch(exe, command->launch);
@@ -258,16 +331,31 @@ static meshc_error *check_command(meshc_executable *exe, const Mexe__Command *co
       VEC_PUSH(&exe->arena, &exe->collective_labels, command->label);
       return check_collective(exe, command->collective);
     case MEXE__COMMAND__KIND_WAIT: return check_wait(exe, command->wait);
-    case MEXE__COMMAND__KIND_LOOP: return check_loop(exe, command->loop);
-    case MEXE__COMMAND__KIND_BRANCH: return check_branch(exe, command->branch);
+    case MEXE__COMMAND__KIND_TRANSFER: return check_transfer(exe, list, command->transfer);
+    case MEXE__COMMAND__KIND_TRANSFER_WAIT:
+      return check_transfer_wait(list, command->transfer_wait);
+    case MEXE__COMMAND__KIND_LOOP: return check_loop(exe, list->loops, command->loop);
+    case MEXE__COMMAND__KIND_BRANCH: return check_branch(exe, list->loops, command->branch);
     default: return error_new(MESHC_UNSUPPORTED, "this runtime does not know the command");
   }
 }
 
-static meshc_error *check_commands(meshc_executable *exe, Mexe__Command *const *commands,
-                                   size_t count) {
+static meshc_error *check_commands(meshc_executable *exe, const loop_nest *loops,
+                                   Mexe__Command *const *commands, size_t count) {
+  command_list list = {loops};
   for (size_t i = 0; i < count; i++)
-    TRY_WITH(check_command(exe, commands[i]), "in %s", commands[i]->label);
+    TRY_WITH(check_command(exe, &list, commands[i]), "in %s", commands[i]->label);
+  if (!list.under_way.count) return NULL;
+  return error_new(MESHC_INVALID_INPUT, "nothing waits for transfer %u", list.under_way.at[0]);
+}
+
+static meshc_error *check_transfer_numbers(meshc_executable *exe) {
+  bool *is_taken = ARENA_ARRAY(&exe->arena, bool, exe->transfers.count);
+  VEC_FOR_EACH(transfer, &exe->transfers) {
+    uint32_t id = (*transfer)->id;
+    REQUIRE(id < (uint32_t)exe->transfers.count && !is_taken[id], "number of a transfer");
+    is_taken[id] = true;
+  }
   return NULL;
 }
 
@@ -285,17 +373,20 @@ meshc_error *executable_describe_signature(meshc_executable *exe) {
 meshc_error *executable_describe_commands(meshc_executable *exe) {
   const Mexe__Executable *program = exe->program;
   TRY(describe_peers(exe));
-  TRY(check_commands(exe, program->commands, program->n_commands));
+  TRY(check_commands(exe, NULL, program->commands, program->n_commands));
   for (int i = 0; i < exe->collectives.count; i++)
     REQUIRE(exe->collectives.at[i]->id < (uint32_t)exe->collectives.count,
             "number of a collective");
-  return NULL;
+  return check_transfer_numbers(exe);
 }
 
-uint64_t executable_peak_bytes(const meshc_executable *exe) {
-  uint64_t bytes = exe->program->arena_bytes + constants_size(exe);
-  for (int i = 0; i < exe->num_arguments; i++) bytes += exe->arguments[i].shard_size;
+uint64_t executable_peak_bytes(const meshc_executable *exe, meshc_memory memory) {
+  uint64_t bytes = executable_arena_bytes(exe, memory);
+  if (memory == MESHC_MEMORY_DEVICE) bytes += constants_size(exe);
+  for (int i = 0; i < exe->num_arguments; i++)
+    if (exe->arguments[i].memory == memory) bytes += exe->arguments[i].shard_size;
   for (int i = 0; i < exe->num_results; i++)
-    if (exe->results[i].alias < 0) bytes += exe->results[i].shard_size;
+    if (exe->results[i].memory == memory && exe->results[i].alias < 0)
+      bytes += exe->results[i].shard_size;
   return bytes;
 }

@@ -15,6 +15,7 @@ struct meshc_tensor {
   dtype type;
   shard_layout layout;
   size_t shard_size;
+  meshc_memory memory;
   int alias;
 };
 
@@ -53,8 +54,9 @@ struct meshc_executable {
 
   /* The commands of these kinds, wherever they are in loops and branches. */
   VEC(const Mexe__Collective *) collectives;
-  VEC(const Mexe__Matmul *) matmuls;
   VEC(const char *) collective_labels; /* In the same order. */
+  VEC(const Mexe__Matmul *) matmuls;
+  VEC(const Mexe__Transfer *) transfers;
   VEC(bound_call) calls;
   size_t max_launch_buffers, num_steps;
 
@@ -96,8 +98,16 @@ int executable_name_precedence(const meshc_executable *executable, const char *n
 /* Makes the arenas large enough for it. Call it in turn. */
 meshc_error *executable_take_arena(const meshc_executable *executable);
 
-/* Arguments, results, constants and the arena, on each device. */
-uint64_t executable_peak_bytes(const meshc_executable *executable);
+static inline uint64_t executable_arena_bytes(const meshc_executable *exe, meshc_memory memory) {
+  return memory == MESHC_MEMORY_DEVICE ? exe->program->arena_bytes : exe->program->host_arena_bytes;
+}
+
+/* Arguments, results, constants and the arena, in that memory of each device. */
+uint64_t executable_peak_bytes(const meshc_executable *executable, meshc_memory memory);
+
+/* Fails unless the machine has so many bytes for each of the executable's devices on it. */
+meshc_error *executable_check_machine(const meshc_executable *executable, uint64_t each,
+                                      const char *what);
 
 /* The shape as HLO writes it, cut to fit. Use it in place: `tensor_shape_text(...).chars`. */
 typedef struct {

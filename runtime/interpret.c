@@ -6,9 +6,11 @@ char *run_address_on(const device_run *run, int device, const Mexe__Slice *slice
   if (!slice->bytes) return NULL;
   const meshc_executable *exe = run->executable;
   size_t slot = (size_t)slice->index * exe->num_devices + device;
+  const memory_account *accounts = exe->client->accounts[exe->devices[device]];
   const meshc_buffer *base;
   switch (slice->origin) {
-    case MEXE__SLICE__BASE__ARENA: base = exe->client->devices[exe->devices[device]].arena; break;
+    case MEXE__SLICE__BASE__ARENA: base = accounts[MESHC_MEMORY_DEVICE].arena; break;
+    case MEXE__SLICE__BASE__HOST_ARENA: base = accounts[MESHC_MEMORY_PINNED_HOST].arena; break;
     case MEXE__SLICE__BASE__CONSTANTS: base = exe->constants[device]; break;
     case MEXE__SLICE__BASE__ARGUMENT: base = run->arguments[slot]; break;
     default: base = run->results[slot];
@@ -38,7 +40,10 @@ static meshc_error *run_branch(const device_run *run, const Mexe__Branch *branch
 }
 
 static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
-  for (uint64_t trip = 0; !loop->counted || trip < loop->trip_count; trip++) {
+  loop_nest nest = {loop, .outer = run->loops};
+  device_run in_body = *run;
+  in_body.loops = &nest;
+  for (; !loop->counted || nest.trips_done < loop->trip_count; nest.trips_done++) {
     TRY(workers_check(run->executable->client->workers));
     if (!loop->counted) {
       uint8_t go_on;
@@ -46,7 +51,7 @@ static meshc_error *run_loop(const device_run *run, const Mexe__Loop *loop) {
       TRY(read_back(run, loop->predicate, &go_on, sizeof go_on));
       if (!go_on) break;
     }
-    TRY(run_list(run, loop->body, loop->n_body));
+    TRY(run_list(&in_body, loop->body, loop->n_body));
   }
   return NULL;
 }
@@ -58,6 +63,15 @@ static meshc_error *run_launch(const device_run *run, const Mexe__Launch *launch
   for (uint32_t round = 0; round <= exe->program->kernels[launch->kernel]->last_round; round++)
     TRY(exe->client->backend->launch(run, launch->kernel, launch->n_buffers, (int32_t)round));
   return NULL;
+}
+
+static meshc_error *start_transfer(const device_run *run, const Mexe__Transfer *transfer) {
+  char *device = run_address(run, transfer->device), *host = run_address(run, transfer->host);
+  const loop_nest *nest = run->loops;
+  for (size_t i = transfer->n_host_strides; i-- > 0; nest = nest->outer)
+    host += transfer->host_strides[i] * (int64_t)nest->trips_done;
+  return run->executable->client->backend->start_transfer(
+      run, transfer, transfer->is_to_host ? host : device, transfer->is_to_host ? device : host);
 }
 
 static meshc_error *run_command(const device_run *run, const Mexe__Command *command) {
@@ -72,6 +86,11 @@ static meshc_error *run_command(const device_run *run, const Mexe__Command *comm
     case MEXE__COMMAND__KIND_WAIT:
       return device->wait_for_collective
                  ? device->wait_for_collective(run, command->wait->collective)
+                 : NULL;
+    case MEXE__COMMAND__KIND_TRANSFER: return start_transfer(run, command->transfer);
+    case MEXE__COMMAND__KIND_TRANSFER_WAIT:
+      return device->wait_for_transfer
+                 ? device->wait_for_transfer(run, command->transfer_wait->transfer)
                  : NULL;
     case MEXE__COMMAND__KIND_BRANCH: return run_branch(run, command->branch);
     case MEXE__COMMAND__KIND_CUSTOM_CALL: return run_custom_call(run, command->custom_call);

@@ -12,11 +12,13 @@ enum { MOST_SPANS = 1 << 20 };
 bool profile_records(const Mexe__Command *command) {
   return command->kind_case != MEXE__COMMAND__KIND_LOOP &&
          command->kind_case != MEXE__COMMAND__KIND_BRANCH &&
-         command->kind_case != MEXE__COMMAND__KIND_WAIT;
+         command->kind_case != MEXE__COMMAND__KIND_WAIT &&
+         command->kind_case != MEXE__COMMAND__KIND_TRANSFER_WAIT;
 }
 
-static bool is_collective(const Mexe__Command *command) {
-  return command->kind_case == MEXE__COMMAND__KIND_COLLECTIVE;
+static lane lane_of(const Mexe__Command *command) {
+  if (command->kind_case == MEXE__COMMAND__KIND_TRANSFER) return transfer_lane(command->transfer);
+  return command->kind_case == MEXE__COMMAND__KIND_COLLECTIVE ? LANE_COLLECTIVES : LANE_KERNELS;
 }
 
 static meshc_error *take_in_marks(const device_run *run) {
@@ -28,7 +30,7 @@ static meshc_error *take_in_marks(const device_run *run) {
   if (device->read_times && count) TRY(device->read_times(run, count, own->times));
   for (int slot = 0; slot < count; slot += 2) {
     const Mexe__Command *command = own->commands[slot / 2];
-    profile_span span = {command->step, is_collective(command), own->times[slot] - profile->origin,
+    profile_span span = {command->step, lane_of(command), own->times[slot] - profile->origin,
                          own->times[slot + 1] - own->times[slot]};
     own->totals[span.step].count++;
     own->totals[span.step].seconds += span.seconds;
@@ -46,7 +48,7 @@ meshc_error *profile_mark(const device_run *run, const Mexe__Command *command) {
   if (own->num_marks == BACKEND_TIME_SLOTS) TRY(take_in_marks(run));
   int slot = own->num_marks++;
   own->commands[slot / 2] = command;
-  if (device->mark_time) return device->mark_time(run, slot, is_collective(command));
+  if (device->mark_time) return device->mark_time(run, slot, lane_of(command));
   own->times[slot] = clock_seconds();
   return NULL;
 }

@@ -5,7 +5,7 @@
 
 /* One command on one device. Hosts send these to each other as they are. */
 typedef struct {
-  uint32_t step, is_collective;
+  uint32_t step, lane;
   double start, seconds; /* The first counts from the profile's creation. */
 } profile_span;
 

@@ -83,11 +83,9 @@ typedef struct {
 static meshc_error *read_shard(const gathering *g, int device, size_t offset, void *to,
                                size_t size) {
   const meshc_buffer *shard = g->shards[device];
-  meshc_client *client = shard->client;
   if (!g->is_in_turn) return meshc_buffer_read(shard, offset, to, size);
   TRY(buffer_check_filled(shard, "this buffer"));
-  return size ? client->backend->read(client, shard->device, to, shard->address + offset, size)
-              : NULL;
+  return buffer_read_now(shard, offset, to, size);
 }
 
 static meshc_error *fetch_window(const gathering *g, int position, char *window, window_span span) {

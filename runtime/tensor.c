@@ -10,6 +10,7 @@ const char *meshc_tensor_type(const meshc_tensor *tensor) { return dtype_name(te
 int meshc_tensor_rank(const meshc_tensor *tensor) { return tensor->layout.rank; }
 const int64_t *meshc_tensor_dims(const meshc_tensor *tensor) { return tensor->layout.dims; }
 size_t meshc_tensor_shard_size(const meshc_tensor *tensor) { return tensor->shard_size; }
+meshc_memory meshc_tensor_memory(const meshc_tensor *tensor) { return tensor->memory; }
 int meshc_tensor_alias(const meshc_tensor *tensor) { return tensor->alias; }
 
 const int64_t *meshc_tensor_shard_dims(const meshc_tensor *tensor) {
@@ -29,7 +30,7 @@ bool meshc_tensor_matches(const meshc_tensor *tensor, const meshc_tensor *other)
       exe->hosts != theirs->hosts ||
       memcmp(exe->seats, theirs->seats, exe->mesh_size * sizeof *exe->seats) != 0 ||
       memcmp(exe->devices, theirs->devices, exe->num_devices * sizeof *exe->devices) != 0 ||
-      tensor->type != other->type || a->rank != b->rank)
+      tensor->type != other->type || tensor->memory != other->memory || a->rank != b->rank)
     return false;
   for (int d = 0; d < a->rank; d++) {
     if (a->dims[d] != b->dims[d] || a->shard_dims[d] != b->shard_dims[d]) return false;
@@ -70,6 +71,10 @@ meshc_error *tensor_check_shard(const meshc_tensor *tensor, int device, const me
   if (shard->client != tensor->executable->client)
     return error_new(MESHC_INVALID_OPTION, "the buffer for %s belongs to another client",
                      tensor->description);
+  if (shard->memory != tensor->memory)
+    return error_new(MESHC_INVALID_OPTION,
+                     "%s belongs in %s, but its buffer is in %s: copy it to a buffer there",
+                     tensor->description, memory_name(tensor->memory), memory_name(shard->memory));
   device = tensor->executable->devices[device];
   if (shard->device == device && shard->size == tensor->shard_size) return NULL;
   return error_new(MESHC_INVALID_OPTION,
@@ -81,7 +86,7 @@ meshc_error *tensor_provide_shard(const meshc_tensor *tensor, int device, meshc_
   TRY(executable_check_loaded(tensor->executable));
   if (*shard) return tensor_check_shard(tensor, device, *shard);
   TRY_WITH(meshc_buffer_create(tensor->executable->client, tensor->executable->devices[device],
-                               tensor->shard_size, shard),
+                               tensor->memory, tensor->shard_size, shard),
            "while making room for %s", tensor->description);
   return NULL;
 }

@@ -1,5 +1,5 @@
 /* Writes a profile in the JSON form of the Trace Event Format. Each device is a process there, with
- * one thread for its kernels and one for its collectives. Rank 0 writes for all the hosts. */
+ * a thread for each lane. Rank 0 writes for all the hosts. */
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -9,6 +9,13 @@
 #include "runtime/profile.h"
 
 enum { SPANS_AT_ONCE = 512 };
+
+static const struct {
+  const char *name, *category;
+} tracks[NUM_LANES] = {[LANE_KERNELS] = {"kernels", "kernel"},
+                       [LANE_COLLECTIVES] = {"collectives", "collective"},
+                       [LANE_TO_DEVICE] = {"from host memory", "transfer"},
+                       [LANE_TO_HOST] = {"to host memory", "transfer"}};
 
 typedef struct {
   const meshc_profile *profile;
@@ -47,19 +54,19 @@ static meshc_error *begin_file(tracing *t) {
 }
 
 /* The commit sees any failure of these writes. */
-static void name_tracks(FILE *stream, int device, int rank, uint64_t num_dropped) {
+static void name_tracks(const tracing *t, int device, int rank, uint64_t num_dropped) {
+  FILE *stream = t->writer.stream;
   (void)fprintf(
       stream,
       "%s\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"device "
       "%d on rank %d%s\"}}",
       device ? "," : "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", device + 1, device, rank,
       num_dropped ? ", cut short" : "");
-  for (int is_collective = 0; is_collective <= 1; is_collective++)
+  for (int i = 0; i < (t->profile->exe->transfers.count ? NUM_LANES : LANE_TO_DEVICE); i++)
     (void)fprintf(stream,
                   ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,\"args\":{"
                   "\"name\":\"%s\"}}",
-                  device + 1, 2 * device + is_collective + 1,
-                  is_collective ? "collectives" : "kernels");
+                  device + 1, NUM_LANES * device + i + 1, tracks[i].name);
 }
 
 /* Times are microseconds. Printing them as integers keeps the caller's locale out of it. */
@@ -69,8 +76,8 @@ static void write_span(const tracing *t, int device, profile_span span) {
   (void)fprintf(t->writer.stream,
                 ",\n{%s,\"cat\":\"%s\",\"pid\":%d,\"tid\":%d,\"ts\":%" PRId64
                 ".%03d,\"dur\":%" PRId64 ".%03d}",
-                t->fields[span.step], span.is_collective ? "collective" : "kernel", device + 1,
-                2 * device + (int)span.is_collective + 1, start / 1000, (int)(start % 1000),
+                t->fields[span.step], tracks[span.lane].category, device + 1,
+                NUM_LANES * device + (int)span.lane + 1, start / 1000, (int)(start % 1000),
                 length / 1000, (int)(length % 1000));
 }
 
@@ -82,7 +89,7 @@ static meshc_error *write_device(const tracing *t, int device) {
   const profile_device *own = &t->profile->devices[exe->seats[device] % exe->num_devices];
   uint64_t counts[] = {own->num_spans, own->num_dropped};
   TRY(hosts_move(hosts, owner, 0, counts, sizeof counts));
-  if (rank == 0) name_tracks(t->writer.stream, device, owner, counts[1]);
+  if (rank == 0) name_tracks(t, device, owner, counts[1]);
   for (uint64_t first = 0; first < counts[0]; first += SPANS_AT_ONCE) {
     profile_span received[SPANS_AT_ONCE], *spans = rank == owner ? own->spans + first : received;
     int64_t count = min64(SPANS_AT_ONCE, (int64_t)(counts[0] - first));

@@ -103,7 +103,7 @@ static void clear_cache(server *s) {
     void *zeros = allocate(size, 1);
     for (int device = 0; device < s->num_devices; device++) {
       meshc_buffer **shard = &s->arguments[i * s->num_devices + device];
-      check(meshc_buffer_create(s->client, device, size, shard));
+      check(meshc_buffer_create(s->client, device, meshc_tensor_memory(tensor), size, shard));
       check(meshc_buffer_write(*shard, 0, zeros, size));
     }
     free(zeros);

@@ -69,12 +69,15 @@ MESHC_API void meshc_hosts_abort(meshc_hosts *hosts, const meshc_error *cause);
 /* On every host. Waits for the others to leave too, unless one has failed. */
 MESHC_API void meshc_hosts_destroy(meshc_hosts *hosts);
 
-/* ---- Clients: this host's devices, numbered from 0, and the arena that their executables share.
- */
+/* ---- Clients: this host's devices, numbered from 0, and the arenas that executables share. */
 
 typedef struct meshc_client meshc_client;
 
 typedef enum meshc_platform { MESHC_PLATFORM_CPU = 0, MESHC_PLATFORM_CUDA = 1 } meshc_platform;
+
+/* Each device has two memories, which are counted and limited apart: its own, and pinned memory of
+ * the host's, which its programs copy to and from while they run. CPU devices have both too. */
+typedef enum meshc_memory { MESHC_MEMORY_DEVICE = 0, MESHC_MEMORY_PINNED_HOST = 1 } meshc_memory;
 
 typedef struct meshc_client_config {
   size_t struct_size;
@@ -87,6 +90,8 @@ typedef struct meshc_client_config {
   uint64_t memory_limit; /* The most bytes to hold on each device. Default: all that it has. */
   const int *gpus;       /* Each device's CUDA ordinal. Default: hosts on a machine take turns. */
   bool avoid_graphs;     /* Never replay a step as a CUDA graph. */
+  /* The most pinned host memory to hold for each device. Default: all that can be had. */
+  uint64_t host_memory_limit;
 } meshc_client_config;
 
 #define MESHC_CLIENT_CONFIG_INIT MESHC_SIZED(meshc_client_config)
@@ -108,10 +113,10 @@ MESHC_API const char *meshc_client_device_name(const meshc_client *client, int d
 /* On every host. Lowers `*value` to the least that any host gives, as of their free memory. */
 MESHC_API meshc_error *meshc_client_find_least(meshc_client *client, uint64_t *value);
 
-/* One device's memory, in bytes. */
+/* One of a device's memories, in bytes. */
 typedef struct meshc_memory_stats {
   size_t struct_size;
-  uint64_t total_bytes;    /* CPU devices each count an equal share of the machine's. */
+  uint64_t total_bytes;    /* Of the machine's own memory, each device counts an equal share. */
   uint64_t buffer_bytes;   /* In the caller's buffers, other than wrapped ones. */
   uint64_t constant_bytes; /* Of the executables loaded. */
   uint64_t arena_bytes;    /* What the most demanding of them needs for temporaries. */
@@ -126,30 +131,36 @@ typedef struct meshc_memory_stats {
 #define MESHC_MEMORY_STATS_INIT MESHC_SIZED(meshc_memory_stats)
 
 MESHC_API meshc_error *meshc_client_memory_stats(meshc_client *client, int device,
-                                                 meshc_memory_stats *stats);
+                                                 meshc_memory memory, meshc_memory_stats *stats);
 
-/* Waits for the launches so far, and frees the arenas, so that buffers can have their room. A later
- * launch takes and keeps the arena that it needs, or fails with MESHC_OUT_OF_MEMORY. */
-MESHC_API meshc_error *meshc_client_release_arenas(meshc_client *client);
+/* Waits for the launches so far, and frees the arenas in one memory, so that buffers can have their
+ * room. A later launch takes and keeps the arena that it needs, or fails with MESHC_OUT_OF_MEMORY.
+ */
+MESHC_API meshc_error *meshc_client_release_arenas(meshc_client *client, meshc_memory memory);
 
 MESHC_API void meshc_client_destroy(meshc_client *client);
 
-/* ---- Buffers: memory on one device, usually one shard of a tensor. */
+/* ---- Buffers: bytes in one of a device's memories, usually one shard of a tensor. */
 
 typedef struct meshc_buffer meshc_buffer;
 
 /* Its contents are undefined at first. */
-MESHC_API meshc_error *meshc_buffer_create(meshc_client *client, int device, size_t size,
-                                           meshc_buffer **out);
+MESHC_API meshc_error *meshc_buffer_create(meshc_client *client, int device, meshc_memory memory,
+                                           size_t size, meshc_buffer **out);
 
 /* A buffer over the caller's own memory, which must stay until the launches that use it are done
- * and must not overlap another buffer that they write. It is aligned to 64 bytes on a CPU. On a GPU
- * it is aligned to 256, and belongs to the device's primary context. */
-MESHC_API meshc_error *meshc_buffer_wrap(meshc_client *client, int device, void *address,
-                                         size_t size, meshc_buffer **out);
+ * and must not overlap another buffer that they write. Device memory is aligned to 64 bytes on a
+ * CPU; on a GPU it is aligned to 256, and belongs to the device's primary context. Host memory for
+ * a GPU must have been pinned through CUDA. */
+MESHC_API meshc_error *meshc_buffer_wrap(meshc_client *client, int device, meshc_memory memory,
+                                         void *address, size_t size, meshc_buffer **out);
 MESHC_API int meshc_buffer_device(const meshc_buffer *buffer);
+MESHC_API meshc_memory meshc_buffer_memory(const meshc_buffer *buffer);
 MESHC_API size_t meshc_buffer_size(const meshc_buffer *buffer);
-MESHC_API void *meshc_buffer_address(const meshc_buffer *buffer); /* On its device. */
+
+/* In its memory. The host may follow one that is in its own, while no launch is using the buffer.
+ */
+MESHC_API void *meshc_buffer_address(const meshc_buffer *buffer);
 
 /* Both first wait for the launches that are in their way, and return when the copy is complete. */
 MESHC_API meshc_error *meshc_buffer_write(meshc_buffer *buffer, size_t offset, const void *data,
@@ -233,6 +244,9 @@ MESHC_API const int64_t *meshc_tensor_dims(const meshc_tensor *tensor);
 MESHC_API const int64_t *meshc_tensor_shard_dims(const meshc_tensor *tensor);
 MESHC_API size_t meshc_tensor_shard_size(const meshc_tensor *tensor); /* In bytes. */
 
+/* Where its shards must lie. A run never moves an argument: see meshc_buffer_copy. */
+MESHC_API meshc_memory meshc_tensor_memory(const meshc_tensor *tensor);
+
 /* The index along `dim` at which a device's shard begins. */
 MESHC_API int64_t meshc_tensor_shard_start(const meshc_tensor *tensor, int device, int dim);
 
@@ -307,7 +321,7 @@ MESHC_API void meshc_event_on_ready(meshc_event *event, meshc_event_fn *callback
 MESHC_API void meshc_event_destroy(meshc_event *event);
 
 /* Returns at once, and copies in turn with the launches. The buffers have one size, and may be on
- * different devices. `done` may be NULL. */
+ * different devices and in different memories. `done` may be NULL. */
 MESHC_API meshc_error *meshc_buffer_copy(meshc_buffer *from, meshc_buffer *to, meshc_event **done);
 
 /* ---- Custom calls: the caller's own code, run as an op of the program. */
@@ -343,8 +357,8 @@ typedef meshc_error *meshc_handler_fn(void *context, const meshc_call *call);
 MESHC_API meshc_error *meshc_client_register_handler(meshc_client *client, const char *target,
                                                      meshc_handler_fn *call, void *context);
 
-/* ---- Profiles: when each kernel and collective of some launches ran. Use one only between them.
- */
+/* ---- Profiles: when each kernel, collective and transfer of some launches ran. Use one only
+ * between them. */
 
 /* On every host. `executable` must outlive it. */
 MESHC_API meshc_error *meshc_profile_create(meshc_executable *executable, meshc_profile **out);

@@ -47,8 +47,9 @@ cpu_staging cpu_staging_of(const device_run *run) {
   return ((const cpu_client *)run->executable->client->state)->staging[run->device];
 }
 
-static meshc_error *allocate(meshc_client *client, int device, size_t size, void **address) {
-  (void)client, (void)device;
+static meshc_error *allocate(meshc_client *client, int device, meshc_memory memory, size_t size,
+                             void **address) {
+  (void)client, (void)device, (void)memory;
   bool is_large = size >= HUGE_PAGE;
   if (posix_memalign(address, is_large ? HUGE_PAGE : CACHE_LINE, size))
     return error_new(MESHC_OUT_OF_MEMORY, "cannot get %s of memory",
@@ -57,37 +58,24 @@ static meshc_error *allocate(meshc_client *client, int device, size_t size, void
   return NULL;
 }
 
-static void release(meshc_client *client, int device, void *address) {
-  (void)client, (void)device;
+static void release(meshc_client *client, int device, meshc_memory memory, void *address) {
+  (void)client, (void)device, (void)memory;
   free(address);
 }
 
-static meshc_error *transfer(meshc_client *client, int device, void *to, const void *from,
-                             size_t size) {
+static meshc_error *copy_alone(meshc_client *client, int device, void *to, const void *from,
+                               size_t size) {
   (void)client, (void)device;
   memcpy(to, from, size);
-  return NULL;
-}
-
-static int64_t installed_memory(void) { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
-
-static meshc_error *measure(meshc_client *client, int device, uint64_t *total, uint64_t *reserve) {
-  (void)device;
-  *total = installed_memory() / client->config.num_devices /
-           hosts_on_machine(client->config.hosts).count;
-  *reserve = 0;
   return NULL;
 }
 
 /* The kernel hands out pages lazily, so without this a plan that is too large would be killed in
  * the middle of a step. */
 static meshc_error *check_room(meshc_executable *exe) {
-  int64_t each = (int64_t)executable_peak_bytes(exe), installed = installed_memory();
-  int count = exe->num_devices * hosts_on_machine(exe->hosts).count;
-  if (each <= installed / count) return NULL;
-  return error_new(MESHC_OUT_OF_MEMORY,
-                   "%d CPU devices need %s each, but this machine has %s in all", count,
-                   format_bytes(each).chars, format_bytes(installed).chars);
+  uint64_t each = executable_peak_bytes(exe, MESHC_MEMORY_DEVICE) +
+                  executable_peak_bytes(exe, MESHC_MEMORY_PINNED_HOST);
+  return executable_check_machine(exe, each, "");
 }
 
 static meshc_error *grow_scratch(meshc_client *client, uint64_t per_worker) {
@@ -95,7 +83,7 @@ static meshc_error *grow_scratch(meshc_client *client, uint64_t per_worker) {
   if (per_worker <= cpu->scratch_per_worker) return NULL;
   size_t rounded = round_up((int64_t)per_worker, sysconf(_SC_PAGESIZE));
   void *scratch;
-  TRY(allocate(client, 0, rounded * workers_count(client->workers), &scratch));
+  TRY(allocate(client, 0, MESHC_MEMORY_DEVICE, rounded * workers_count(client->workers), &scratch));
   free(cpu->scratch);
   cpu->scratch = scratch;
   cpu->scratch_per_worker = rounded;
@@ -167,6 +155,11 @@ static meshc_error *start_collective(const device_run *run, const Mexe__Collecti
   return cpu_run_collective(run, collective, ((cpu_program *)run->executable->state)->arrivals);
 }
 
+static meshc_error *start_transfer(const device_run *run, const Mexe__Transfer *transfer, void *to,
+                                   const void *from) {
+  return copy(run, to, from, transfer->host->bytes);
+}
+
 static meshc_error *execute(const device_run *run) {
   const Mexe__Executable *program = run->executable->program;
   return run_commands(run, program->commands, program->n_commands);
@@ -183,9 +176,8 @@ const backend cpu_backend = {
     .close = close_client,
     .allocate = allocate,
     .release = release,
-    .write = transfer,
-    .read = transfer,
-    .measure = measure,
+    .write = copy_alone,
+    .read = copy_alone,
     .load = load,
     .check_room = check_room,
     .unload = unload,
@@ -194,4 +186,5 @@ const backend cpu_backend = {
     .launch = launch,
     .copy = copy,
     .start_collective = start_collective,
+    .start_transfer = start_transfer,
 };

@@ -32,6 +32,7 @@ static meshc_error *load_code(meshc_executable *exe, int device) {
                      "the executable is for %s (sm_%u), but GPU %d is the older %s (sm_%d)",
                      program->target->name, program->target->compute_capability, gpu->ordinal,
                      gpu->name, gpu->compute_capability);
+  TRY(gpu_create_ends(exe->client, instance->transfer_ends, exe->transfers.count));
   TRY(gpu_account(exe->client, exe->devices[device], OUTSIDE_CONTEXT));
   for (size_t i = 0; i < program->n_code_blobs; i++)
     TRY(load_module(api, exe->blobs[program->code_blobs[i]], &instance->modules[i]));
@@ -49,11 +50,12 @@ static gpu_program *new_program(meshc_executable *exe) {
   program->replay.is_allowed = !exe->client->config.avoid_graphs;
   program->instances = ARENA_ARRAY(a, gpu_instance, exe->num_devices);
   for (int d = 0; d < exe->num_devices; d++)
-    program->instances[d] = (gpu_instance){
-        .modules = ARENA_ARRAY(a, CUmodule, exe->program->n_code_blobs),
-        .kernels = ARENA_ARRAY(a, CUfunction, exe->program->n_kernels),
-        .comms = ARENA_ARRAY(a, ncclComm_t, exe->program->n_groups + 1),
-        .collective_ends = ARENA_ARRAY(a, gpu_collective_end, exe->collectives.count)};
+    program->instances[d] =
+        (gpu_instance){.modules = ARENA_ARRAY(a, CUmodule, exe->program->n_code_blobs),
+                       .kernels = ARENA_ARRAY(a, CUfunction, exe->program->n_kernels),
+                       .comms = ARENA_ARRAY(a, ncclComm_t, exe->program->n_groups + 1),
+                       .collective_ends = ARENA_ARRAY(a, gpu_end, exe->collectives.count),
+                       .transfer_ends = ARENA_ARRAY(a, gpu_end, exe->transfers.count)};
   return program;
 }
 
@@ -72,12 +74,15 @@ static meshc_error *connect_devices(meshc_executable *exe) {
 }
 
 static meshc_error *check_room(meshc_executable *exe) {
+  TRY(executable_check_machine(exe, executable_peak_bytes(exe, MESHC_MEMORY_PINNED_HOST),
+                               " of pinned host memory"));
   return gpu_on_each_device(exe, gpu_check_room);
 }
 
 static meshc_error *unload_device(meshc_executable *exe, int device) {
   gpu_instance *instance = gpu_instance_of(exe, device);
   gpu_disconnect(exe, device);
+  gpu_destroy_ends(exe->client, instance->transfer_ends, exe->transfers.count);
   for (size_t i = 0; i < exe->program->n_code_blobs; i++)
     if (instance->modules[i]) gpu_api(exe->client)->cuModuleUnload(instance->modules[i]);
   return gpu_account(exe->client, exe->devices[device], OUTSIDE_CODE);
@@ -107,6 +112,25 @@ static meshc_error *copy(const device_run *run, void *to, const void *from, size
                 gpu_device_of(client, run->client_device)->compute);
 }
 
+static meshc_error *start_transfer(const device_run *run, const Mexe__Transfer *transfer, void *to,
+                                   const void *from) {
+  const meshc_client *client = run->executable->client;
+  const gpu_device *gpu = gpu_device_of(client, run->client_device);
+  CUstream own = gpu_stream_of(gpu, transfer_lane(transfer));
+  size_t size = transfer->host->bytes;
+  TRY(gpu_order(client, run->client_device, gpu->compute, own));
+  TRY(transfer->is_to_host
+          ? DRIVER(gpu_api(client), cuMemcpyDtoHAsync, to, (CUdeviceptr)from, size, own)
+          : DRIVER(gpu_api(client), cuMemcpyHtoDAsync, (CUdeviceptr)to, from, size, own));
+  return gpu_record_end(run,
+                        &gpu_instance_of(run->executable, run->device)->transfer_ends[transfer->id],
+                        transfer_lane(transfer));
+}
+
+static meshc_error *wait_for_transfer(const device_run *run, uint32_t id) {
+  return gpu_await_end(run, &gpu_instance_of(run->executable, run->device)->transfer_ends[id]);
+}
+
 static void *stream(const device_run *run) {
   return gpu_device_of(run->executable->client, run->client_device)->compute;
 }
@@ -126,6 +150,7 @@ const backend cuda_backend = {
     .write = gpu_write,
     .read = gpu_read,
     .measure = gpu_measure,
+    .check_pinned = gpu_check_pinned,
     .load = load,
     .connect = connect_devices,
     .check_room = check_room,
@@ -137,7 +162,9 @@ const backend cuda_backend = {
     .launch = launch,
     .copy = copy,
     .start_collective = gpu_start_collective,
+    .start_transfer = start_transfer,
     .wait_for_collective = gpu_wait_for_collective,
+    .wait_for_transfer = wait_for_transfer,
     .synchronize = gpu_synchronize,
     .stream = stream,
     .matmul = gpu_run_matmul,

@@ -123,21 +123,14 @@ static int64_t larger_side(const Mexe__Collective *c) {
 
 meshc_error *gpu_start_collective(const device_run *run, const Mexe__Collective *collective) {
   const meshc_executable *exe = run->executable;
-  const gpu_device *gpu = gpu_device_of(exe->client, run->client_device);
-  gpu_collective_end *end = &gpu_instance_of(exe, run->device)->collective_ends[collective->id];
   TRY(issue(&(operation){exe, run->device, collective, run_address(run, collective->input),
                          run_address(run, collective->output), larger_side(collective)}));
-  end->capture = gpu->capture;
-  return DRIVER(gpu_api(exe->client), cuEventRecord, end->event, gpu->communication);
+  return gpu_record_end(run, &gpu_instance_of(exe, run->device)->collective_ends[collective->id],
+                        LANE_COLLECTIVES);
 }
 
-/* A collective that an earlier graph started has ended with that graph. */
 meshc_error *gpu_wait_for_collective(const device_run *run, uint32_t id) {
-  const meshc_executable *exe = run->executable;
-  const gpu_device *gpu = gpu_device_of(exe->client, run->client_device);
-  const gpu_collective_end *end = &gpu_instance_of(exe, run->device)->collective_ends[id];
-  if (end->capture != gpu->capture) return NULL;
-  return DRIVER(gpu_api(exe->client), cuStreamWaitEvent, gpu->compute, end->event, 0);
+  return gpu_await_end(run, &gpu_instance_of(run->executable, run->device)->collective_ends[id]);
 }
 
 static meshc_error *find_patterns(meshc_executable *exe) {
@@ -171,11 +164,9 @@ static int64_t largest_warm_up_bytes(const meshc_executable *exe) {
 /* All that can fail on one device alone comes before the steps that wait for every device. */
 static meshc_error *take_resources(meshc_executable *exe, int device) {
   gpu_instance *instance = gpu_instance_of(exe, device);
-  for (int i = 0; i < exe->collectives.count; i++)
-    TRY(DRIVER(gpu_api(exe->client), cuEventCreate, &instance->collective_ends[i].event,
-               CU_EVENT_DISABLE_TIMING));
-  return gpu_allocate(exe->client, exe->devices[device], max64(2 * largest_warm_up_bytes(exe), 1),
-                      &instance->warm_up_scratch);
+  TRY(gpu_create_ends(exe->client, instance->collective_ends, exe->collectives.count));
+  return gpu_allocate(exe->client, exe->devices[device], MESHC_MEMORY_DEVICE,
+                      max64(2 * largest_warm_up_bytes(exe), 1), &instance->warm_up_scratch);
 }
 
 meshc_error *gpu_describe_collectives(meshc_executable *exe) {
@@ -217,7 +208,7 @@ static meshc_error *abort_device(meshc_executable *exe, int device) {
 
 static meshc_error *drop_scratch(meshc_executable *exe, int device) {
   void **scratch = &gpu_instance_of(exe, device)->warm_up_scratch;
-  if (*scratch) gpu_release(exe->client, exe->devices[device], *scratch);
+  if (*scratch) gpu_release(exe->client, exe->devices[device], MESHC_MEMORY_DEVICE, *scratch);
   *scratch = NULL;
   return gpu_account(exe->client, exe->devices[device], OUTSIDE_NCCL);
 }
@@ -234,8 +225,7 @@ meshc_error *gpu_connect(meshc_executable *exe) {
 
 void gpu_disconnect(meshc_executable *exe, int device) {
   gpu_close_communicators(exe, device);
-  const gpu_collective_end *ends = gpu_instance_of(exe, device)->collective_ends;
-  for (int i = 0; i < exe->collectives.count; i++)
-    if (ends[i].event) gpu_api(exe->client)->cuEventDestroy(ends[i].event);
+  gpu_destroy_ends(exe->client, gpu_instance_of(exe, device)->collective_ends,
+                   exe->collectives.count);
   meshc_error_free(drop_scratch(exe, device));
 }

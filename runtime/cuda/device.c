@@ -18,7 +18,9 @@ static meshc_error *create_streams(meshc_client *client, int number) {
   gpu_device *device = gpu_device_of(client, number);
   TRY(DRIVER(api, cuStreamCreate, &device->compute, CU_STREAM_NON_BLOCKING));
   TRY(DRIVER(api, cuStreamCreate, &device->communication, CU_STREAM_NON_BLOCKING));
-  TRY(DRIVER(api, cuStreamCreate, &device->transfer, CU_STREAM_NON_BLOCKING));
+  TRY(DRIVER(api, cuStreamCreate, &device->to_device, CU_STREAM_NON_BLOCKING));
+  TRY(DRIVER(api, cuStreamCreate, &device->to_host, CU_STREAM_NON_BLOCKING));
+  TRY(DRIVER(api, cuStreamCreate, &device->buffer_io, CU_STREAM_NON_BLOCKING));
   TRY(DRIVER(api, cuEventCreate, &device->link, CU_EVENT_DISABLE_TIMING));
   for (gpu_checkpoint *c = device->checkpoints; c < device->checkpoints + GPU_CHECKPOINTS; c++) {
     TRY(DRIVER(api, cuEventCreate, &c->compute, CU_EVENT_DISABLE_TIMING));
@@ -99,9 +101,9 @@ static void close_device(const cuda_libraries *api, const gpu_device *device) {
     if (c->communication) api->cuEventDestroy(c->communication);
   }
   if (device->signpost) api->cuMemFreeHost((void *)device->signpost);
-  if (device->compute) api->cuStreamDestroy(device->compute);
-  if (device->communication) api->cuStreamDestroy(device->communication);
-  if (device->transfer) api->cuStreamDestroy(device->transfer);
+  for (lane where = 0; where < NUM_LANES; where++)
+    if (gpu_stream_of(device, where)) api->cuStreamDestroy(gpu_stream_of(device, where));
+  if (device->buffer_io) api->cuStreamDestroy(device->buffer_io);
 }
 
 void gpu_close(meshc_client *client) {

@@ -11,7 +11,8 @@ enum { GPU_CHECKPOINTS = 4, GPU_GRAPH_SETS = 4, GPU_RECENT_STEPS = 8 };
 /* What takes a GPU's memory outside any plan. */
 typedef enum { OUTSIDE_CONTEXT, OUTSIDE_CODE, OUTSIDE_BLAS, OUTSIDE_NCCL, NUM_OUTSIDE } outside_use;
 
-/* A point that both of a step's streams are to reach. */
+/* A point that a step's kernels and collectives are to reach. Transfers depend on no other device,
+ * so nothing waits behind them for ever. */
 typedef struct {
   CUevent compute, communication;
 } gpu_checkpoint;
@@ -23,10 +24,11 @@ typedef struct {
   CUuuid uuid;
   char name[128];
   int compute_capability;
-  CUstream compute, communication, transfer; /* The last is for copies to and from the host. */
-  CUevent link;                              /* For gpu_order. */
-  cublasLtHandle_t blas;                     /* NULL until a matmul is loaded. */
-  int64_t outside[NUM_OUTSIDE];              /* Bytes, as measured while loading. */
+  CUstream compute, communication, to_device, to_host; /* One for each lane. */
+  CUstream buffer_io;           /* For reading and writing buffers, outside any step. */
+  CUevent link;                 /* For gpu_order. */
+  cublasLtHandle_t blas;        /* NULL until a matmul is loaded. */
+  int64_t outside[NUM_OUTSIDE]; /* Bytes, as measured while loading. */
 
   gpu_checkpoint checkpoints[GPU_CHECKPOINTS]; /* A ring. */
   uint64_t num_checkpoints, launches_since_checkpoint;
@@ -64,7 +66,7 @@ typedef struct {
 /* Which steps are replayed, and from which set. It is the same on every host. */
 typedef struct {
   bool is_allowed;
-  bool *is_moved; /* For each argument and then each result: does a copy or a collective use it? */
+  bool *is_moved; /* For each argument and then each result: does anything but kernels use it? */
   uint64_t num_steps, recent[GPU_RECENT_STEPS];
   struct {
     uint64_t placement, last_step;
@@ -72,10 +74,11 @@ typedef struct {
   int current_set; /* -1 if this step is not replayed. */
 } gpu_replay;
 
+/* The end of a collective or a transfer. */
 typedef struct {
   CUevent event;
   uint64_t capture; /* The one that it was last recorded in. */
-} gpu_collective_end;
+} gpu_end;
 
 /* An executable on one device. */
 typedef struct {
@@ -85,7 +88,7 @@ typedef struct {
   /* One for each of the executable's groups that needs its own, and last that of the whole mesh,
    * whose ranks are the device numbers. */
   ncclComm_t *comms;
-  gpu_collective_end *collective_ends; /* By the collective's number. */
+  gpu_end *collective_ends, *transfer_ends; /* By their numbers. */
   void *warm_up_scratch;
   gpu_graph_set graph_sets[GPU_GRAPH_SETS];
 } gpu_instance;
@@ -135,8 +138,17 @@ meshc_error *gpu_on_each_device(meshc_executable *exe, gpu_step_fn *step);
 
 /* streams.c */
 
+CUstream gpu_stream_of(const gpu_device *gpu, lane where);
+
 /* Makes what comes next on `later` wait for what is on `earlier` now. */
 meshc_error *gpu_order(const meshc_client *client, int device, CUstream earlier, CUstream later);
+
+meshc_error *gpu_create_ends(const meshc_client *client, gpu_end *ends, int count);
+void gpu_destroy_ends(const meshc_client *client, const gpu_end *ends, int count);
+
+/* The first puts an end after what is in a lane now, and the second makes kernels wait for it. */
+meshc_error *gpu_record_end(const device_run *run, gpu_end *end, lane where);
+meshc_error *gpu_await_end(const device_run *run, const gpu_end *end);
 
 /* Both wait until `stream` is empty, but no longer than the client's timeout. The second also stops
  * when the executable's communicators, another device or another host fail. */
@@ -154,13 +166,15 @@ meshc_error *gpu_post(const meshc_client *client, int device, const Mexe__Collec
 meshc_error *gpu_name_posted(const meshc_executable *exe, int device, meshc_error *error);
 meshc_error *gpu_name_unfinished(const meshc_executable *exe, uint32_t id, meshc_error *error);
 
-/* memory.c. The first five are the backend's, and enter the context themselves. */
+/* memory.c. The first six are the backend's, and enter the context themselves. */
 
-meshc_error *gpu_allocate(meshc_client *client, int device, size_t size, void **address);
-void gpu_release(meshc_client *client, int device, void *address);
+meshc_error *gpu_allocate(meshc_client *client, int device, meshc_memory memory, size_t size,
+                          void **address);
+void gpu_release(meshc_client *client, int device, meshc_memory memory, void *address);
 meshc_error *gpu_write(meshc_client *client, int device, void *to, const void *from, size_t size);
 meshc_error *gpu_read(meshc_client *client, int device, void *to, const void *from, size_t size);
 meshc_error *gpu_measure(meshc_client *client, int device, uint64_t *total, uint64_t *reserve);
+meshc_error *gpu_check_pinned(meshc_client *client, int device, const void *address);
 
 /* Puts down to `use` whatever has been taken or freed outside the plan since the last call. */
 meshc_error *gpu_account(meshc_client *client, int device, outside_use use);
@@ -232,12 +246,12 @@ meshc_error *gpu_finish(const device_run *run);
 meshc_error *gpu_run_list(const device_run *run, Mexe__Command *const *commands, size_t count);
 meshc_error *gpu_synchronize(const device_run *run);
 
-/* Runs commands so that the compute stream stands for them all, collectives included, even on
+/* Runs commands so that the compute stream stands for them all, whatever their lanes, even on
  * failure. */
 meshc_error *gpu_run_joined(const device_run *run, Mexe__Command *const *commands, size_t count);
 
 /* timing.c: likewise. */
 
-meshc_error *gpu_mark_time(const device_run *run, int slot, bool around_collective);
+meshc_error *gpu_mark_time(const device_run *run, int slot, lane where);
 meshc_error *gpu_read_times(const device_run *run, int count, double *seconds);
 void gpu_drop_time_marks(const cuda_libraries *api, const gpu_device *gpu);

@@ -31,8 +31,9 @@ static meshc_error *mix_buffer(const meshc_buffer *buffer, bool is_moved, uint64
 static meshc_error *mix_device(const device_run *run, int device, uint64_t *hash) {
   const meshc_executable *exe = run->executable;
   const bool *is_moved = gpu_program_of(exe)->replay.is_moved;
-  if (exe->program->arena_bytes)
-    TRY(mix_buffer(exe->client->devices[exe->devices[device]].arena, true, hash));
+  for (meshc_memory memory = 0; memory < NUM_MEMORIES; memory++)
+    if (executable_arena_bytes(exe, memory))
+      TRY(mix_buffer(exe->client->accounts[exe->devices[device]][memory].arena, true, hash));
   for (int i = 0; i < exe->num_arguments; i++)
     TRY_WITH(mix_buffer(run->arguments[(size_t)i * exe->num_devices + device], *is_moved++, hash),
              "in the buffer for %s", exe->arguments[i].description);

@@ -1,6 +1,6 @@
-/* A GPU's memory: allocating and copying it, and knowing where the rest of it went. What the driver
- * and the libraries take can only be measured, as the change in free memory at each stage of a
- * load. */
+/* A GPU's memories: allocating and copying them, and knowing where the rest of it went. What the
+ * driver and the libraries take can only be measured, as the change in free memory at each stage of
+ * a load. */
 #include "base/integers.h"
 #include "runtime/cuda/gpu.h"
 
@@ -14,7 +14,7 @@ static meshc_error *measure(const meshc_client *client, int device, memory_use *
   size_t free_bytes, total_bytes;
   TRY(DRIVER(gpu_api(client), cuMemGetInfo, &free_bytes, &total_bytes));
   *use = (memory_use){(int64_t)total_bytes, (int64_t)free_bytes,
-                      (int64_t)client->devices[device].held_bytes};
+                      (int64_t)client->accounts[device][MESHC_MEMORY_DEVICE].held_bytes};
   use->outside = max64(use->total - use->free - use->held, 0);
   return NULL;
 }
@@ -71,7 +71,8 @@ static meshc_error *shortage(const meshc_client *client, int device, memory_use 
 meshc_error *gpu_check_room(meshc_executable *exe, int device) {
   memory_use use;
   TRY(measure(exe->client, exe->devices[device], &use));
-  int64_t peak = (int64_t)executable_peak_bytes(exe), available = use.free + use.held;
+  int64_t peak = (int64_t)executable_peak_bytes(exe, MESHC_MEMORY_DEVICE),
+          available = use.free + use.held;
   if (peak <= available) return NULL;
   return error_add_context(
       shortage(exe->client, exe->devices[device], use, "the plan", peak, available),
@@ -92,32 +93,62 @@ static meshc_error *allocate(meshc_client *client, int device, size_t size, void
   return shortage(client, device, use, "a buffer", (int64_t)size, use.free);
 }
 
-meshc_error *gpu_allocate(meshc_client *client, int device, size_t size, void **address) {
-  TRY(gpu_enter(client, device));
-  return gpu_leave(client, allocate(client, device, size, address));
+/* It is portable so that a copy to another GPU can use it too. */
+static meshc_error *pin(meshc_client *client, int device, size_t size, void **address) {
+  const cuda_libraries *api = gpu_api(client);
+  CUresult status = api->cuMemHostAlloc(address, size, CU_MEMHOSTALLOC_PORTABLE);
+  if (status != CUDA_ERROR_OUT_OF_MEMORY) return cuda_driver_error(api, "cuMemHostAlloc", status);
+  uint64_t held = client->accounts[device][MESHC_MEMORY_PINNED_HOST].held_bytes;
+  return error_new(MESHC_OUT_OF_MEMORY,
+                   "cannot pin %s of host memory for GPU %d, which has %s pinned already",
+                   format_bytes((int64_t)size).chars, gpu_device_of(client, device)->ordinal,
+                   format_bytes((int64_t)held).chars);
 }
 
-void gpu_release(meshc_client *client, int device, void *address) {
+meshc_error *gpu_allocate(meshc_client *client, int device, meshc_memory memory, size_t size,
+                          void **address) {
+  TRY(gpu_enter(client, device));
+  return gpu_leave(client,
+                   (memory == MESHC_MEMORY_DEVICE ? allocate : pin)(client, device, size, address));
+}
+
+void gpu_release(meshc_client *client, int device, meshc_memory memory, void *address) {
   meshc_error *error = gpu_enter(client, device);
-  if (!error) error = gpu_leave(client, DRIVER(gpu_api(client), cuMemFree, (CUdeviceptr)address));
+  if (!error)
+    error = gpu_leave(client, memory == MESHC_MEMORY_DEVICE
+                                  ? DRIVER(gpu_api(client), cuMemFree, (CUdeviceptr)address)
+                                  : DRIVER(gpu_api(client), cuMemFreeHost, address));
   meshc_error_free(error);
 }
 
-static meshc_error *finish_transfer(meshc_client *client, int device, meshc_error *error) {
-  if (!error) error = gpu_wait_alone(client, device, gpu_device_of(client, device)->transfer);
+/* A transfer with pageable memory would block in the driver, with no deadline. */
+meshc_error *gpu_check_pinned(meshc_client *client, int device, const void *address) {
+  unsigned type = 0;
+  TRY(gpu_enter(client, device));
+  CUresult status = gpu_api(client)->cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                                           (CUdeviceptr)address);
+  if (status == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST) return gpu_leave(client, NULL);
+  return gpu_leave(client, error_new(MESHC_INVALID_OPTION,
+                                     "%p is not pinned host memory: take it from cuMemHostAlloc, "
+                                     "or give it to cuMemHostRegister",
+                                     address));
+}
+
+static meshc_error *finish_copy(meshc_client *client, int device, meshc_error *error) {
+  if (!error) error = gpu_wait_alone(client, device, gpu_device_of(client, device)->buffer_io);
   return gpu_leave(client, error);
 }
 
 meshc_error *gpu_write(meshc_client *client, int device, void *to, const void *from, size_t size) {
   TRY(gpu_enter(client, device));
-  return finish_transfer(client, device,
-                         DRIVER(gpu_api(client), cuMemcpyHtoDAsync, (CUdeviceptr)to, from, size,
-                                gpu_device_of(client, device)->transfer));
+  return finish_copy(client, device,
+                     DRIVER(gpu_api(client), cuMemcpyHtoDAsync, (CUdeviceptr)to, from, size,
+                            gpu_device_of(client, device)->buffer_io));
 }
 
 meshc_error *gpu_read(meshc_client *client, int device, void *to, const void *from, size_t size) {
   TRY(gpu_enter(client, device));
-  return finish_transfer(client, device,
-                         DRIVER(gpu_api(client), cuMemcpyDtoHAsync, to, (CUdeviceptr)from, size,
-                                gpu_device_of(client, device)->transfer));
+  return finish_copy(client, device,
+                     DRIVER(gpu_api(client), cuMemcpyDtoHAsync, to, (CUdeviceptr)from, size,
+                            gpu_device_of(client, device)->buffer_io));
 }

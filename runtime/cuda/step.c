@@ -39,16 +39,29 @@ meshc_error *gpu_run_list(const device_run *run, Mexe__Command *const *commands,
   return NULL;
 }
 
+static bool uses_lane(const meshc_executable *exe, lane where) {
+  return where == LANE_COLLECTIVES ? exe->collectives.count : exe->transfers.count;
+}
+
 meshc_error *gpu_run_joined(const device_run *run, Mexe__Command *const *commands, size_t count) {
-  const meshc_client *client = run->executable->client;
+  const meshc_executable *exe = run->executable;
+  const meshc_client *client = exe->client;
   const gpu_device *gpu = gpu_device_of(client, run->client_device);
-  if (!run->executable->collectives.count) return gpu_run_list(run, commands, count);
-  TRY(gpu_order(client, run->client_device, gpu->compute, gpu->communication));
+  for (lane side = LANE_KERNELS + 1; side < NUM_LANES; side++)
+    if (uses_lane(exe, side))
+      TRY(gpu_order(client, run->client_device, gpu->compute, gpu_stream_of(gpu, side)));
   meshc_error *error = gpu_run_list(run, commands, count);
-  if (!error) error = gpu_post(client, run->client_device, NULL);
-  meshc_error *unjoined = gpu_order(client, run->client_device, gpu->communication, gpu->compute);
-  if (error) meshc_error_free(unjoined);
-  return error ? error : unjoined;
+  if (!error && exe->collectives.count) error = gpu_post(client, run->client_device, NULL);
+  for (lane side = LANE_KERNELS + 1; side < NUM_LANES; side++) {
+    if (!uses_lane(exe, side)) continue;
+    meshc_error *unjoined =
+        gpu_order(client, run->client_device, gpu_stream_of(gpu, side), gpu->compute);
+    if (error)
+      meshc_error_free(unjoined);
+    else
+      error = unjoined;
+  }
+  return error;
 }
 
 static meshc_error *queue_step(const device_run *run) {

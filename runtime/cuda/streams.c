@@ -9,10 +9,43 @@
  * that, even with the events of a profile. */
 enum { LAUNCHES_PER_CHECKPOINT = 64 };
 
+CUstream gpu_stream_of(const gpu_device *gpu, lane where) {
+  return (CUstream[NUM_LANES]){[LANE_KERNELS] = gpu->compute,
+                               [LANE_COLLECTIVES] = gpu->communication,
+                               [LANE_TO_DEVICE] = gpu->to_device,
+                               [LANE_TO_HOST] = gpu->to_host}[where];
+}
+
 meshc_error *gpu_order(const meshc_client *client, int device, CUstream earlier, CUstream later) {
   CUevent link = gpu_device_of(client, device)->link;
   TRY(DRIVER(gpu_api(client), cuEventRecord, link, earlier));
   return DRIVER(gpu_api(client), cuStreamWaitEvent, later, link, 0);
+}
+
+meshc_error *gpu_create_ends(const meshc_client *client, gpu_end *ends, int count) {
+  for (int i = 0; i < count; i++)
+    TRY(DRIVER(gpu_api(client), cuEventCreate, &ends[i].event, CU_EVENT_DISABLE_TIMING));
+  return NULL;
+}
+
+void gpu_destroy_ends(const meshc_client *client, const gpu_end *ends, int count) {
+  for (int i = 0; i < count; i++)
+    if (ends[i].event) gpu_api(client)->cuEventDestroy(ends[i].event);
+}
+
+meshc_error *gpu_record_end(const device_run *run, gpu_end *end, lane where) {
+  const meshc_client *client = run->executable->client;
+  const gpu_device *gpu = gpu_device_of(client, run->client_device);
+  end->capture = gpu->capture;
+  return DRIVER(gpu_api(client), cuEventRecord, end->event, gpu_stream_of(gpu, where));
+}
+
+/* What an earlier graph started has ended with that graph. */
+meshc_error *gpu_await_end(const device_run *run, const gpu_end *end) {
+  const meshc_client *client = run->executable->client;
+  const gpu_device *gpu = gpu_device_of(client, run->client_device);
+  if (end->capture != gpu->capture) return NULL;
+  return DRIVER(gpu_api(client), cuStreamWaitEvent, gpu->compute, end->event, 0);
 }
 
 typedef struct {

@@ -1,10 +1,11 @@
 /* Divides each list of commands into the stretches that can be graphs. Branches, loops on a
  * predicate and custom calls need the host, and lie between stretches. A counted loop is unrolled
- * into its stretch unless it is long; then its body has stretches of its own. */
+ * into its stretch unless it is long; then its body has stretches of its own, or none if it
+ * moves a transfer's address from trip to trip. */
 #include "runtime/cuda/gpu.h"
 
-/* A collective comes with events and a note, and NCCL adds more. */
-enum { COLLECTIVE_LAUNCHES = 4, MOST_UNROLLED_LAUNCHES = 4096 };
+/* A transfer comes with events. A collective has a note too, and NCCL adds more. */
+enum { TRANSFER_LAUNCHES = 3, COLLECTIVE_LAUNCHES = 4, MOST_UNROLLED_LAUNCHES = 4096 };
 
 #define NEEDS_HOST UINT64_MAX
 
@@ -13,6 +14,7 @@ uint64_t gpu_count_launches(const meshc_executable *exe, const Mexe__Command *co
     case MEXE__COMMAND__KIND_LAUNCH:
       return (uint64_t)exe->program->kernels[command->launch->kernel]->last_round + 1;
     case MEXE__COMMAND__KIND_COLLECTIVE: return COLLECTIVE_LAUNCHES;
+    case MEXE__COMMAND__KIND_TRANSFER: return TRANSFER_LAUNCHES;
     default: return 1;
   }
 }
@@ -56,10 +58,49 @@ static gpu_stretch *new_stretch(meshc_executable *exe, const Mexe__Command *firs
   return stretch;
 }
 
-static void divide(meshc_executable *exe, Mexe__Command *const *commands, size_t count,
-                   bool is_unrolled);
+static bool has_stride(Mexe__Command *const *commands, size_t count, size_t depth);
 
-static void look_into(meshc_executable *exe, const Mexe__Command *command, bool is_unrolled) {
+/* Whether it has a transfer that moves with the trips of the loop that lies in `depth` others. */
+static bool command_has_stride(const Mexe__Command *command, size_t depth) {
+  switch (command->kind_case) {
+    case MEXE__COMMAND__KIND_TRANSFER:
+      return command->transfer->n_host_strides && command->transfer->host_strides[depth];
+    case MEXE__COMMAND__KIND_LOOP:
+      return has_stride(command->loop->body, command->loop->n_body, depth) ||
+             (!command->loop->counted &&
+              has_stride(command->loop->condition, command->loop->n_condition, depth));
+    case MEXE__COMMAND__KIND_BRANCH:
+      for (size_t i = 0; i < command->branch->n_cases; i++)
+        if (has_stride(command->branch->cases[i]->commands, command->branch->cases[i]->n_commands,
+                       depth))
+          return true;
+      return false;
+    default: return false;
+  }
+}
+
+static bool has_stride(Mexe__Command *const *commands, size_t count, size_t depth) {
+  for (size_t i = 0; i < count; i++)
+    if (command_has_stride(commands[i], depth)) return true;
+  return false;
+}
+
+typedef struct {
+  size_t depth;      /* How many loops' bodies it is in. */
+  bool is_undivided; /* It is within a stretch, or else always runs plainly. */
+} list_place;
+
+static void divide(meshc_executable *exe, Mexe__Command *const *commands, size_t count,
+                   list_place place);
+
+/* Graphs for the parts between a body's moving transfers would cut short every overlap there. */
+static void look_into_loop(meshc_executable *exe, const Mexe__Loop *loop, list_place place) {
+  if (!loop->counted) divide(exe, loop->condition, loop->n_condition, place);
+  bool is_undivided = place.is_undivided || has_stride(loop->body, loop->n_body, place.depth);
+  divide(exe, loop->body, loop->n_body, (list_place){place.depth + 1, is_undivided});
+}
+
+static void look_into(meshc_executable *exe, const Mexe__Command *command, list_place place) {
   switch (command->kind_case) {
     case MEXE__COMMAND__KIND_COPY:
       note_moved(exe, command->copy->source);
@@ -69,15 +110,15 @@ static void look_into(meshc_executable *exe, const Mexe__Command *command, bool 
       note_moved(exe, command->collective->input);
       note_moved(exe, command->collective->output);
       break;
-    case MEXE__COMMAND__KIND_LOOP:
-      if (!command->loop->counted)
-        divide(exe, command->loop->condition, command->loop->n_condition, false);
-      divide(exe, command->loop->body, command->loop->n_body, is_unrolled);
+    case MEXE__COMMAND__KIND_TRANSFER:
+      note_moved(exe, command->transfer->device);
+      note_moved(exe, command->transfer->host);
       break;
+    case MEXE__COMMAND__KIND_LOOP: look_into_loop(exe, command->loop, place); break;
     case MEXE__COMMAND__KIND_BRANCH:
       for (size_t i = 0; i < command->branch->n_cases; i++) {
         const Mexe__Branch__Case *branch_case = command->branch->cases[i];
-        divide(exe, branch_case->commands, branch_case->n_commands, false);
+        divide(exe, branch_case->commands, branch_case->n_commands, place);
       }
       break;
     default: break;
@@ -85,12 +126,12 @@ static void look_into(meshc_executable *exe, const Mexe__Command *command, bool 
 }
 
 static void divide(meshc_executable *exe, Mexe__Command *const *commands, size_t count,
-                   bool is_unrolled) {
+                   list_place place) {
   gpu_stretch *open = NULL;
   for (size_t i = 0; i < count; i++) {
-    uint64_t launches = is_unrolled ? 0 : count_unrolled(exe, commands[i]);
-    look_into(exe, commands[i], launches != NEEDS_HOST);
-    if (is_unrolled || launches == NEEDS_HOST) {
+    uint64_t launches = place.is_undivided ? 0 : count_unrolled(exe, commands[i]);
+    look_into(exe, commands[i], (list_place){place.depth, launches != NEEDS_HOST});
+    if (place.is_undivided || launches == NEEDS_HOST) {
       open = NULL;
       continue;
     }
@@ -103,7 +144,7 @@ static void divide(meshc_executable *exe, Mexe__Command *const *commands, size_t
 void gpu_find_stretches(meshc_executable *exe) {
   gpu_program *program = exe->state;
   program->replay.is_moved = ARENA_ARRAY(&exe->arena, bool, exe->num_arguments + exe->num_results);
-  divide(exe, exe->program->commands, exe->program->n_commands, false);
+  divide(exe, exe->program->commands, exe->program->n_commands, (list_place){0});
   for (int d = 0; d < exe->num_devices; d++)
     for (int set = 0; set < GPU_GRAPH_SETS; set++)
       program->instances[d].graph_sets[set].graphs =

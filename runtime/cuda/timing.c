@@ -17,20 +17,22 @@ static meshc_error *record(const device_run *run, int slot, CUstream stream) {
   return DRIVER(api, cuEventRecord, gpu->time_marks[slot], stream);
 }
 
-/* Even slots are starts, and a collective cannot start before its input is ready. */
-meshc_error *gpu_mark_time(const device_run *run, int slot, bool around_collective) {
+/* Even slots are starts, and nothing in another lane can start before the kernels so far are done.
+ */
+meshc_error *gpu_mark_time(const device_run *run, int slot, lane where) {
   const meshc_client *client = run->executable->client;
   const gpu_device *gpu = gpu_device_of(client, run->client_device);
-  if (around_collective && slot % 2 == 0)
-    TRY(gpu_order(client, run->client_device, gpu->compute, gpu->communication));
-  return record(run, slot, around_collective ? gpu->communication : gpu->compute);
+  if (where != LANE_KERNELS && slot % 2 == 0)
+    TRY(gpu_order(client, run->client_device, gpu->compute, gpu_stream_of(gpu, where)));
+  return record(run, slot, gpu_stream_of(gpu, where));
 }
 
 static meshc_error *read_times(const device_run *run, int count, double *seconds) {
   const meshc_executable *exe = run->executable;
   const gpu_device *gpu = gpu_device_of(exe->client, run->client_device);
   TRY(gpu_synchronize(run));
-  TRY(gpu_wait(exe, run->device, gpu->communication));
+  for (lane side = LANE_KERNELS + 1; side < NUM_LANES; side++)
+    TRY(gpu_wait(exe, run->device, gpu_stream_of(gpu, side)));
   TRY(record(run, ANCHOR_SLOT, gpu->compute));
   TRY(gpu_wait(exe, run->device, gpu->compute));
   double anchor = clock_seconds();

@@ -15,7 +15,7 @@ function(gpusim_library name version)
   endif()
 endfunction()
 
-gpusim_library(cuda 1 devices.c memory.c streams.c events.c graphs.c kernels.c)
+gpusim_library(cuda 1 devices.c memory.c pinned.c streams.c events.c graphs.c kernels.c)
 gpusim_library(cublasLt 12 cublaslt.c)
 gpusim_library(cublasLt 13 cublaslt.c)
 gpusim_library(nccl 2 nccl_comm.c nccl_calls.c nccl_transfers.c)
@@ -26,7 +26,8 @@ meshc_test(rules_test.c meshc_runtime)
 # The runtime's tests that need these libraries to count its calls or to stage failures.
 add_library(gpusim_programs STATIC programs.c)
 target_link_libraries(gpusim_programs PUBLIC runtime_fixture)
-set(runtime_tests gpu_failures_test gpu_graphs_test gpu_hosts_test gpu_streams_test)
+set(runtime_tests gpu_failures_test gpu_graphs_test gpu_hosts_test gpu_streams_test
+  gpu_transfers_test)
 foreach(name ${runtime_tests})
   meshc_test(../runtime/${name}.c gpusim_programs)
 endforeach()

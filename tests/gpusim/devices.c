@@ -192,7 +192,8 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   if (--devices[device].retains) return CUDA_SUCCESS;
   sim_drop_work(&devices[device]);
   sim_charge(&devices[device], -CONTEXT_BYTES);
-  SIM_REQUIRE(devices[device].used_bytes == 0, CUDA_ERROR_INVALID_VALUE); /* Else it leaked. */
+  bool has_leaked = devices[device].used_bytes || devices[device].pinned_bytes;
+  SIM_REQUIRE(!has_leaked, CUDA_ERROR_INVALID_VALUE);
   return CUDA_SUCCESS;
 }
 

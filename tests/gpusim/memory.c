@@ -17,15 +17,9 @@ typedef struct sim_allocation {
   uint64_t id;
 } allocation;
 
-/* Pinned host memory. Devices know it by its host address, but can only fill it with words. */
-typedef struct pinned {
-  size_t size;
-  struct pinned *next;
-  uint32_t words[];
-} pinned;
-
 static uint64_t last_id;
-static pinned *all_pinned;
+
+uint64_t sim_new_allocation_id(void) { return ++last_id; }
 
 static uint64_t total_memory(void) { return sim_setting("GPUSIM_MEMORY_MIB", 81559) * SIM_MIB; }
 
@@ -87,6 +81,11 @@ bool sim_write(const sim_device *device, uint64_t address, const void *from, siz
   return copy_flipped(host_bytes(device, address, bytes), from, bytes);
 }
 
+void sim_spoil(const sim_device *device, uint64_t address, size_t bytes) {
+  uint8_t *stored = host_bytes(device, address, bytes);
+  if (stored) memset(stored, 0, bytes);
+}
+
 SIM_EXPORT __typeof__(cuDeviceTotalMem) cuDeviceTotalMem_v2
     __attribute__((alias("cuDeviceTotalMem")));
 
@@ -124,7 +123,8 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
       mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   allocation *all = reallocarray(device->allocations, device->num_allocations + 1, sizeof *all);
   if (memory == MAP_FAILED || !all) abort();
-  all[device->num_allocations++] = (allocation){{*address, bytes, memory, FLIP, true}, ++last_id};
+  all[device->num_allocations++] =
+      (allocation){{*address, bytes, memory, FLIP, true}, sim_new_allocation_id()};
   device->allocations = all;
   return CUDA_SUCCESS;
 }
@@ -143,46 +143,19 @@ CUresult cuMemFree(CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 
+/* Asking about memory that the driver does not know is an error, but no mistake. */
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
   SIM_LOCKED;
-  SIM_REQUIRE(sim_current_device() && attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID,
-              CUDA_ERROR_INVALID_VALUE);
-  uint64_t id = sim_allocation_id(sim_current_device(), address);
+  SIM_REQUIRE(sim_current_device(), CUDA_ERROR_INVALID_VALUE);
+  uint64_t pinned_id = sim_pinned_id(address);
+  uint64_t id = pinned_id ? pinned_id : sim_allocation_id(sim_current_device(), address);
+  if (!id) return CUDA_ERROR_INVALID_VALUE;
+  if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+    *(unsigned *)value = pinned_id ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    return CUDA_SUCCESS;
+  }
+  SIM_REQUIRE(attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID, CUDA_ERROR_INVALID_VALUE);
   memcpy(value, &id, sizeof id);
-  return id ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
-  SIM_LOCKED;
-  SIM_REQUIRE(sim_current_device() && flags == CU_MEMHOSTALLOC_DEVICEMAP && !sim_thread_captures(),
-              CUDA_ERROR_INVALID_VALUE);
-  pinned *added = sim_new(sizeof *added + bytes);
-  *added = (pinned){bytes, all_pinned};
-  all_pinned = added;
-  *memory = memset(added->words, FLIP, bytes);
-  return CUDA_SUCCESS;
-}
-
-/* The link to the block that starts at `address`, or else the one that ends the list. */
-static pinned **find_pinned(uint64_t address) {
-  pinned **link = &all_pinned;
-  while (*link && (uintptr_t)(*link)->words != address) link = &(*link)->next;
-  return link;
-}
-
-CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags) {
-  SIM_LOCKED;
-  *address = (uintptr_t)memory;
-  SIM_REQUIRE(sim_current_device() && *find_pinned(*address) && !flags, CUDA_ERROR_INVALID_VALUE);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuMemFreeHost(void *memory) {
-  SIM_LOCKED;
-  pinned **link = find_pinned((uintptr_t)memory), *freed = *link;
-  SIM_REQUIRE(freed && !sim_thread_captures(), CUDA_ERROR_INVALID_VALUE);
-  *link = freed->next;
-  free(freed);
   return CUDA_SUCCESS;
 }
 
@@ -194,9 +167,8 @@ typedef struct {
 
 static sim_progress write_word(sim_work *work) {
   const word_write *write = (word_write *)work;
-  pinned *block = *find_pinned(write->to);
-  if (block && block->size >= sizeof write->value)
-    __atomic_store_n(block->words, write->value, __ATOMIC_RELAXED);
+  if (sim_pinned_id(write->to) && sim_pinned_id(write->to + sizeof write->value - 1))
+    __atomic_store_n((uint32_t *)write->to, write->value, __ATOMIC_RELAXED);
   else
     sim_write(work->device, write->to, &write->value, sizeof write->value);
   return SIM_DONE;
@@ -240,9 +212,11 @@ static CUresult enqueue_transfer(CUstream stream, transfer *t) {
   return queued ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* Host memory is pageable, so as on a GPU it is staged during the call. */
+/* As on a GPU, pageable memory is staged during the call. */
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   SIM_LOCKED;
+  if (sim_pinned_id((uintptr_t)from))
+    return sim_copy_pinned(stream, (void *)from, to, bytes, false);
   SIM_REQUIRE(!sim_is_captured(stream), CUDA_ERROR_INVALID_VALUE);
   transfer *t = new_transfer(to, 0, bytes);
   memcpy(t->staged, from, bytes);
@@ -266,6 +240,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
  * already have seen every collective ahead of it finish. */
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
   SIM_LOCKED;
+  if (sim_pinned_id((uintptr_t)to)) return sim_copy_pinned(stream, to, from, bytes, true);
   SIM_REQUIRE(sim_current_device() && !sim_thread_captures(), CUDA_ERROR_INVALID_VALUE);
   SIM_REQUIRE(sim_drain(sim_stream_or_default(stream)) == CUDA_SUCCESS, CUDA_ERROR_LAUNCH_FAILED);
   return sim_read(sim_current_device(), from, to, bytes) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

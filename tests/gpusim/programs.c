@@ -8,7 +8,7 @@
 
 #define NEW(type, prefix) MESSAGE_NEW(&f->arena, Mexe__##type, mexe__##prefix)
 
-enum { WORD = sizeof(int32_t), ALIGNMENT = 256 };
+enum { WORD = sizeof(int32_t) };
 
 static const char increment_ptx[] =
     ".version 8.0\n.target sm_80\n.address_size 64\n"
@@ -36,9 +36,9 @@ gpusim_counts take_counts(void) {
 }
 
 int gpu_tear_down(void **state) {
-  static const char *const settings[] = {"GPUSIM_STALL_RANK",      "GPUSIM_STALL_COUNT",
-                                         "GPUSIM_LOSE_PEERS",      "GPUSIM_DEVICES",
-                                         "GPUSIM_REUSE_ADDRESSES", "CUDA_VISIBLE_DEVICES"};
+  static const char *const settings[] = {
+      "GPUSIM_STALL_RANK",      "GPUSIM_STALL_COUNT",   "GPUSIM_LOSE_PEERS", "GPUSIM_DEVICES",
+      "GPUSIM_REUSE_ADDRESSES", "CUDA_VISIBLE_DEVICES", "GPUSIM_PINNED_MIB", "GPUSIM_SEED"};
   for (int i = 0; i < COUNT_OF(settings); i++) unsetenv(settings[i]);
   return fixture_tear_down(state);
 }
@@ -75,10 +75,7 @@ Mexe__Slice *program_result(fixture *f) {
 }
 
 Mexe__Slice *program_temporary(fixture *f, int num_words) {
-  Mexe__Slice *slice = fixture_slice(f, MEXE__SLICE__BASE__ARENA, 0, (size_t)num_words * WORD);
-  slice->offset = f->program->arena_bytes;
-  f->program->arena_bytes += round_up((int64_t)slice->bytes, ALIGNMENT);
-  return slice;
+  return fixture_temporary(f, MESHC_MEMORY_DEVICE, (size_t)num_words * WORD);
 }
 
 void program_increment(fixture *f, Mexe__Slice *from, Mexe__Slice *to) {
@@ -108,34 +105,6 @@ void program_call(fixture *f, const char *target, Mexe__Slice *from, Mexe__Slice
   fixture_command(f, MEXE__COMMAND__KIND_CUSTOM_CALL)->custom_call = call;
 }
 
-static Mexe__Command **take_last(fixture *f, size_t count) {
-  f->program->n_commands -= count;
-  return ARENA_COPY(&f->arena, Mexe__Command *, f->program->commands + f->program->n_commands,
-                    count);
-}
-
-Mexe__Loop *program_loop(fixture *f, size_t count, uint64_t trips) {
-  Mexe__Loop *loop = NEW(Loop, loop);
-  loop->body = take_last(f, count);
-  loop->n_body = count;
-  loop->counted = true;
-  loop->trip_count = trips;
-  return fixture_command(f, MEXE__COMMAND__KIND_LOOP)->loop = loop;
-}
-
-void program_branch(fixture *f, Mexe__Slice *index) {
-  Mexe__Branch *branch = NEW(Branch, branch);
-  branch->index = index;
-  branch->n_cases = 2;
-  branch->cases = ARENA_ARRAY(&f->arena, Mexe__Branch__Case *, 2);
-  for (int i = 1; i >= 0; i--) {
-    branch->cases[i] = NEW(Branch__Case, branch__case);
-    branch->cases[i]->commands = take_last(f, 1);
-    branch->cases[i]->n_commands = 1;
-  }
-  fixture_command(f, MEXE__COMMAND__KIND_BRANCH)->branch = branch;
-}
-
 fixture *program_begin_total(void **state, int num_devices) {
   fixture *f = program_begin(state, num_devices);
   Mexe__Slice *term = program_temporary(f, 1), *sum = program_temporary(f, 1);
@@ -153,7 +122,8 @@ void program_load_with_handler(fixture *f, meshc_handler_fn *handler, void *cont
 
 void program_set_argument(fixture *f, int32_t value) {
   for (int d = 0; d < f->config.num_devices; d++) {
-    if (!f->arguments[d]) assert_ok(meshc_buffer_create(f->client, d, WORD, &f->arguments[d]));
+    if (!f->arguments[d])
+      assert_ok(meshc_buffer_create(f->client, d, MESHC_MEMORY_DEVICE, WORD, &f->arguments[d]));
     assert_ok(meshc_buffer_write(f->arguments[d], 0, &value, WORD));
   }
 }

@@ -10,6 +10,7 @@
 void require_gpusim(void);
 gpusim_counts take_counts(void);
 const cuda_libraries *test_driver(void);
+#define CUDA(function, ...) assert_ok(DRIVER(test_driver(), function, __VA_ARGS__))
 
 /* Tests stage failures through the environment; this clears it again. */
 #define GPU_TEST(test) cmocka_unit_test_setup_teardown(test, fixture_set_up, gpu_tear_down)
@@ -24,11 +25,6 @@ void program_increment(fixture *f, Mexe__Slice *from, Mexe__Slice *to);
 void program_sum(fixture *f, shard_axes group, Mexe__Slice *from, Mexe__Slice *to,
                  const char *label);
 void program_call(fixture *f, const char *target, Mexe__Slice *from, Mexe__Slice *to);
-
-/* These make the last `count` commands the body of a loop, or the last two the cases of a branch.
- */
-Mexe__Loop *program_loop(fixture *f, size_t count, uint64_t trips);
-void program_branch(fixture *f, Mexe__Slice *index);
 
 /* Begins result = 1 + (the sum over all devices of argument + 1). */
 fixture *program_begin_total(void **state, int num_devices);

@@ -29,7 +29,7 @@ enum { SIM_MAX_DEVICES = 128, SIM_MIB = 1 << 20 };
 typedef struct cuda_context {
   int serial; /* Its number on the machine, whatever CUDA_VISIBLE_DEVICES says. */
   int retains;
-  uint64_t used_bytes;
+  uint64_t used_bytes, pinned_bytes;
   struct sim_allocation *allocations; /* Sorted by address. */
   int num_allocations;
   uint64_t address_space_used;
@@ -98,6 +98,17 @@ SIM_EXPORT bool sim_check_range(const sim_device *device, uint64_t address, size
 SIM_EXPORT bool sim_read(const sim_device *device, uint64_t address, void *to, size_t bytes);
 SIM_EXPORT bool sim_write(const sim_device *device, uint64_t address, const void *from,
                           size_t bytes);
+void sim_spoil(const sim_device *device, uint64_t address, size_t bytes); /* As if never written. */
+
+/* Like sim_allocation_id, for pinned host memory. Devices know that by its host address. */
+uint64_t sim_pinned_id(uint64_t address);
+uint64_t sim_new_allocation_id(void);
+CUresult sim_copy_pinned(CUstream stream, void *host, CUdeviceptr device, size_t bytes,
+                         bool is_to_host);
+bool sim_has_copies_under_way(void);
+
+/* Whether nothing could go on but the copies that are under way. Only then does one of them end. */
+bool sim_is_waiting_for_copies(void);
 
 /* False, having freed `work`, unless `stream` belongs to the calling thread's device and has room.
  * The work of a stream that is being captured goes into the graph instead. */

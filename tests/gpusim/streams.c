@@ -9,7 +9,7 @@
 enum { MAX_QUEUE_LENGTH = 1024 };
 
 static CUstream oldest, newest;
-static bool newest_first;
+static bool newest_first, is_waiting_for_copies;
 
 static CUstream new_stream(sim_device *device) {
   CUstream stream = sim_new(sizeof *stream);
@@ -52,8 +52,7 @@ CUstream sim_stream_or_default(CUstream stream) {
   return device->default_stream;
 }
 
-bool sim_step(void) {
-  if (sim_has_failed()) return false;
+static bool advance_any(void) {
   if (sim_random() % MEAN_WORKS_PER_TURN == 0) newest_first = !newest_first;
   for (CUstream s = newest_first ? newest : oldest; s; s = newest_first ? s->older : s->newer) {
     sim_progress progress = s->head ? s->head->advance(s->head) : SIM_BLOCKED;
@@ -63,6 +62,17 @@ bool sim_step(void) {
     return true;
   }
   return false;
+}
+
+bool sim_is_waiting_for_copies(void) { return is_waiting_for_copies; }
+
+bool sim_step(void) {
+  if (sim_has_failed()) return false;
+  if (advance_any()) return true;
+  is_waiting_for_copies = sim_has_copies_under_way();
+  bool has_advanced = is_waiting_for_copies && advance_any();
+  is_waiting_for_copies = false;
+  return has_advanced;
 }
 
 bool sim_is_idle(const sim_device *device) {

@@ -24,8 +24,8 @@ static void a_copy_comes_after_the_launch_that_fills_its_source(void **state) {
   fixture_write(f, 0, own_index);
   int32_t row[3];
   meshc_buffer *copy, *larger;
-  assert_ok(meshc_buffer_create(f->client, 0, sizeof row, &copy));
-  assert_ok(meshc_buffer_create(f->client, 0, 2 * sizeof row, &larger));
+  assert_ok(meshc_buffer_create(f->client, 0, MESHC_MEMORY_DEVICE, sizeof row, &copy));
+  assert_ok(meshc_buffer_create(f->client, 0, MESHC_MEMORY_DEVICE, 2 * sizeof row, &larger));
   assert_ok(meshc_executable_launch(f->executable, f->arguments, f->results, NULL, NULL));
   assert_ok(meshc_buffer_copy(f->results[1], copy, NULL));
   assert_ok(meshc_buffer_read(copy, 0, row, sizeof row));
@@ -79,7 +79,7 @@ static void unsuitable_arguments_are_refused(void **state) {
   meshc_buffer *twice[] = {f->arguments[0], f->arguments[0]};
   assert_error(meshc_executable_run(f->executable, twice, f->results), MESHC_INVALID_OPTION,
                "also that of");
-  assert_ok(meshc_buffer_create(f->client, 0, 12, &f->arguments[1]));
+  assert_ok(meshc_buffer_create(f->client, 0, MESHC_MEMORY_DEVICE, 12, &f->arguments[1]));
   assert_error(fixture_run(f), MESHC_INVALID_OPTION,
                "needs 16 bytes on device 0, but its buffer has 12");
 }

@@ -15,6 +15,8 @@
     (message)->field[(message)->n_##field++] = item;                                         \
   } while (0)
 
+enum { ALIGNMENT = 256 };
+
 static meshc_hosts *hosts;
 
 int fixture_join_hosts(void **state) {
@@ -154,6 +156,77 @@ Mexe__Collective *fixture_collective(fixture *f, Mexe__Collective__Kind kind, sh
   Mexe__Wait *wait = fixture_command(f, MEXE__COMMAND__KIND_WAIT)->wait = NEW(Wait, wait);
   wait->collective = collective->id;
   return collective;
+}
+
+static Mexe__Command **take_last(fixture *f, size_t count) {
+  f->program->n_commands -= count;
+  return ARENA_COPY(&f->arena, Mexe__Command *, f->program->commands + f->program->n_commands,
+                    count);
+}
+
+Mexe__Loop *fixture_loop(fixture *f, size_t count, uint64_t trips) {
+  Mexe__Loop *loop = NEW(Loop, loop);
+  loop->body = take_last(f, count);
+  loop->n_body = count;
+  loop->counted = true;
+  loop->trip_count = trips;
+  return fixture_command(f, MEXE__COMMAND__KIND_LOOP)->loop = loop;
+}
+
+void fixture_branch(fixture *f, Mexe__Slice *index) {
+  Mexe__Branch *branch = NEW(Branch, branch);
+  branch->index = index;
+  branch->n_cases = 2;
+  branch->cases = ARENA_ARRAY(&f->arena, Mexe__Branch__Case *, 2);
+  for (int i = 1; i >= 0; i--) {
+    branch->cases[i] = NEW(Branch__Case, branch__case);
+    branch->cases[i]->commands = take_last(f, 1);
+    branch->cases[i]->n_commands = 1;
+  }
+  fixture_command(f, MEXE__COMMAND__KIND_BRANCH)->branch = branch;
+}
+
+Mexe__Slice *fixture_on_host(fixture *f, Mexe__Slice *tensor) {
+  bool is_argument = tensor->origin == MEXE__SLICE__BASE__ARGUMENT;
+  (is_argument ? f->program->arguments : f->program->results)[tensor->index]->is_on_host = true;
+  return tensor;
+}
+
+Mexe__Slice *fixture_temporary(fixture *f, meshc_memory memory, size_t bytes) {
+  bool is_on_host = memory == MESHC_MEMORY_PINNED_HOST;
+  uint64_t *size = is_on_host ? &f->program->host_arena_bytes : &f->program->arena_bytes;
+  Mexe__Slice *slice = fixture_slice(
+      f, is_on_host ? MEXE__SLICE__BASE__HOST_ARENA : MEXE__SLICE__BASE__ARENA, 0, bytes);
+  slice->offset = *size;
+  *size += round_up((int64_t)bytes, ALIGNMENT);
+  return slice;
+}
+
+Mexe__Transfer *fixture_fetch(fixture *f, Mexe__Slice *host, Mexe__Slice *device) {
+  Mexe__Transfer *transfer = NEW(Transfer, transfer);
+  transfer->host = ARENA_COPY(&f->arena, Mexe__Slice, host, 1);
+  transfer->host->bytes = device->bytes;
+  transfer->device = device;
+  transfer->id = f->num_transfers++;
+  return fixture_command(f, MEXE__COMMAND__KIND_TRANSFER)->transfer = transfer;
+}
+
+Mexe__Transfer *fixture_store(fixture *f, Mexe__Slice *device, Mexe__Slice *host) {
+  Mexe__Transfer *transfer = fixture_fetch(f, host, device);
+  transfer->is_to_host = true;
+  return transfer;
+}
+
+Mexe__Transfer *fixture_stride(fixture *f, Mexe__Transfer *transfer, int64_t stride) {
+  APPEND(transfer, host_strides, stride);
+  return transfer;
+}
+
+Mexe__Transfer *fixture_await(fixture *f, Mexe__Transfer *transfer) {
+  Mexe__TransferWait *wait = NEW(TransferWait, transfer_wait);
+  wait->transfer = transfer->id;
+  fixture_command(f, MEXE__COMMAND__KIND_TRANSFER_WAIT)->transfer_wait = wait;
+  return transfer;
 }
 
 meshc_error *fixture_load(fixture *f) {

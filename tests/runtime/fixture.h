@@ -22,6 +22,7 @@ typedef struct {
   meshc_client_config config;
   const int *chosen; /* Devices to load on, if any. `config` must then be set to have them. */
   int num_chosen;    /* Default: as many as the mesh has. */
+  uint32_t num_transfers;
   meshc_client *client;
   meshc_executable *executable;
   meshc_buffer *arguments[FIXTURE_MAX * FIXTURE_MAX], *results[FIXTURE_MAX * FIXTURE_MAX];
@@ -67,6 +68,21 @@ fixture *fixture_begin_identity(void **state, int devices, matrix_spec spec);
 /* Adds a collective and its wait. */
 Mexe__Collective *fixture_collective(fixture *f, Mexe__Collective__Kind kind, shard_axes group,
                                      Mexe__Slice *input, Mexe__Slice *output);
+
+/* These make the last `count` commands the body of a loop, or the last two a branch's cases. */
+Mexe__Loop *fixture_loop(fixture *f, size_t count, uint64_t trips);
+void fixture_branch(fixture *f, Mexe__Slice *index);
+
+/* Moves an argument or a result to host memory, and returns its slice. */
+Mexe__Slice *fixture_on_host(fixture *f, Mexe__Slice *tensor);
+Mexe__Slice *fixture_temporary(fixture *f, meshc_memory memory, size_t bytes);
+
+/* The first two start a transfer of the size of `device`. The third adds a stride to one, and the
+ * last its wait. */
+Mexe__Transfer *fixture_fetch(fixture *f, Mexe__Slice *host, Mexe__Slice *device);
+Mexe__Transfer *fixture_store(fixture *f, Mexe__Slice *device, Mexe__Slice *host);
+Mexe__Transfer *fixture_stride(fixture *f, Mexe__Transfer *transfer, int64_t stride);
+Mexe__Transfer *fixture_await(fixture *f, Mexe__Transfer *transfer);
 
 /* Makes the client, unless there is one, and loads the program. Skips the test on a machine that
  * has too few GPUs. */

@@ -65,14 +65,14 @@ static void a_stuck_collective_is_named_within_a_graph(void **state) {
 static void kernels_do_not_fill_the_queue_behind_it(void **state) {
   fixture *f = begin_three_sums(state);
   program_increment(f, program_argument(f), program_temporary(f, 1));
-  program_loop(f, 1, 5000);
+  fixture_loop(f, 1, 5000);
   check_stall(state, f, 0);
 }
 
 static void graphs_do_not_fill_the_queue_behind_it(void **state) {
   fixture *f = begin_three_sums(state);
   program_increment(f, program_argument(f), program_temporary(f, 1));
-  program_loop(f, 1, 2500);
+  fixture_loop(f, 1, 2500);
   check_stall(state, f, 2);
 }
 
@@ -83,7 +83,7 @@ static void collectives_do_not_fill_the_queue_behind_it(void **state) {
   commands[0] = commands[2];
   commands[0]->collective->id = 0;
   f->program->n_commands = 1;
-  program_loop(f, 1, 5000);
+  fixture_loop(f, 1, 5000);
   check_stall(state, f, 0);
 }
 

@@ -110,7 +110,8 @@ static void renew_results(fixture *f) {
   for (int d = 0; d < DEVICES; d++) {
     void *address = meshc_buffer_address(f->results[d]);
     meshc_buffer_destroy(f->results[d]);
-    assert_ok(meshc_buffer_create(f->client, d, sizeof(int32_t), &f->results[d]));
+    assert_ok(
+        meshc_buffer_create(f->client, d, MESHC_MEMORY_DEVICE, sizeof(int32_t), &f->results[d]));
     assert_ptr_equal(meshc_buffer_address(f->results[d]), address);
   }
 }
@@ -146,7 +147,7 @@ static fixture *begin_loop(void **state, uint64_t trips) {
   fixture *f = program_begin(state, DEVICES);
   fixture_copy(f, program_argument(f), program_result(f));
   program_increment(f, program_result(f), program_result(f));
-  program_loop(f, 1, trips);
+  fixture_loop(f, 1, trips);
   return f;
 }
 
@@ -179,8 +180,8 @@ static void a_case_is_captured_when_it_is_first_taken(void **state) {
   fixture *f = program_begin(state, DEVICES);
   program_increment(f, program_argument(f), program_result(f));
   program_sum(f, AXES({1, DEVICES}), program_argument(f), program_result(f), "sum");
-  program_loop(f, 2, 1);
-  program_branch(f, program_argument(f));
+  fixture_loop(f, 2, 1);
+  fixture_branch(f, program_argument(f));
   assert_ok(fixture_load(f));
   check_three_steps(f, 0, 1);
   assert_counts(0, 0, 1);
@@ -220,10 +221,10 @@ static void assert_spans_follow_each_other(const meshc_profile *profile) {
   double elapsed = clock_seconds() - profile->origin, rounding = 1e-6 * elapsed, earliest = 0;
   for (int i = 0; i < BACKEND_TIME_SLOTS / 2; i++) {
     profile_span span = profile->devices[0].spans[i];
-    assert_int_equal(span.is_collective, i % 3 == 1);
+    assert_int_equal(span.lane, i % 3 == 1 ? LANE_COLLECTIVES : LANE_KERNELS);
     assert_true(span.start >= earliest - rounding && span.seconds >= 0);
     /* A collective lets its users go just before its end is marked. */
-    earliest = span.start + (span.is_collective ? 0 : span.seconds);
+    earliest = span.start + (span.lane == LANE_COLLECTIVES ? 0 : span.seconds);
   }
   assert_true(earliest <= elapsed);
 }
@@ -232,7 +233,7 @@ static void assert_spans_follow_each_other(const meshc_profile *profile) {
 static void a_profiled_step_is_plain_and_has_every_command(void **state) {
   enum { TRIPS = 400 };
   fixture *f = program_begin_total(state, DEVICES);
-  program_loop(f, f->program->n_commands, TRIPS);
+  fixture_loop(f, f->program->n_commands, TRIPS);
   assert_ok(fixture_load(f));
   check_three_steps(f, 1, 5);
   take_counts();

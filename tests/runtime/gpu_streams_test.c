@@ -6,8 +6,6 @@
 #include "base/clock.h"
 #include "tests/gpusim/programs.h"
 
-#define CUDA(function, ...) assert_ok(DRIVER(test_driver(), function, __VA_ARGS__))
-
 enum { DEVICES = 2, WORD = sizeof(int32_t), PADDED_WORD = 16, BUSYWORK = 100 };
 
 static const int ordinals[DEVICES] = {1, 0};
@@ -42,8 +40,10 @@ static void check_ordering(void **state, bool uses_default_stream) {
     CUDA(cuMemAlloc, &input[d], PADDED_WORD);
     CUDA(cuMemAlloc, &output[d], PADDED_WORD);
     CUDA(cuMemAlloc, &copy[d], PADDED_WORD);
-    assert_ok(meshc_buffer_wrap(f->client, d, (void *)input[d], WORD, &f->arguments[d]));
-    assert_ok(meshc_buffer_wrap(f->client, d, (void *)output[d], WORD, &f->results[d]));
+    assert_ok(meshc_buffer_wrap(f->client, d, MESHC_MEMORY_DEVICE, (void *)input[d], WORD,
+                                &f->arguments[d]));
+    assert_ok(meshc_buffer_wrap(f->client, d, MESHC_MEMORY_DEVICE, (void *)output[d], WORD,
+                                &f->results[d]));
   }
   meshc_launch_config config = MESHC_LAUNCH_CONFIG_INIT;
   config.streams = (void *const *)streams;

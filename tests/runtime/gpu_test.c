@@ -123,12 +123,12 @@ static void a_shortage_is_given_to_the_byte(void **state) {
   fixture_write(f, 0, value_at);
   assert_ok(fixture_run(f));
   meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
-  assert_ok(meshc_client_memory_stats(f->client, 1, &stats));
+  assert_ok(meshc_client_memory_stats(f->client, 1, MESHC_MEMORY_DEVICE, &stats));
   assert_int_equal(stats.reserve_bytes, 412 * MIB);
   assert_int_equal(stats.free_bytes, 0);
   meshc_buffer *extra;
-  assert_error(meshc_buffer_create(f->client, 0, 256, &extra), MESHC_OUT_OF_MEMORY,
-               "(256 bytes) short");
+  assert_error(meshc_buffer_create(f->client, 0, MESHC_MEMORY_DEVICE, 256, &extra),
+               MESHC_OUT_OF_MEMORY, "(256 bytes) short");
   unsetenv("GPUSIM_MEMORY_MIB");
 }
 

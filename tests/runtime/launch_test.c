@@ -12,7 +12,7 @@ static double own_index(int64_t index) { return (double)index; }
 
 static meshc_memory_stats stats_of(const fixture *f) {
   meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
-  assert_ok(meshc_client_memory_stats(f->client, 0, &stats));
+  assert_ok(meshc_client_memory_stats(f->client, 0, MESHC_MEMORY_DEVICE, &stats));
   return stats;
 }
 
@@ -81,9 +81,9 @@ static void executables_share_an_arena_and_their_arguments(void **state) {
   assert_true(stats_of(f).peak_bytes > 3 * MIB);
 
   meshc_buffer **cache = &f->arguments[1], *extra;
-  assert_ok(meshc_buffer_create(f->client, 0, stats_of(f).free_bytes, cache));
-  assert_error(meshc_buffer_create(f->client, 0, 1, &extra), MESHC_OUT_OF_MEMORY,
-               "over its limit of 8.00 MiB");
+  assert_ok(meshc_buffer_create(f->client, 0, MESHC_MEMORY_DEVICE, stats_of(f).free_bytes, cache));
+  assert_error(meshc_buffer_create(f->client, 0, MESHC_MEMORY_DEVICE, 1, &extra),
+               MESHC_OUT_OF_MEMORY, "over its limit of 8.00 MiB");
   assert_ok(fixture_run(f));
   assert_holds_indices(f->results[0]);
 }
@@ -103,11 +103,12 @@ static void a_wrapped_buffer_is_the_callers_memory(void **state) {
   assert_ok(fixture_load(f));
   fixture_write(f, 0, own_index);
   meshc_buffer **owner = &f->results[1];
-  assert_ok(meshc_buffer_create(f->client, 0, sizeof(int32_t[LENGTH]), owner));
+  assert_ok(meshc_buffer_create(f->client, 0, MESHC_MEMORY_DEVICE, sizeof(int32_t[LENGTH]), owner));
   char *address = meshc_buffer_address(*owner);
-  assert_error(meshc_buffer_wrap(f->client, 0, address + 4, 4, f->results), MESHC_INVALID_OPTION,
-               "aligned");
-  assert_ok(meshc_buffer_wrap(f->client, 0, address, meshc_buffer_size(*owner), f->results));
+  assert_error(meshc_buffer_wrap(f->client, 0, MESHC_MEMORY_DEVICE, address + 4, 4, f->results),
+               MESHC_INVALID_OPTION, "aligned");
+  assert_ok(meshc_buffer_wrap(f->client, 0, MESHC_MEMORY_DEVICE, address, meshc_buffer_size(*owner),
+                              f->results));
   assert_ok(fixture_run(f));
   meshc_buffer_destroy(f->results[0]);
   f->results[0] = NULL;
@@ -120,10 +121,11 @@ static void a_struct_from_another_release_is_read_as_far_as_it_goes(void **state
   f->config.num_cores = -1;
   assert_ok(fixture_load(f));
   meshc_memory_stats older = {offsetof(meshc_memory_stats, buffer_bytes), .free_bytes = 7};
-  assert_ok(meshc_client_memory_stats(f->client, 0, &older));
+  assert_ok(meshc_client_memory_stats(f->client, 0, MESHC_MEMORY_DEVICE, &older));
   assert_true(older.total_bytes > 0 && older.free_bytes == 7);
-  assert_error(meshc_client_memory_stats(f->client, 0, &(meshc_memory_stats){0}),
-               MESHC_INVALID_OPTION, "_INIT");
+  assert_error(
+      meshc_client_memory_stats(f->client, 0, MESHC_MEMORY_DEVICE, &(meshc_memory_stats){0}),
+      MESHC_INVALID_OPTION, "_INIT");
 }
 
 static void arguments_answer_to_several_names(void **state) {

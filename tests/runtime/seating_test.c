@@ -177,7 +177,7 @@ static void buffers_of_another_order_are_refused(void **state) {
 
 static uint64_t arena_on(const fixture *f, int device) {
   meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
-  assert_ok(meshc_client_memory_stats(f->client, device, &stats));
+  assert_ok(meshc_client_memory_stats(f->client, device, MESHC_MEMORY_DEVICE, &stats));
   return stats.arena_bytes;
 }
 
@@ -199,11 +199,11 @@ static void arenas_are_on_the_chosen_devices_until_released(void **state) {
   for (int step = 0; step < 3; step++)
     assert_ok(meshc_executable_launch(f->executable, f->arguments, f->results, NULL, NULL));
 
-  assert_ok(meshc_client_release_arenas(f->client));
+  assert_ok(meshc_client_release_arenas(f->client, MESHC_MEMORY_DEVICE));
   assert_int_equal(arena_on(f, 1), 0);
   ASSERT_RESULT(f, 0, 1, 2);
   meshc_buffer *in_the_way;
-  assert_ok(meshc_buffer_create(f->client, 1, ARENA_BYTES, &in_the_way));
+  assert_ok(meshc_buffer_create(f->client, 1, MESHC_MEMORY_DEVICE, ARENA_BYTES, &in_the_way));
   assert_error(fixture_run(f), MESHC_OUT_OF_MEMORY, "while taking the arena");
   meshc_buffer_destroy(in_the_way);
   assert_ok(fixture_run(f));

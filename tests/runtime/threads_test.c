@@ -50,7 +50,7 @@ static meshc_error *take_part(crowd *c) {
     meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
     if (turn % 499 == 0) {
       TRY(meshc_executable_load(c->f->client, c->image.chars, c->image.length, &extra));
-      TRY(meshc_client_memory_stats(c->f->client, 1, &stats));
+      TRY(meshc_client_memory_stats(c->f->client, 1, MESHC_MEMORY_DEVICE, &stats));
     }
     TRY(sum_once(c, extra ? extra : c->f->executable, own, turn));
     meshc_executable_destroy(extra);
@@ -94,7 +94,7 @@ static void launches_from_many_threads_leave_memory_flat(void **state) {
   assert_in_range(launch_from_all(&c, LAUNCHES), 0, before + SLACK);
   assert_int_equal(c.callbacks, (WARM_UP_LAUNCHES + LAUNCHES) / 4);
   meshc_memory_stats stats = MESHC_MEMORY_STATS_INIT;
-  assert_ok(meshc_client_memory_stats(f->client, 0, &stats));
+  assert_ok(meshc_client_memory_stats(f->client, 0, MESHC_MEMORY_DEVICE, &stats));
   assert_int_equal(stats.buffer_bytes, 0);
 }
 

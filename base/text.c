@@ -76,3 +76,17 @@ const char *text_printable(arena *a, const char *string) {
     if (!printable_length(c)) *c = '?';
   return (const char *)copy;
 }
+
+void text_add_shell_word(text *out, const char *word) {
+  static const char plain[] =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=,./:@%";
+  if (*word && !word[strspn(word, plain)]) {
+    text_printf(out, " %s", word);
+  } else if (strchr(word, '\'') && !strpbrk(word, "\"$`\\!")) {
+    text_printf(out, " \"%s\"", word);
+  } else {
+    text_add(out, " '");
+    for (; *word; word++) text_printf(out, *word == '\'' ? "'\\'%c" : "%c", *word);
+    text_add(out, "'");
+  }
+}

@@ -16,6 +16,9 @@ void text_add_bytes(text *t, const void *bytes, size_t size);
 void text_add(text *t, const char *string);
 PRINTF_LIKE(2) void text_printf(text *t, const char *format, ...);
 
+/* Adds a space, and the word as a shell would take it. */
+void text_add_shell_word(text *out, const char *word);
+
 /* Adds the bytes of a variable, for building a map's key. */
 #define TEXT_ADD_VALUE(t, variable) \
   text_add_bytes(t, (const void *)&(variable), sizeof(__typeof__(variable)))

@@ -57,8 +57,8 @@ meshc_error *cli_run(const request *r, const meshc_program *program) {
 
 /* Not the what-if options, so that the comparison shows their effect. Nor may it replace dumps. */
 static bool applies_to_baseline(const compile_setting *setting) {
-  static const option_id skipped[] = {OPTION_MESH, OPTION_SHARD, OPTION_DONATE,
-                                      OPTION_SHARDINGS_FROM, OPTION_DUMP};
+  static const option_id skipped[] = {OPTION_MESH,   OPTION_AUTO_SHARD,     OPTION_SHARD,
+                                      OPTION_DONATE, OPTION_SHARDINGS_FROM, OPTION_DUMP};
   for (size_t i = 0; i < sizeof skipped / sizeof *skipped; i++)
     if (setting->name == cli_options[skipped[i]].name) return false;
   return true;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "codegen/codegen.h"
+#include "compiler/auto_shard/auto_shard.h"
 #include "compiler/describe.h"
 #include "compiler/guard.h"
 #include "compiler/program.h"
@@ -50,7 +51,7 @@ static meshc_error *run_passes(arena *scratch, void *context) {
   const program_call *call = context;
   if (meshc_program_is_executable(call->program)) return refuse_executable("running passes");
   pipeline p;
-  TRY(pipeline_start(&p, call->arena, scratch, call->program, call->options));
+  TRY(auto_shard_start(&p, call->arena, scratch, call->program, call->options));
   char *rest = arena_strdup(call->arena, call->passes);
   for (const char *pass; (pass = strsep(&rest, ", "));)
     if (*pass) TRY(pipeline_run(&p, pass));
@@ -82,8 +83,7 @@ static meshc_error *plan_module(arena *scratch, const program_call *call) {
   const meshc_options *options = call->options;
   meshc_plan *own = call->plan;
   pipeline p;
-  TRY(pipeline_start(&p, &own->arena, scratch, call->program, options));
-  TRY(pipeline_run(&p, "plan"));
+  TRY(auto_shard_plan(&p, &own->arena, scratch, call->program, options));
   own->description = describe_plan(&own->arena, &p);
   own->report = own->description->report;
   own->plan = p.fit.plan;

@@ -97,11 +97,16 @@ static bool parse_axis(arena *a, const char *item, hlo_axes *axes) {
 static meshc_error *set_mesh(const setting *s) {
   arena *a = s->arena;
   hlo_axes axes = {0};
-  for (char *rest = arena_strdup(a, s->value); rest;)
+  char *end;
+  int64_t count = strtoll(s->value, &end, 10);
+  bool is_count = !*skip_spaces(end) && count >= 1 && count <= HLO_MAX_DEVICES;
+  for (char *rest = arena_strdup(a, s->value); rest && !is_count;)
     if (!parse_axis(a, strsep(&rest, ","), &axes))
-      return refuse(
-          s, "distinct axes with their sizes, such as data=4,model=2, of at most 2^20 devices");
+      return refuse(s,
+                    "a number of devices up to 2^20, or distinct axes with their sizes, such as "
+                    "data=4,model=2");
   s->options->mesh = axes;
+  s->options->num_devices = is_count ? count : 0;
   return NULL;
 }
 
@@ -149,15 +154,29 @@ static meshc_error *set_shard_contents(const setting *s) {
   return NULL;
 }
 
+/* The place of the value among `names`, or -1. */
+static int find_value(const setting *s, const char *const *names, int count) {
+  while (count && strcasecmp(s->value, names[count - 1]) != 0) count--;
+  return count - 1;
+}
+
 static meshc_error *set_advise(const setting *s) {
   static const char *const names[] = {
       [ADVISE_AUTO] = "auto", [ADVISE_ALWAYS] = "always", [ADVISE_NEVER] = "never"};
-  for (int i = 0; i < COUNT_OF(names); i++) {
-    if (strcasecmp(s->value, names[i]) != 0) continue;
-    s->options->advise = i;
-    return NULL;
-  }
-  return refuse(s, "auto, always or never");
+  int found = find_value(s, names, COUNT_OF(names));
+  if (found < 0) return refuse(s, "auto, always or never");
+  s->options->advise = found;
+  return NULL;
+}
+
+static meshc_error *set_auto_shard(const setting *s) {
+  static const char *const names[] = {[AUTO_SHARD_NEVER] = "never",
+                                      [AUTO_SHARD_ALWAYS] = "always",
+                                      [AUTO_SHARD_UNANNOTATED] = "unannotated"};
+  int found = find_value(s, names, COUNT_OF(names));
+  if (found < 0) return refuse(s, "always, unannotated or never");
+  s->options->auto_shard = found;
+  return NULL;
 }
 
 static const struct {
@@ -170,6 +189,7 @@ static const struct {
     {"reserve", set_reserve},
     {"moves", set_moves},
     {"mesh", set_mesh},
+    {"auto-shard", set_auto_shard},
     {"shardings-from", set_model},
     {"boundary", set_boundary},
     {"shard-contents", set_shard_contents},
@@ -196,6 +216,18 @@ meshc_error *options_apply(arena *a, meshc_options *options, option_setting give
     return NULL;
   }
   return error_new(MESHC_INVALID_OPTION, "there is no option called \"%s\"", given.name);
+}
+
+/* A flag whose value may be left out takes it only after an equals sign. */
+int options_words(arena *a, option_setting given, const char *words[2]) {
+  words[0] = arena_printf(a, "--%s", given.name);
+  if (strcmp(given.name, "auto-shard") != 0) {
+    words[1] = arena_strdup(a, given.value);
+    return 2;
+  }
+  if (strcasecmp(given.value, "always") != 0)
+    words[0] = arena_printf(a, "%s=%s", words[0], given.value);
+  return 1;
 }
 
 static meshc_error *set(arena *scratch, void *context) {

@@ -27,11 +27,17 @@ struct meshc_options {
   size_option limit, reserve;
   unsigned forbidden_moves; /* A bit for each fit_kind. */
   hlo_axes mesh;
+  int64_t num_devices; /* If the mesh was given as a bare number; else 0. */
+  /* The last leaves what is annotated as replicated so. */
+  enum { AUTO_SHARD_NEVER, AUTO_SHARD_ALWAYS, AUTO_SHARD_UNANNOTATED } auto_shard;
   meshc_progress_fn *progress;
   void *progress_context;
 };
 
 /* As meshc_options_set, but what it keeps goes in `a`. */
 meshc_error *options_apply(arena *a, meshc_options *options, option_setting given);
+
+/* The setting as a command line has it. Returns how many words that takes. */
+int options_words(arena *a, option_setting given, const char *words[2]);
 
 void options_report_progress(const meshc_options *options, const char *stage);

@@ -18,19 +18,21 @@
 
 static meshc_error *run_inline(pipeline *p) {
   TRY(passes_inline(p->module, p->scratch));
-  return overrides_apply(p->module, p->options, p->model, p->scratch);
+  return overrides_apply(p->module, p->options, p->model, p->choice, p->scratch);
 }
 
 static meshc_error *run_expand(pipeline *p) { return passes_expand(p->module, p->scratch); }
 static meshc_error *run_simplify(pipeline *p) { return passes_simplify(p->module, p->scratch); }
 
-static meshc_error *run_propagate(pipeline *p) {
+static meshc_error *run_prepare(pipeline *p) {
   TRY(passes_check(p->module, p->options->handled_calls.at, p->options->handled_calls.count,
                    p->scratch));
-  if (p->module->mesh.num_devices > 1) {
-    TRY(spmd_prepare(p->module, p->scratch));
-    TRY(run_simplify(p));
-  }
+  if (p->module->mesh.num_devices == 1) return NULL;
+  TRY(spmd_prepare(p->module, p->scratch));
+  return run_simplify(p);
+}
+
+static meshc_error *run_propagate(pipeline *p) {
   return spmd_propagate(p->module, p->options->wants_even_boundary, p->scratch);
 }
 
@@ -116,7 +118,9 @@ static meshc_error *run_plan(pipeline *p) {
   p->reserve = options->reserve.kind == SIZE_GIVEN ? options->reserve.bytes : estimate_reserve(p);
   p->limit = asked_limit(p);
   int64_t flops = count_flops(p->module->entry);
-  p->fit = fit_module(p->module, &p->target, (fit_request){p->limit, ~options->forbidden_moves},
+  p->fit = fit_module(p->module, &p->target,
+                      (fit_request){p->limit, ~options->forbidden_moves,
+                                    .slowest = p->choice ? p->choice->slowest_seconds : 0},
                       p->scratch);
   p->flops = saturating_add(p->flops, max64(0, count_flops(p->module->entry) - flops));
   const plan *made = p->fit.plan;
@@ -132,6 +136,7 @@ static const struct {
     {"expand", "expanding", run_expand},
     {"simplify", "simplifying", run_simplify},
     {"sink", "simplifying loops", run_sink},
+    {"prepare", "preparing to shard", run_prepare},
     {"propagate", "propagating shardings", run_propagate},
     {"partition", "partitioning", run_partition},
     {"combine", "combining collectives", run_combine},
@@ -159,16 +164,45 @@ static meshc_error *dump(pipeline *p, const char *stage) {
   return file_write(path, contents.chars, contents.length);
 }
 
-meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_program *program,
-                            const meshc_options *options) {
-  *p = (pipeline){options, scratch};
-  TRY(target_find(a, options->target ? options->target : "cpu", &p->target));
-  options_report_progress(options, "reading");
+/* Until its shape is chosen it has an axis for each prime factor. The large ones are major, since a
+ * host's devices come in powers of two. */
+static hlo_axes axes_for_count(arena *a, int64_t devices, const shard_choice *choice) {
+  if (choice && choice->axes.count) return choice->axes;
+  hlo_axes axes = {0};
+  VEC_PUSH(a, &axes, (hlo_axis){"axis0", devices});
+  hlo_mesh whole = hlo_mesh_of_axes(axes);
+  if (choice) axes.count = 0;
+  for (int i = whole.num_digits - 1; choice && i >= 0; i--)
+    VEC_PUSH(a, &axes, (hlo_axis){arena_printf(a, "axis%d", axes.count), whole.digits[i].size});
+  return axes;
+}
+
+static meshc_error *read_module(pipeline *p, arena *a, const meshc_program *program) {
+  const meshc_options *options = p->options;
   hlo_input input = {arena_strdup(a, program->name), program->bytes.data, program->bytes.size,
                      options->mesh, .keeps_spreads = options->keeps_spreads};
   if (options->shardings_from)
     TRY(overrides_read_model(a, options->shardings_from, &p->model, &input.default_axes));
-  TRY(hlo_read(a, scratch, &input, &p->module));
+  if (options->num_devices)
+    input.open_axes =
+        p->model ? input.default_axes : axes_for_count(a, options->num_devices, p->choice);
+  TRY(hlo_read(a, p->scratch, &input, &p->module));
+  const hlo_mesh *mesh = &p->module->mesh;
+  p->is_mesh_open = input.open_axes.count && !p->model &&
+                    !strcmp(hlo_axes_string(a, &mesh->axes), hlo_axes_string(a, &input.open_axes));
+  if (!options->num_devices || options->num_devices == mesh->num_devices) return NULL;
+  return error_at(
+      MESHC_INVALID_OPTION, (file_place){input.name},
+      "the mesh is %s already, so the mesh option must have as many devices or name axes",
+      hlo_axes_string(a, &mesh->axes));
+}
+
+meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_program *program,
+                            const meshc_options *options, const shard_choice *choice) {
+  *p = (pipeline){options, scratch, .choice = choice};
+  TRY(target_find(a, options->target ? options->target : "cpu", &p->target));
+  options_report_progress(options, "reading");
+  TRY(read_module(p, a, program));
   return dump(p, "read");
 }
 

@@ -1,6 +1,7 @@
 /* The passes from a program's bytes to its plan. */
 #pragma once
 
+#include "compiler/auto_shard/choice.h"
 #include "compiler/explain/values.h"
 #include "compiler/options.h"
 #include "passes/fit/fit.h"
@@ -13,6 +14,9 @@ typedef struct {
   target target;
   hlo_module *module;
   const Mexe__Executable *model; /* Whose shardings the arguments take. May be NULL. */
+  const shard_choice *choice;    /* NULL without automatic sharding. */
+  Mexe__Report__Choice *verdict; /* On that choice, for the report. */
+  bool is_mesh_open;             /* Its shape is the choice's to give. */
   /* Known once partitioned. */
   value_graph values;
   int64_t flops;
@@ -24,7 +28,7 @@ typedef struct {
 
 /* Finds the target and reads the module, both into `a`. */
 meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_program *program,
-                            const meshc_options *options);
+                            const meshc_options *options, const shard_choice *choice);
 
 /* Runs the named pass, after any earlier ones that have not run yet. "plan" is the last. */
 meshc_error *pipeline_run(pipeline *p, const char *pass);

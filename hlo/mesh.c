@@ -189,3 +189,23 @@ void hlo_print_sharding(text *out, const hlo_mesh *mesh, const hlo_sharding *sha
   }
   text_add(out, "]}");
 }
+
+bool hlo_sharding_says_nothing(const hlo_sharding *sharding) {
+  return !sharding ||
+         (!hlo_sharding_digits(sharding) && sharding->open_dims == (1U << sharding->rank) - 1);
+}
+
+void hlo_mesh_add_digits(hlo_mesh *mesh, hlo_sub_axis span) {
+  for (int64_t prime = 2; span.size > 1; prime++)
+    for (; span.size % prime == 0; span.size /= prime)
+      mesh->digits[mesh->num_digits++] = (hlo_sub_axis){span.stride * (span.size / prime), prime};
+}
+
+hlo_mesh hlo_mesh_of_axes(hlo_axes axes) {
+  hlo_mesh mesh = {1, axes};
+  VEC_FOR_EACH(axis, &axes) mesh.num_devices *= axis->size;
+  int64_t stride = mesh.num_devices;
+  VEC_FOR_EACH(axis, &axes)
+    hlo_mesh_add_digits(&mesh, (hlo_sub_axis){stride /= axis->size, axis->size});
+  return mesh;
+}

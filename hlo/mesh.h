@@ -45,6 +45,12 @@ typedef struct {
   hlo_sub_axis digits[HLO_MAX_DIGITS]; /* Major first. */
 } hlo_mesh;
 
+/* The mesh that nothing cuts but its axes, which it borrows. */
+hlo_mesh hlo_mesh_of_axes(hlo_axes axes);
+
+/* Appends the digits of the next span, which is minor to those so far. */
+void hlo_mesh_add_digits(hlo_mesh *mesh, hlo_sub_axis span);
+
 static inline hlo_digit_set hlo_mesh_digits(const hlo_mesh *mesh) {
   return (1U << mesh->num_digits) - 1;
 }
@@ -104,6 +110,9 @@ typedef struct {
 } hlo_sharding;
 
 hlo_digit_set hlo_sharding_digits(const hlo_sharding *sharding);
+
+/* Whether it splits nothing and leaves every dimension open. NULL does too. */
+bool hlo_sharding_says_nothing(const hlo_sharding *sharding);
 
 /* Compares how they split; which dimensions are open does not count. */
 bool hlo_sharding_equal(const hlo_sharding *a, const hlo_sharding *b);

@@ -35,15 +35,10 @@ static leaves take_apart(inliner *in, hlo_builder *b, hlo_instr *instr) {
   return parts;
 }
 
-static bool says_nothing(const hlo_sharding *sharding) {
-  return !sharding ||
-         (!hlo_sharding_digits(sharding) && sharding->open_dims == (1U << sharding->rank) - 1);
-}
-
 static leaves constrain(inliner *in, hlo_builder *b, const hlo_instr *instr, leaves parts) {
   leaves constrained = ARENA_COPY(in->scratch, hlo_instr *, parts, instr->shape->num_leaves);
   for (int i = 0; i < instr->shape->num_leaves; i++) {
-    if (says_nothing(instr->shardings[i])) continue;
+    if (hlo_sharding_says_nothing(instr->shardings[i])) continue;
     constrained[i] = hlo_build_unary(b, HLO_CONSTRAINT, parts[i]);
     constrained[i]->name = instr->name;
     hlo_annotate(in->module, constrained[i], instr->shardings[i]);

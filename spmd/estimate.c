@@ -23,11 +23,11 @@ static bool *find_linked_to_matmuls(const spmd_graph *graph, bool downstream) {
 }
 
 /* A weight can be fetched early, and a gradient sent off late. */
-static bool can_overlap(const spmd_estimator *e, const spmd_slot *slot) {
+bool spmd_can_overlap(const spmd_estimator *e, const spmd_slot *slot) {
   return slot && !(e->follows_matmul[slot->id] && e->feeds_matmul[slot->id]);
 }
 
-static int kind_of(spmd_estimator *e, int index) {
+int spmd_kind_of(spmd_estimator *e, int index) {
   if (e->kinds[index]) return e->kinds[index];
   const spmd_rule *rule = e->graph->links.at[index].rule;
   hlo_op op = rule->instr ? rule->instr->op : HLO_COPY;
@@ -37,28 +37,28 @@ static int kind_of(spmd_estimator *e, int index) {
   if (rule->manual) TEXT_ADD_VALUE(&e->key, index);
   text_add_bytes(&e->key, (const void *)rule->shapes, rule->num_arrays * sizeof(hlo_shape *));
   for (int i = 0; i < rule->num_arrays; i++) {
-    bool overlaps = can_overlap(e, e->graph->links.at[index].slots[i]);
+    bool overlaps = spmd_can_overlap(e, e->graph->links.at[index].slots[i]);
     TEXT_ADD_VALUE(&e->key, overlaps);
   }
   VEC_FOR_EACH(factor, &rule->factors) {
     TEXT_ADD_VALUE(&e->key, factor->kind);
     text_add_bytes(&e->key, factor->dims, rule->num_arrays);
   }
-  void **known = map_slot(e->graph->scratch, &e->known_kinds, e->key.chars, e->key.length);
+  void **known = map_slot(e->home, &e->known_kinds, e->key.chars, e->key.length);
   if (!*known) *known = &e->kinds[index], e->kinds[index] = index + 1;
   return e->kinds[index] = *(int *)*known;
 }
 
 static const spmd_outcome *find_outcome(const spmd_estimator *e, const spmd_link *link) {
-  arena *a = e->graph->scratch;
+  arena *a = e->home;
   const spmd_rule *rule = link->rule;
   spmd_array *arrays = ARENA_ARRAY(a, spmd_array, rule->num_arrays);
   for (int i = 0; i < rule->num_arrays; i++)
     if (link->slots[i])
       arrays[i] = (spmd_array){e->shardings[link->slots[i]->id], e->copies[link->slots[i]->id],
-                               .can_overlap = can_overlap(e, link->slots[i])};
+                               .can_overlap = spmd_can_overlap(e, link->slots[i])};
   spmd_split split = spmd_choose_split(&e->graph->module->mesh, rule, arrays, SPMD_TO_COMPUTE);
-  spmd_outcome found = {spmd_split_cost(&e->graph->module->mesh, rule, arrays, &split),
+  spmd_outcome found = {split, spmd_split_cost(&e->graph->module->mesh, rule, arrays, &split),
                         ARENA_ARRAY(a, const hlo_sharding *, rule->num_arrays)};
   for (int i = 0; i < rule->num_arrays; i++) {
     hlo_sharding needed = spmd_sharding_under(&e->graph->module->mesh, rule, &split, i);
@@ -70,7 +70,7 @@ static const spmd_outcome *find_outcome(const spmd_estimator *e, const spmd_link
 /* Layers repeat, so most outcomes are known already. */
 const spmd_outcome *spmd_outcome_of(spmd_estimator *e, int index) {
   const spmd_link *link = &e->graph->links.at[index];
-  int kind = kind_of(e, index);
+  int kind = spmd_kind_of(e, index);
   e->key.length = 0;
   TEXT_ADD_VALUE(&e->key, kind);
   for (int i = 0; i < link->rule->num_arrays; i++) {
@@ -80,20 +80,19 @@ const spmd_outcome *spmd_outcome_of(spmd_estimator *e, int index) {
     if (slot) TEXT_ADD_VALUE(&e->key, e->shardings[slot->id]);
     for (int k = 0; k < count; k++) TEXT_ADD_VALUE(&e->key, e->copies[slot->id].at[k]);
   }
-  void **known = map_slot(e->graph->scratch, &e->known_outcomes, e->key.chars, e->key.length);
+  void **known = map_slot(e->home, &e->known_outcomes, e->key.chars, e->key.length);
   if (!*known) *known = (void *)find_outcome(e, link);
   return *known;
 }
 
-static void note_copy(const spmd_estimator *e, const spmd_slot *slot,
-                      const hlo_sharding *sharding) {
-  if (!slot || sharding == e->shardings[slot->id]) return;
+bool spmd_note_copy(const spmd_estimator *e, const spmd_slot *slot, const hlo_sharding *sharding) {
+  if (!slot || sharding == e->shardings[slot->id]) return false;
   VEC_FOR_EACH(copy, &e->copies[slot->id])
-    if (*copy == sharding) return;
-  VEC_PUSH(e->graph->scratch, &e->copies[slot->id], sharding);
+    if (*copy == sharding) return false;
+  VEC_PUSH(e->home, &e->copies[slot->id], sharding);
+  return true;
 }
 
-/* As in the partitioner, an operand that has been resharded for one op is there for later ones. */
 static spmd_cost estimate(spmd_estimator *e, const int_vec *links) {
   spmd_cost total = {0};
   VEC_FOR_EACH(index, links) {
@@ -102,7 +101,8 @@ static spmd_cost estimate(spmd_estimator *e, const int_vec *links) {
     total.traffic += link->runs * own->cost.traffic;
     total.overlapping += link->runs * own->cost.overlapping;
     total.work += link->runs * own->cost.work;
-    for (int i = 0; i < link->rule->num_operands; i++) note_copy(e, link->slots[i], own->needed[i]);
+    for (int i = 0; i < link->rule->num_operands; i++)
+      spmd_note_copy(e, link->slots[i], own->needed[i]);
   }
   VEC_FOR_EACH(index, links) {
     const spmd_link *link = &e->graph->links.at[*index];
@@ -146,19 +146,24 @@ double spmd_saving_of(spmd_estimator *e, const spmd_changes *changes, bool even_
          (before.traffic + 1);
 }
 
-spmd_estimator spmd_start_estimating(spmd_graph *graph) {
+spmd_estimator spmd_new_estimator(spmd_graph *graph) {
   arena *a = graph->scratch;
   int count = graph->all_slots.count;
-  spmd_estimator e = {graph,
-                      ARENA_ARRAY(a, const hlo_sharding *, count),
-                      ARENA_ARRAY(a, spmd_sharding_vec, count),
-                      find_linked_to_matmuls(graph, true),
-                      find_linked_to_matmuls(graph, false),
-                      ARENA_ARRAY(a, int, graph->links.count),
-                      .key = {a}};
-  VEC_FOR_EACH(slot, &graph->all_slots)
-    e.shardings[(*slot)->id] = hlo_intern_sharding(graph->module, &(*slot)->sharding);
-  return e;
+  return (spmd_estimator){graph,
+                          a,
+                          ARENA_ARRAY(a, const hlo_sharding *, count),
+                          ARENA_ARRAY(a, spmd_sharding_vec, count),
+                          find_linked_to_matmuls(graph, true),
+                          find_linked_to_matmuls(graph, false),
+                          ARENA_ARRAY(a, int, graph->links.count),
+                          .key = {a}};
+}
+
+void spmd_start_estimating(spmd_estimator *e) {
+  VEC_FOR_EACH(slot, &e->graph->all_slots) {
+    e->shardings[(*slot)->id] = hlo_intern_sharding(e->graph->module, &(*slot)->sharding);
+    e->copies[(*slot)->id].count = 0;
+  }
 }
 
 void spmd_finish_estimating(const spmd_estimator *e) {

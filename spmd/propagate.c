@@ -3,25 +3,25 @@
  *
  * The most urgent op goes first, and among equals the earliest. An activation's sharding so runs
  * down the whole residual stream before any matmul asks whether a weight's should win. */
+#include "spmd/propagate.h"
+
 #include "base/heap.h"
 #include "base/integers.h"
-#include "spmd/graph.h"
-
 #include "spmd/relocate.h"
 #include "spmd/revise.h"
 #include "spmd/split.h"
 #include "spmd/spmd.h"
 
 typedef struct {
-  spmd_graph graph;
+  spmd_graph *graph;
   heap queue;
   bool *is_queued; /* By link. */
   bool has_even_boundary;
 } propagator;
 
 static void enqueue(propagator *p, int index) {
-  int64_t urgency = p->graph.links.at[index].rule->urgency;
-  if (!p->is_queued[index]) heap_push(p->graph.scratch, &p->queue, urgency << 32 | index);
+  int64_t urgency = p->graph->links.at[index].rule->urgency;
+  if (!p->is_queued[index]) heap_push(p->graph->scratch, &p->queue, urgency << 32 | index);
   p->is_queued[index] = true;
 }
 
@@ -47,12 +47,12 @@ static void visit(propagator *p, const spmd_link *l, spmd_array *arrays) {
     is_split |= l->slots[array] && hlo_sharding_digits(arrays[array].sharding);
   }
   if (!is_split) return;
-  spmd_split split = spmd_choose_split(&p->graph.module->mesh, rule, arrays, SPMD_TO_PROPAGATE);
+  spmd_split split = spmd_choose_split(&p->graph->module->mesh, rule, arrays, SPMD_TO_PROPAGATE);
   for (int array = 0; array < rule->num_arrays; array++) {
     spmd_slot *own = l->slots[array];
     if (!own) continue;
-    hlo_sharding model = spmd_sharding_under(&p->graph.module->mesh, rule, &split, array);
-    if (own->row_shape) split_within_rows(&p->graph.module->mesh, own->row_shape, &model);
+    hlo_sharding model = spmd_sharding_under(&p->graph->module->mesh, rule, &split, array);
+    if (own->row_shape) split_within_rows(&p->graph->module->mesh, own->row_shape, &model);
     /* The digits of a dimension that is still hidden are taken all the same. */
     if (spmd_extend_sharding(&own->sharding, &model,
                              own->annotation ? hlo_sharding_digits(own->annotation) : 0))
@@ -62,11 +62,11 @@ static void visit(propagator *p, const spmd_link *l, spmd_array *arrays) {
 
 static void run_to_fixed_point(propagator *p) {
   int most_arrays = 0;
-  VEC_FOR_EACH(l, &p->graph.links) most_arrays = (int)max64(most_arrays, l->rule->num_arrays);
-  spmd_array *arrays = ARENA_ARRAY(p->graph.scratch, spmd_array, most_arrays);
+  VEC_FOR_EACH(l, &p->graph->links) most_arrays = (int)max64(most_arrays, l->rule->num_arrays);
+  spmd_array *arrays = ARENA_ARRAY(p->graph->scratch, spmd_array, most_arrays);
   while (p->queue.count) {
     int64_t index = heap_pop(&p->queue) & INT32_MAX;
-    visit(p, &p->graph.links.at[index], arrays);
+    visit(p, &p->graph->links.at[index], arrays);
     p->is_queued[index] = false;
   }
 }
@@ -83,7 +83,7 @@ static void reveal_priority(propagator *p, spmd_slot *own, int priority) {
 static const hlo_sharding *closed(propagator *p, hlo_sharding sharding) {
   sharding.open_dims = 0;
   memset(sharding.priorities, 0, sizeof sharding.priorities);
-  return hlo_intern_sharding(p->graph.module, &sharding);
+  return hlo_intern_sharding(p->graph->module, &sharding);
 }
 
 static bool has_whole_axes(const hlo_mesh *mesh, const hlo_digits *digits) {
@@ -96,7 +96,7 @@ static bool has_whole_axes(const hlo_mesh *mesh, const hlo_digits *digits) {
 /* Each dimension keeps the most digits that divide it and are whole axes, or are the user's. */
 static const hlo_sharding *at_boundary(propagator *p, const hlo_shape *shape, hlo_sharding sharding,
                                        const hlo_sharding *annotation) {
-  const hlo_mesh *mesh = &p->graph.module->mesh;
+  const hlo_mesh *mesh = &p->graph->module->mesh;
   for (int d = 0; p->has_even_boundary && d < sharding.rank; d++)
     for (hlo_digits *own = &sharding.dims[d]; own->count;
          *own = hlo_digits_range(own, 0, own->count - 1))
@@ -108,11 +108,11 @@ static const hlo_sharding *at_boundary(propagator *p, const hlo_shape *shape, hl
 }
 
 static void shard_results(propagator *p) {
-  spmd_slot ***slots = p->graph.slots[p->graph.module->entry->id];
-  const spmd_slot **replaced = p->graph.replaced;
-  hlo_instr *root = p->graph.module->entry->root;
+  spmd_slot ***slots = p->graph->slots[p->graph->module->entry->id];
+  const spmd_slot **replaced = p->graph->replaced;
+  hlo_instr *root = p->graph->module->entry->root;
   const hlo_sharding **shardings =
-      ARENA_ARRAY(p->graph.module->arena, const hlo_sharding *, root->num_operands);
+      ARENA_ARRAY(p->graph->module->arena, const hlo_sharding *, root->num_operands);
   for (int i = 0; i < root->num_operands; i++) {
     const hlo_instr *result = root->operands[i];
     const spmd_slot *model = replaced[i] ? replaced[i] : slots[result->id][0];
@@ -133,38 +133,44 @@ static void shard_results(propagator *p) {
 
 static void write_back(propagator *p, const hlo_computation *sequence) {
   HLO_FOR_EACH(instr, sequence) {
-    spmd_slot **slots = p->graph.slots[sequence->id][instr->id];
+    spmd_slot **slots = p->graph->slots[sequence->id][instr->id];
     if (!slots || (instr->shape->num_leaves && !slots[0])) continue;
     const hlo_sharding **shardings =
-        ARENA_ARRAY(p->graph.module->arena, const hlo_sharding *, instr->shape->num_leaves);
+        ARENA_ARRAY(p->graph->module->arena, const hlo_sharding *, instr->shape->num_leaves);
     for (int i = 0; i < instr->shape->num_leaves; i++) shardings[i] = closed(p, slots[i]->sharding);
-    if (instr->op == HLO_PARAMETER && sequence == p->graph.module->entry)
+    if (instr->op == HLO_PARAMETER && sequence == p->graph->module->entry)
       shardings[0] = at_boundary(p, instr->shape, slots[0]->sharding, slots[0]->annotation);
     instr->shardings = shardings;
   }
 }
 
-meshc_error *spmd_propagate(hlo_module *module, bool has_even_boundary, arena *scratch) {
-  propagator p = {spmd_graph_of(module, scratch), .has_even_boundary = has_even_boundary};
-  p.is_queued = ARENA_ARRAY(scratch, bool, p.graph.links.count);
-  for (int i = 0; i < p.graph.links.count; i++) enqueue(&p, i);
+void spmd_settle(spmd_estimator *estimator) {
+  spmd_graph *graph = estimator->graph;
+  propagator p = {graph, .is_queued = ARENA_ARRAY(graph->scratch, bool, graph->links.count)};
+  for (int i = 0; i < graph->links.count; i++) enqueue(&p, i);
   run_to_fixed_point(&p);
   for (int priority = 1; priority <= UINT8_MAX; priority++) {
-    VEC_FOR_EACH(own, &p.graph.prioritized) reveal_priority(&p, *own, priority);
+    VEC_FOR_EACH(own, &graph->prioritized) reveal_priority(&p, *own, priority);
     if (p.queue.count) run_to_fixed_point(&p);
   }
-  VEC_FOR_EACH(slot, &p.graph.all_slots) {
+  VEC_FOR_EACH(slot, &graph->all_slots) {
     (*slot)->free_dims = (*slot)->is_annotated ? 0 : (*slot)->sharding.open_dims;
     (*slot)->sharding.open_dims = 0;
   }
-  spmd_hoist_reshards(&p.graph);
+  spmd_hoist_reshards(graph);
   /* Whoever gives priorities has said how conflicts are to end. */
-  if (module->mesh.num_devices > 1 && !p.graph.prioritized.count) {
-    spmd_estimator estimator = spmd_start_estimating(&p.graph);
-    spmd_trade_digits(&estimator);
-    spmd_advance_reshards(&estimator);
-    spmd_finish_estimating(&estimator);
-  }
+  if (graph->module->mesh.num_devices == 1 || graph->prioritized.count) return;
+  spmd_start_estimating(estimator);
+  spmd_trade_digits(estimator);
+  spmd_advance_reshards(estimator);
+  spmd_finish_estimating(estimator);
+}
+
+meshc_error *spmd_propagate(hlo_module *module, bool has_even_boundary, arena *scratch) {
+  spmd_graph graph = spmd_graph_of(module, scratch);
+  spmd_estimator estimator = spmd_new_estimator(&graph);
+  spmd_settle(&estimator);
+  propagator p = {&graph, .has_even_boundary = has_even_boundary};
   shard_results(&p);
   hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
   VEC_FOR_EACH(sequence, &sequences) {

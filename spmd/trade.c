@@ -2,29 +2,26 @@
  * since gathering one weight is cheaper than gathering the input, although that would serve the
  * whole block.
  *
- * Dimensions that factors join form a family: the batch, the sequence, one layer's heads. A trade
- * moves digits from one family to another in every array that has both. Each matmul that sends
- * something proposes trades among its own factors, and the one that saves most over all the ops
- * that it touches is made. It must save time as well as bytes: a matmul waits for an activation,
- * but a weight can arrive while another runs. */
+ * A trade moves digits from one family to another in every array that has both. Each matmul that
+ * sends something proposes trades among its own factors, and the one that saves most over all the
+ * ops that it touches is made. It must save time as well as bytes: a matmul waits for an
+ * activation, but a weight can arrive while another runs. */
 #include "spmd/revise.h"
 
 #include "base/integers.h"
+#include "spmd/families.h"
 
 /* The estimate is not exact, so a trade has to be a clear win. */
 static const double least_saving = 1.0 / 3;
 
-typedef struct {
-  int parent;
-  VEC(spmd_slot *) members; /* Of a root: those that may change. */
-} family;
+typedef VEC(spmd_slot *) slot_vec;
 
 typedef struct {
   spmd_estimator *estimator;
   spmd_graph *graph;
   const hlo_mesh *mesh;
-  family *families;
-  int *first_family; /* By slot: that of its dimension 0, which the others follow. */
+  spmd_families families;
+  slot_vec *members; /* By family: those that may change. */
   map tried;
   int64_t reach; /* The most arrays that a trade may change in this round. */
 } trader;
@@ -34,51 +31,13 @@ typedef struct {
   hlo_digits digits; /* The last of the giver's. */
 } trade;
 
-static int family_of(const trader *t, const spmd_slot *slot, int dim) {
-  int at = t->first_family[slot->id] + dim;
-  for (family *all = t->families; all[at].parent != at; at = all[at].parent)
-    all[at].parent = all[all[at].parent].parent;
-  return at;
-}
-
-/* A dimension that holds several factors belongs with the major one. */
-static bool leads_dim(const spmd_rule *rule, const spmd_factor *factor, int array) {
-  for (const spmd_factor *earlier = rule->factors.at; earlier < factor; earlier++)
-    if (earlier->dims[array] == factor->dims[array]) return false;
-  return factor->dims[array] != SPMD_NO_DIM;
-}
-
-/* Joins the factor's dimensions, and returns their family, or -1 if none of them has a slot. */
-static int join_factor(const trader *t, const spmd_link *link, const spmd_factor *factor) {
-  int root = -1;
-  for (int array = 0; array < link->rule->num_arrays; array++) {
-    if (!link->slots[array] || !leads_dim(link->rule, factor, array)) continue;
-    int own = family_of(t, link->slots[array], factor->dims[array]);
-    if (root < 0) root = own;
-    t->families[own].parent = root;
-  }
-  return root;
-}
-
-/* No family crosses into a shard_map, so no trade brings a manual digit there. */
-static void find_families(trader *t) {
-  spmd_slot **slots = t->graph->all_slots.at;
+static void find_members(trader *t) {
   arena *a = t->graph->scratch;
-  int count = 0;
-  for (int i = 0; i < t->graph->all_slots.count; i++) {
-    t->first_family[i] = count;
-    count += slots[i]->sharding.rank;
-  }
-  t->families = ARENA_ARRAY(a, family, count);
-  for (int i = 0; i < count; i++) t->families[i].parent = i;
-  VEC_FOR_EACH(link, &t->graph->links)
-    VEC_FOR_EACH(factor, &link->rule->factors)
-      if (!link->rule->manual) join_factor(t, link, factor);
-  for (int i = 0; i < t->graph->all_slots.count; i++) {
-    for (int d = 0; slots[i]->free_dims && d < slots[i]->sharding.rank; d++) {
-      family *own = &t->families[family_of(t, slots[i], d)];
-      if (!own->members.count || VEC_LAST(&own->members) != slots[i])
-        VEC_PUSH(a, &own->members, slots[i]);
+  t->members = ARENA_ARRAY(a, slot_vec, t->families.count);
+  VEC_FOR_EACH(slot, &t->graph->all_slots) {
+    for (int d = 0; (*slot)->free_dims && d < (*slot)->sharding.rank; d++) {
+      slot_vec *own = &t->members[spmd_family_of_dim(&t->families, *slot, d)];
+      if (!own->count || VEC_LAST(own) != *slot) VEC_PUSH(a, own, *slot);
     }
   }
 }
@@ -95,7 +54,7 @@ static const hlo_sharding *traded(const trader *t, const trade *deal, const spmd
   hlo_digits *from = NULL, *to = NULL;
   for (int d = sharding.rank - 1; d >= 0; d--) {
     if (!(slot->free_dims >> d & 1)) continue;
-    int own = family_of(t, slot, d);
+    int own = spmd_family_of_dim(&t->families, slot, d);
     if (own == deal->giver && ends_with(&sharding.dims[d], &deal->digits))
       from = &sharding.dims[d];
     else if (own == deal->taker)
@@ -107,14 +66,14 @@ static const hlo_sharding *traded(const trader *t, const trade *deal, const spmd
   return hlo_intern_sharding(t->graph->module, &sharding);
 }
 
-static const family *smaller_family(const trader *t, const trade *deal) {
-  const family *giver = &t->families[deal->giver], *taker = &t->families[deal->taker];
-  return giver->members.count < taker->members.count ? giver : taker;
+static const slot_vec *smaller_family(const trader *t, const trade *deal) {
+  const slot_vec *giver = &t->members[deal->giver], *taker = &t->members[deal->taker];
+  return giver->count < taker->count ? giver : taker;
 }
 
 static spmd_changes changes_of(const trader *t, const trade *deal) {
   spmd_changes changes = {0};
-  VEC_FOR_EACH(slot, &smaller_family(t, deal)->members) {
+  VEC_FOR_EACH(slot, smaller_family(t, deal)) {
     const hlo_sharding *sharding = traded(t, deal, *slot);
     if (sharding) VEC_PUSH(t->graph->scratch, &changes, (spmd_change){*slot, sharding});
   }
@@ -150,10 +109,9 @@ static void try_trades(trader *t, proposal *p, const spmd_factor *from, const sp
   bool is_exposed = p->outcome->cost.traffic > p->outcome->cost.work;
   trade deal;
   memset(&deal, 0, sizeof deal); /* It is a key, padding and all. */
-  deal.giver = join_factor(t, p->link, from);
-  deal.taker = join_factor(t, p->link, to);
-  if (deal.giver < 0 || deal.taker < 0 || smaller_family(t, &deal)->members.count > t->reach)
-    return;
+  deal.giver = spmd_family_of_factor(&t->families, p->link, from);
+  deal.taker = spmd_family_of_factor(&t->families, p->link, to);
+  if (deal.giver < 0 || deal.taker < 0 || smaller_family(t, &deal)->count > t->reach) return;
   for (int kept = own.count - 1; kept >= 0; kept--) {
     deal.digits = hlo_digits_range(&own, kept, own.count);
     bool follows_annotations = is_suggested(t, p->link, to, &deal.digits);
@@ -180,9 +138,8 @@ static void trade_around(trader *t, int index) {
 
 void spmd_trade_digits(spmd_estimator *estimator) {
   spmd_graph *graph = estimator->graph;
-  trader t = {estimator, graph, &graph->module->mesh,
-              .first_family = ARENA_ARRAY(graph->scratch, int, graph->all_slots.count)};
-  find_families(&t);
+  trader t = {estimator, graph, &graph->module->mesh, spmd_find_families(graph)};
+  find_members(&t);
   /* Small trades go first, since a large one would rule them out. */
   for (t.reach = 64; t.reach / 8 < max64(graph->all_slots.count, 64); t.reach *= 8) {
     for (int i = 0; i < graph->links.count; i++) {

@@ -86,6 +86,7 @@ Mexe__Report *explain_plan(arena *a, const pipeline *p) {
   report->reserve_bytes = p->reserve;
   report->flops = p->flops;
   report->unfitted_peak_bytes = p->fit.first_peak;
+  report->choice = p->verdict;
   explain_mesh(&e);
   explain_totals(&e);
   VEC_FOR_EACH(warning, &p->module->warnings) explain_warning(&e, *warning);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/map.h"
+#include "compiler/report/choice.h"
 #include "compiler/report/layout.h"
 #include "compiler/report/rows.h"
 #include "proto/message.h"
@@ -265,6 +266,7 @@ void report_write_text(text *out, const Mexe__Report *report) {
     write_traffic(out, report);
     write_moves(out, report);
     write_time(out, report);
+    report_write_choice(out, report);
   }
   write_findings(out, report);
   write_cures(out, report);

@@ -3,6 +3,7 @@
 #include "compiler/what_if/cures.h"
 
 #include "base/integers.h"
+#include "compiler/auto_shard/auto_shard.h"
 #include "compiler/explain/explain.h"
 #include "compiler/program.h"
 #include "compiler/report/report.h"
@@ -20,28 +21,15 @@ typedef struct {
   bool has_fit;
 } doctor;
 
-static void add_shell_word(text *out, const char *word) {
-  static const char plain[] =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=,./:@%";
-  if (*word && !word[strspn(word, plain)]) {
-    text_printf(out, " %s", word);
-  } else if (strchr(word, '\'') && !strpbrk(word, "\"$`\\!")) {
-    text_printf(out, " \"%s\"", word);
-  } else {
-    text_add(out, " '");
-    for (; *word; word++) text_printf(out, *word == '\'' ? "'\\'%c" : "%c", *word);
-    text_add(out, "'");
-  }
-}
-
 static const char *command_for(arena *a, const meshc_program *program,
                                const meshc_options *options) {
   text out = {a};
   text_add(&out, "meshc report");
-  add_shell_word(&out, strcmp(program->name, "<stdin>") == 0 ? "-" : program->name);
+  text_add_shell_word(&out, strcmp(program->name, "<stdin>") == 0 ? "-" : program->name);
   VEC_FOR_EACH(setting, &options->settings) {
-    text_printf(&out, " --%s", setting->name);
-    add_shell_word(&out, setting->value);
+    const char *words[2];
+    for (int i = 0, count = options_words(a, *setting, words); i < count; i++)
+      text_add_shell_word(&out, words[i]);
   }
   return out.chars;
 }
@@ -51,10 +39,8 @@ static Mexe__Report__Cure *record(doctor *d, const suggestion *s, const pipeline
   Mexe__Report__Cure *cure = MESSAGE_APPEND(a, d->report, cures, mexe__report__cure);
   cure->description = arena_strdup(a, s->description);
   cure->flags = ARENA_ARRAY(a, char *, 2 * (size_t)s->settings.count);
-  VEC_FOR_EACH(setting, &s->settings) {
-    cure->flags[cure->n_flags++] = arena_printf(a, "--%s", setting->name);
-    cure->flags[cure->n_flags++] = arena_strdup(a, setting->value);
-  }
+  VEC_FOR_EACH(setting, &s->settings)
+    cure->n_flags += options_words(a, *setting, (const char **)&cure->flags[cure->n_flags]);
   cure->command = message_string(command_for(a, d->program, trial->options));
   cure->peak_bytes = plan_resident_bytes(trial->fit.plan) + trial->fit.plan->arena_bytes;
   cure->fits = (int64_t)cure->peak_bytes <= trial->limit;
@@ -72,8 +58,7 @@ static meshc_error *plan_with(doctor *d, const suggestion *s, arena *home, meshc
   VEC_FOR_EACH(setting, &d->suggester.planned->options->settings)
     TRY(options_apply(home, options, *setting));
   VEC_FOR_EACH(setting, &s->settings) TRY(options_apply(home, options, *setting));
-  TRY(pipeline_start(trial, home, arena_new_child(home), d->program, options));
-  return pipeline_run(trial, "plan");
+  return auto_shard_plan(trial, home, arena_new_child(home), d->program, options);
 }
 
 /* Gives NULL for a cure that the program does not allow, such as resizing a shard_map's mesh. */

@@ -152,6 +152,7 @@ wished_glob_vec globs_for_wishes(arena *a, const hlo_module *module, const argum
           ARENA_COPY(a, pattern, (&(pattern){{arena_printf(a, "arg%d", i), wishes[i].action}}), 1);
     if (!best->wished.bytes) VEC_PUSH(a, &globs, &best->wished);
     best->wished.bytes += wishes[i].bytes;
+    VEC_PUSH(a, &best->wished.arguments, i);
   }
   RANK_BY(a, globs.at, globs.count, bytes);
   return globs;

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
   const char *glob, *action;
   uint64_t bytes;
+  int_vec arguments; /* For whose sake it is there. */
 } wished_glob;
 
 typedef VEC(wished_glob *) wished_glob_vec;

@@ -1,5 +1,6 @@
 /* Donations come first, since a result that replaces an argument takes its new sharding too. Then
- * come the shardings of another executable, and last those that were typed, in order. */
+ * come the shardings of another executable, those that were typed, in order, and last those that
+ * automatic sharding chose. */
 #include "compiler/what_if/overrides.h"
 
 #include <inttypes.h>
@@ -11,6 +12,7 @@
 #include "compiler/what_if/globs.h"
 #include "compiler/what_if/spec.h"
 #include "hlo/builder.h"
+#include "hlo/rewrite.h"
 #include "proto/container.h"
 
 typedef struct {
@@ -154,9 +156,55 @@ static meshc_error *follow_model(overrider *o, const Mexe__Executable *model) {
                                    "no argument has the name of one of the executable's");
 }
 
+static bool is_replicated(const hlo_instr *instr) {
+  return hlo_sharding_of(instr) && !hlo_sharding_digits(hlo_sharding_of(instr));
+}
+
+static hlo_instr *drop_replication(hlo_builder *b, hlo_instr *instr, void *context) {
+  (void)context;
+  if (instr->op == HLO_CONSTRAINT) return is_replicated(instr) ? instr->operands[0] : NULL;
+  if (instr->op != HLO_PARAMETER || !is_replicated(instr)) return NULL;
+  hlo_origin *origin = hlo_copy_origin(b->module, instr->origin);
+  origin->annotation = NULL;
+  instr->origin = origin;
+  instr->shardings = NULL;
+  return NULL;
+}
+
+/* An open constraint gives the search something to hold a result by, even a generated one. */
+static void open_results(const overrider *o) {
+  for (int i = 0; i < o->module->entry->root->num_operands; i++) {
+    const hlo_instr *result = o->module->entry->root->operands[i];
+    int rank = result->shape->rank;
+    if (rank && result->op != HLO_CONSTRAINT && !o->is_taken[i])
+      constrain_result(o->module, i, &(hlo_sharding){rank, (1U << rank) - 1});
+  }
+}
+
+static void follow_choice(overrider *o, const shard_choice *choice) {
+  const hlo_computation *entry = o->module->entry;
+  for (int i = 0; i < entry->parameters.count; i++) {
+    if (o->donation_of[i]) pair_donation(o, i);
+    if (choice->arguments && choice->arguments[i]) set_sharding(o, i, *choice->arguments[i]);
+  }
+  for (int i = 0; choice->results && i < entry->root->num_operands; i++) {
+    if (!choice->results[i]) continue;
+    hlo_sharding sharding = *choice->results[i];
+    sharding.rank = entry->root->operands[i]->shape->rank;
+    constrain_result(o->module, i, &sharding);
+  }
+  if (!choice->results) open_results(o);
+}
+
 meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
-                             const Mexe__Executable *model, arena *scratch) {
-  if (!model && !options->donations.count && !options->shardings.count) return NULL;
+                             const Mexe__Executable *model, const shard_choice *choice,
+                             arena *scratch) {
+  if (!model && !choice && !options->donations.count && !options->shardings.count) return NULL;
+  if (options->auto_shard == AUTO_SHARD_ALWAYS) {
+    hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
+    VEC_FOR_EACH(sequence, &sequences)
+      hlo_rewrite(module, *sequence, scratch, drop_replication, NULL);
+  }
   /* Two results may share an annotation, and must not change together. */
   for (int i = 0; i < module->entry->root->num_operands; i++) {
     const hlo_instr *result = module->entry->root->operands[i];
@@ -175,5 +223,6 @@ meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
     TRY_WITH(follow_model(&o, model), "while taking shardings from %s", options->shardings_from);
   VEC_FOR_EACH(assignment, &options->shardings)
     TRY_WITH(shard(&o, *assignment), "in --shard %s", *assignment);
+  if (choice) follow_choice(&o, choice);
   return NULL;
 }

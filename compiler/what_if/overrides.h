@@ -1,6 +1,7 @@
 /* Changes a module's donations and argument shardings as the options say. */
 #pragma once
 
+#include "compiler/auto_shard/choice.h"
 #include "compiler/options.h"
 #include "hlo/ir.h"
 #include "proto/executable.pb-c.h"
@@ -9,6 +10,7 @@
 meshc_error *overrides_read_model(arena *a, const char *path, const Mexe__Executable **model,
                                   hlo_axes *axes);
 
-/* The module has been inlined. `model` may be NULL. */
+/* The module has been inlined. `model` and `choice` may be NULL. */
 meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
-                             const Mexe__Executable *model, arena *scratch);
+                             const Mexe__Executable *model, const shard_choice *choice,
+                             arena *scratch);

@@ -10,21 +10,29 @@ static bool needs_quotes(const char *name) {
   return strpbrk(name, punctuation) || strcmp(name, "None") == 0;
 }
 
-const char *spec_string(arena *a, const hlo_mesh *mesh, const hlo_sharding *sharding) {
+static const char *entries(arena *a, const hlo_mesh *mesh, const hlo_sharding *sharding,
+                           bool quotes_all) {
   text out = {a};
-  text_add(&out, "[");
+  text_add(&out, "");
   for (int d = 0; d < sharding->rank; d++) {
     hlo_axis_part parts[HLO_MAX_DIGITS];
     int count = hlo_digits_axis_parts(mesh, &sharding->dims[d], parts);
     text_printf(&out, "%s%s", d ? ", " : "", count == 0 ? "None" : count > 1 ? "(" : "");
     for (int i = 0; i < count; i++) {
       if (i) text_add(&out, ", ");
-      hlo_print_axis_part(&out, &parts[i], needs_quotes(parts[i].axis->name));
+      hlo_print_axis_part(&out, &parts[i], quotes_all || needs_quotes(parts[i].axis->name));
     }
     if (count > 1) text_add(&out, ")");
   }
-  text_add(&out, "]");
   return out.chars;
+}
+
+const char *spec_string(arena *a, const hlo_mesh *mesh, const hlo_sharding *sharding) {
+  return arena_printf(a, "[%s]", entries(a, mesh, sharding, false));
+}
+
+const char *spec_python_string(arena *a, const hlo_mesh *mesh, const hlo_sharding *sharding) {
+  return arena_printf(a, "P(%s)", entries(a, mesh, sharding, true));
 }
 
 typedef struct {

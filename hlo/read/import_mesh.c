@@ -100,17 +100,51 @@ static meshc_error *add_replica_axis(mesh_builder *m) {
   return NULL;
 }
 
+static bool is_per_device(hlo_op op) {
+  return op == HLO_TO_LOCAL || op == HLO_TO_GLOBAL || op == HLO_PARTITION_ID ||
+         op == HLO_REPLICA_ID || hlo_op_is(op, HLO_COLLECTIVE);
+}
+
 /* Annotations suit any mesh. What a user has written for each device suits only its own. */
 static meshc_error *check_resizable(const hlo_importer *importer) {
   VEC_FOR_EACH(pending, &importer->pending) {
     hlo_op op = pending->instr->op;
-    if (op == HLO_TO_LOCAL || op == HLO_TO_GLOBAL || op == HLO_PARTITION_ID ||
-        op == HLO_REPLICA_ID || hlo_op_is(op, HLO_COLLECTIVE))
+    if (is_per_device(op))
       return hlo_error(MESHC_INVALID_OPTION, pending->instr,
                        "the mesh cannot be resized, because this %s is written for its devices",
                        op == HLO_TO_LOCAL || op == HLO_TO_GLOBAL ? "shard_map" : hlo_ops[op].name);
   }
   return NULL;
+}
+
+/* The lists of an annotation, by number: its dimensions, then its manual and unreduced axes. */
+static hlo_sub_axes *list_of(hlo_annotation *annotation, int index) {
+  int rank = annotation->dims.count;
+  return index < rank    ? &annotation->dims.at[index]
+         : index == rank ? &annotation->manual
+                         : &annotation->unreduced;
+}
+
+static bool uses_its_mesh(const hlo_importer *importer) {
+  VEC_FOR_EACH(pending, &importer->pending) {
+    if (is_per_device(pending->instr->op) || pending->layout) return true;
+    VEC_FOR_EACH(leaf, &pending->leaves) {
+      if (*leaf && ((*leaf)->grid.dims.count || (*leaf)->is_all_manual)) return true;
+      for (int i = 0; *leaf && i < (*leaf)->dims.count + 2; i++)
+        if (list_of(*leaf, i)->count) return true;
+    }
+  }
+  return importer->num_replicas > 1;
+}
+
+/* The axes that replace those of a module that splits nothing, or NULL if it keeps its own. */
+static const hlo_axes *replacement_axes(const hlo_importer *importer,
+                                        const hlo_annotation *leader) {
+  const hlo_input *input = importer->input;
+  const hlo_axes *axes = input->open_axes.count ? &input->open_axes : NULL;
+  VEC_FOR_EACH(axis, &input->mesh_axes)
+    if (leader && !hlo_find_axis(&leader->named_axes, axis->name)) axes = &input->mesh_axes;
+  return axes && !uses_its_mesh(importer) ? axes : NULL;
 }
 
 static void add_axis_cuts(mesh_builder *m) {
@@ -138,7 +172,13 @@ static meshc_error *start_mesh(mesh_builder *m) {
   const hlo_axes *given = &importer->input->mesh_axes;
   const hlo_axes *fallback = &importer->input->default_axes;
   int64_t own_devices = max64(1, leader ? leader->num_devices : importer->num_partitions);
-  if (leader && leader->named_axes.count) {
+  const hlo_axes *replacement = replacement_axes(importer, leader);
+  if (replacement) {
+    name_axes(m, replacement);
+    VEC_FOR_EACH(pending, &importer->pending)
+      VEC_FOR_EACH(leaf, &pending->leaves)
+        if (*leaf) (*leaf)->num_devices = 0, (*leaf)->device_ids.count = 0;
+  } else if (leader && leader->named_axes.count) {
     VEC_FOR_EACH(axis, given)
       if (!hlo_find_axis(&leader->named_axes, axis->name))
         return refuse_axis(importer, axis->name, &leader->named_axes);
@@ -157,14 +197,6 @@ static meshc_error *start_mesh(mesh_builder *m) {
   TRY(add_replica_axis(m));
   add_axis_cuts(m);
   return NULL;
-}
-
-/* The lists of an annotation, by number: its dimensions, then its manual and unreduced axes. */
-static hlo_sub_axes *list_of(hlo_annotation *annotation, int index) {
-  int rank = annotation->dims.count;
-  return index < rank    ? &annotation->dims.at[index]
-         : index == rank ? &annotation->manual
-                         : &annotation->unreduced;
 }
 
 /* Adds all of the annotation's cuts, or else none, and then frees its sub-axes from their strides.
@@ -265,12 +297,10 @@ static void finish_mesh(mesh_builder *m) {
   arena *a = m->importer->module->arena;
   bool has_names = mesh->axes.count > 0;
   for (int i = m->cuts.count - 1; i > 0; i--) {
-    int64_t stride = m->cuts.at[i], span = stride / m->cuts.at[i - 1];
+    hlo_sub_axis span = {m->cuts.at[i - 1], m->cuts.at[i] / m->cuts.at[i - 1]};
     if (!has_names)
-      VEC_PUSH(a, &mesh->axes, (hlo_axis){arena_printf(a, "axis%d", mesh->axes.count), span});
-    for (int64_t prime = 2; span > 1; prime++)
-      for (; span % prime == 0; span /= prime)
-        mesh->digits[mesh->num_digits++] = (hlo_sub_axis){stride /= prime, prime};
+      VEC_PUSH(a, &mesh->axes, (hlo_axis){arena_printf(a, "axis%d", mesh->axes.count), span.size});
+    hlo_mesh_add_digits(mesh, span);
   }
 }
 

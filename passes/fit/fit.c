@@ -71,9 +71,9 @@ static void keep_smallest_way(fitter *f, const fit_overlap_vec *ways, double slo
 }
 
 /* A small plan may be fast enough only with some room to overlap. */
-static void find_smallest(fitter *f) {
+static void find_smallest(fitter *f, double slowest) {
   fit_overlap_vec ways = fit_list_overlaps(&f->search, f->search.stage);
-  double slowest = FIT_SENSIBLE_SLOWDOWN * ways.at[0].seconds;
+  if (!slowest) slowest = FIT_SENSIBLE_SLOWDOWN * ways.at[0].seconds;
   keep_if_smaller(f, ways.at[0]);
   keep_smallest_way(f, &ways, slowest);
   while (fit_advance(&f->search)) {
@@ -150,9 +150,9 @@ fit_result fit_module(hlo_module *module, const target *t, fit_request request, 
   int64_t first_peak = fit_peak_with(&f.search, f.search.stage, fit_no_overlap(f.search.stage));
   fit_take_gains(&f.search);
   if (request.limit == FIT_SMALLEST)
-    find_smallest(&f);
+    find_smallest(&f, request.slowest);
   else
     find_fastest(&f, request.limit);
   fit_finish_with(&f.search, f.best, f.way);
-  return (fit_result){f.best->plan, fold_records(&f, module->arena), first_peak};
+  return (fit_result){f.best->plan, fold_records(&f, module->arena), first_peak, f.search.work};
 }

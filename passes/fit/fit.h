@@ -29,12 +29,14 @@ typedef VEC(fit_record) fit_record_vec;
 typedef struct {
   int64_t limit;  /* On the peak. */
   unsigned kinds; /* A bit for each fit_kind that is allowed. */
+  double slowest; /* If not 0, the seconds that FIT_SMALLEST may take, in place of its own bound. */
 } fit_request;
 
 typedef struct {
   plan *plan;           /* The fastest found within the limit or, if none is, the smallest. */
   fit_record_vec moves; /* Most saved first. */
   int64_t first_peak;   /* Without moves. */
+  int64_t work;         /* That the search took, in instructions drafted. */
 } fit_result;
 
 /* The module has been partitioned, lowered and laid out. The result goes in its arena. */

@@ -12,7 +12,8 @@ class Options(TypedDict, total=False):
     hbm_limit: str | float | None
     reserve: str | float | None
     moves: str | list[str] | tuple[str, ...] | None
-    mesh: str | Mapping[str, int] | None
+    mesh: str | int | Mapping[str, int] | None
+    auto_shard: str | bool | None
     shard: (
         str | list[str] | tuple[str, ...] | Mapping[str, Any] | None
     )  # A glob's spec is text or a jax.P.
@@ -44,7 +45,7 @@ def _texts_of(keyword: str, value: object) -> Iterator[str]:
     match value:
         case None:
             pass
-        case bool() if keyword == "advise":
+        case bool() if keyword in ("advise", "auto_shard"):
             yield "always" if value else "never"
         case list() | tuple() if keyword in _REPEATABLE:
             yield from map(str, value)

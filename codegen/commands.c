@@ -5,6 +5,7 @@
 #include "codegen/codegen.h"
 #include "codegen/dot.h"
 #include "hlo/query.h"
+#include "passes/planner.h"
 #include "proto/message.h"
 
 typedef struct {
@@ -14,16 +15,16 @@ typedef struct {
   VEC(Mexe__DeviceGroups *) groups;
   VEC(Mexe__Permutation *) permutations;
   map group_numbers, permutation_numbers;
-  map started; /* From a collective's instruction to its latest start. */
-  uint32_t num_collectives, num_custom_calls;
+  map started;      /* From what a start and a wait share to the start's id. */
+  int loops_around; /* The present step. */
+  uint32_t num_collectives, num_transfers, num_custom_calls;
 } writer;
 
 static Mexe__Slice *slice_of(writer *w, const plan_buffer *buffer) {
   static const Mexe__Slice__Base origins[] = {
-      [PLAN_ARGUMENT] = MEXE__SLICE__BASE__ARGUMENT,
-      [PLAN_OUTPUT] = MEXE__SLICE__BASE__RESULT,
-      [PLAN_CONSTANT] = MEXE__SLICE__BASE__CONSTANTS,
-      [PLAN_TEMP] = MEXE__SLICE__BASE__ARENA,
+      [PLAN_ARGUMENT] = MEXE__SLICE__BASE__ARGUMENT,    [PLAN_OUTPUT] = MEXE__SLICE__BASE__RESULT,
+      [PLAN_CONSTANT] = MEXE__SLICE__BASE__CONSTANTS,   [PLAN_TEMP] = MEXE__SLICE__BASE__ARENA,
+      [PLAN_HOST_TEMP] = MEXE__SLICE__BASE__HOST_ARENA,
   };
   Mexe__Slice *slice = MESSAGE_NEW(w->arena, Mexe__Slice, mexe__slice);
   slice->origin = origins[buffer->space];
@@ -171,7 +172,30 @@ static uint32_t permutation_number(writer *w, hlo_ints pairs) {
   return number;
 }
 
-static void write_start(writer *w, const plan_step *step, Mexe__Command *command) {
+static void **id_of(writer *w, const plan_step *step) {
+  return map_slot(w->arena, &w->started, (const void *)&step->transfer, sizeof(void *));
+}
+
+static void write_transfer(writer *w, const plan_step *step, Mexe__Command *command) {
+  const plan_transfer *copy = step->transfer;
+  Mexe__Transfer *t = MESSAGE_NEW(w->arena, Mexe__Transfer, mexe__transfer);
+  t->is_to_host = copy->link == PLAN_TO_HOST;
+  t->device = slice_of(w, (t->is_to_host ? step->inputs : step->outputs).at[0]);
+  t->host = slice_of(w, (t->is_to_host ? step->outputs : step->inputs).at[0]);
+  t->host->offset += copy->host_offset;
+  t->host->bytes = t->device->bytes = copy->bytes;
+  if (copy->host_stride) {
+    t->n_host_strides = w->loops_around;
+    t->host_strides = ARENA_ARRAY(w->arena, int64_t, w->loops_around);
+    t->host_strides[w->loops_around - 1] = copy->host_stride;
+  }
+  t->id = w->num_transfers++;
+  *id_of(w, step) = &t->id;
+  command->kind_case = MEXE__COMMAND__KIND_TRANSFER;
+  command->transfer = t;
+}
+
+static void write_collective(writer *w, const plan_step *step, Mexe__Command *command) {
   static const Mexe__Collective__Kind kinds[HLO_NUM_OPS] = {
       [HLO_ALL_GATHER] = MEXE__COLLECTIVE__KIND__ALL_GATHER,
       [HLO_REDUCE_SCATTER] = MEXE__COLLECTIVE__KIND__REDUCE_SCATTER,
@@ -199,16 +223,22 @@ static void write_start(writer *w, const plan_step *step, Mexe__Command *command
   c->input = slice_of(w, step->inputs.at[0]);
   c->output = slice_of(w, step->outputs.at[0]);
   c->id = w->num_collectives++;
-  *map_slot(w->arena, &w->started, (const void *)&instr, sizeof(void *)) = c;
+  *id_of(w, step) = &c->id;
   command->kind_case = MEXE__COMMAND__KIND_COLLECTIVE;
   command->collective = c;
 }
 
 static void write_wait(writer *w, const plan_step *step, Mexe__Command *command) {
-  const Mexe__Collective *start = map_get(&w->started, (const void *)&step->instr, sizeof(void *));
-  command->kind_case = MEXE__COMMAND__KIND_WAIT;
-  command->wait = MESSAGE_NEW(w->arena, Mexe__Wait, mexe__wait);
-  command->wait->collective = start->id;
+  const uint32_t *id = *id_of(w, step);
+  if (step->transfer->link == PLAN_NETWORK) {
+    command->kind_case = MEXE__COMMAND__KIND_WAIT;
+    command->wait = MESSAGE_NEW(w->arena, Mexe__Wait, mexe__wait);
+    command->wait->collective = *id;
+  } else {
+    command->kind_case = MEXE__COMMAND__KIND_TRANSFER_WAIT;
+    command->transfer_wait = MESSAGE_NEW(w->arena, Mexe__TransferWait, mexe__transfer_wait);
+    command->transfer_wait->transfer = *id;
+  }
 }
 
 static meshc_error *write_sequence(writer *w, const plan_sequence *steps, Mexe__Command ***commands,
@@ -225,7 +255,10 @@ static meshc_error *write_loop(writer *w, const plan_step *step, Mexe__Command *
     l->predicate = slice_of(w, step->inputs.at[0]);
     TRY(write_sequence(w, &step->condition, &l->condition, &l->n_condition));
   }
-  return write_sequence(w, &step->body, &l->body, &l->n_body);
+  w->loops_around++;
+  TRY(write_sequence(w, &step->body, &l->body, &l->n_body));
+  w->loops_around--;
+  return NULL;
 }
 
 static meshc_error *write_branch(writer *w, const plan_step *step, Mexe__Command *command) {
@@ -250,7 +283,9 @@ static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *
       write_matmul(w, step, command);
       break;
     case PLAN_COPY: write_copy(w, step, command); break;
-    case PLAN_START: write_start(w, step, command); break;
+    case PLAN_START:
+      (plan_starts_collective(step) ? write_collective : write_transfer)(w, step, command);
+      break;
     case PLAN_WAIT: write_wait(w, step, command); break;
     case PLAN_LOOP: return write_loop(w, step, command);
     case PLAN_BRANCH: return write_branch(w, step, command);
@@ -261,7 +296,7 @@ static meshc_error *write_step(writer *w, const plan_step *step, Mexe__Command *
 
 static char *label_of(arena *a, const plan_step *step) {
   const hlo_origin *origin = step->instr->origin;
-  const char *op = step->kind == PLAN_COPY ? "copy" : hlo_ops[step->instr->op].name;
+  const char *op = plan_step_op(step);
   if (!origin->source_file) return arena_printf(a, "the %s called %s", op, step->instr->name);
   return arena_printf(a, "the %s from %s:%d", op, text_printable(a, origin->source_file),
                       origin->source_line);

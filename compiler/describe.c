@@ -48,10 +48,14 @@ static void describe_signature(arena *a, const plan *p, Mexe__Executable *execut
   VEC_FOR_EACH(argument, &module->arguments)
     executable->arguments[executable->n_arguments++] = describe_tensor(a, &module->mesh, argument);
   executable->results = ARENA_ARRAY(a, Mexe__Tensor *, module->results.count);
+  VEC_FOR_EACH(buffer, &p->buffers)
+    if ((*buffer)->space == PLAN_ARGUMENT)
+      executable->arguments[(*buffer)->index]->is_on_host = (*buffer)->is_on_host;
   VEC_FOR_EACH(result, &module->results) {
     const plan_buffer *buffer = p->results.at[executable->n_results];
     Mexe__Tensor *tensor = executable->results[executable->n_results++] =
         describe_tensor(a, &module->mesh, result);
+    tensor->is_on_host = buffer->is_on_host;
     tensor->is_aliased = buffer->space == PLAN_ARGUMENT;
     tensor->aliased_argument = tensor->is_aliased ? buffer->index : 0;
   }
@@ -63,6 +67,7 @@ Mexe__Executable *describe_plan(arena *a, const pipeline *p) {
   executable->target = describe_target(a, &p->target);
   executable->mesh = describe_mesh(a, &p->module->mesh);
   executable->arena_bytes = p->fit.plan->arena_bytes;
+  executable->host_arena_bytes = p->fit.plan->host_arena_bytes;
   executable->report = explain_plan(a, p);
   describe_signature(a, p->fit.plan, executable);
   return executable;

@@ -54,6 +54,10 @@ static meshc_error *set_reserve(const setting *s) {
   return parse_size(s->value, &s->options->reserve) ? NULL : refuse(s, "a size, such as 2GiB");
 }
 
+static meshc_error *set_host_limit(const setting *s) {
+  return parse_size(s->value, &s->options->host_limit) ? NULL : refuse(s, "a size, such as 48GiB");
+}
+
 static meshc_error *set_moves(const setting *s) {
   static const struct {
     const char *name;
@@ -62,6 +66,7 @@ static meshc_error *set_moves(const setting *s) {
                {"all", ~0U},
                {"recompute", 1U << FIT_RECOMPUTE | 1U << FIT_UNSTACK},
                {"chunk", 1U << FIT_CHUNK},
+               {"offload", 1U << FIT_OFFLOAD},
                {"overlap", 1U << FIT_OVERLAP}};
   unsigned allowed = 0;
   char *rest = arena_strdup(s->arena, s->value);
@@ -71,7 +76,7 @@ static meshc_error *set_moves(const setting *s) {
     if (i < COUNT_OF(moves))
       allowed |= moves[i].kinds;
     else if (*name)
-      return refuse(s, "all, none, or some of recompute, chunk and overlap");
+      return refuse(s, "all, none, or some of recompute, chunk, offload and overlap");
   }
   s->options->forbidden_moves = ~allowed;
   return NULL;
@@ -186,6 +191,7 @@ static const struct {
 } known_options[] = {
     {"target", set_target},
     {"hbm-limit", set_limit},
+    {"host-limit", set_host_limit},
     {"reserve", set_reserve},
     {"moves", set_moves},
     {"mesh", set_mesh},

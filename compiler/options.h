@@ -24,7 +24,7 @@ struct meshc_options {
   VEC(const char *) handled_calls;        /* Globs of targets. */
   enum { ADVISE_AUTO, ADVISE_ALWAYS, ADVISE_NEVER } advise;
   bool wants_even_boundary, keeps_spreads;
-  size_option limit, reserve;
+  size_option limit, host_limit, reserve;
   unsigned forbidden_moves; /* A bit for each fit_kind. */
   hlo_axes mesh;
   int64_t num_devices; /* If the mesh was given as a bare number; else 0. */

@@ -83,6 +83,8 @@ static meshc_error *run_layout(pipeline *p) {
   return passes_layout(p->module, &p->target, p->scratch);
 }
 
+static meshc_error *run_place(pipeline *p) { return passes_place(p->module, p->scratch); }
+
 /* Moves copy collectives, but make no new kind of them, so this holds for the final plan too. */
 static int64_t estimate_reserve(const pipeline *p) {
   const hlo_mesh *mesh = &p->module->mesh;
@@ -118,10 +120,11 @@ static meshc_error *run_plan(pipeline *p) {
   p->reserve = options->reserve.kind == SIZE_GIVEN ? options->reserve.bytes : estimate_reserve(p);
   p->limit = asked_limit(p);
   int64_t flops = count_flops(p->module->entry);
-  p->fit = fit_module(p->module, &p->target,
-                      (fit_request){p->limit, ~options->forbidden_moves,
-                                    .slowest = p->choice ? p->choice->slowest_seconds : 0},
-                      p->scratch);
+  fit_request request = {p->limit, ~options->forbidden_moves, FIT_NO_LIMIT,
+                         options->wants_even_boundary, p->choice ? p->choice->slowest_seconds : 0};
+  if (options->host_limit.kind == SIZE_GIVEN) request.host_limit = options->host_limit.bytes;
+  if (!options->host_limit.bytes) request.kinds &= ~(1U << FIT_OFFLOAD);
+  p->fit = fit_module(p->module, &p->target, request, p->scratch);
   p->flops = saturating_add(p->flops, max64(0, count_flops(p->module->entry) - flops));
   const plan *made = p->fit.plan;
   if (p->limit == FIT_SMALLEST) p->limit = plan_resident_bytes(made) + made->arena_bytes;
@@ -142,6 +145,7 @@ static const struct {
     {"combine", "combining collectives", run_combine},
     {"lower", "lowering", run_lower},
     {"layout", "placing transposes", run_layout},
+    {"place", "placing values on the host", run_place},
     {"plan", "planning memory", run_plan},
 };
 

@@ -142,6 +142,7 @@ hlo_instr *hlo_build_fill(hlo_builder *b, hlo_instr *scalar_value, hlo_ints dims
 
 hlo_instr *hlo_build_reshape(hlo_builder *b, hlo_instr *x, hlo_ints dims) {
   const hlo_shape *shape = hlo_builder_shape(b, x->shape->type, dims);
+  if (x->shape->is_on_host) shape = hlo_host_shape(&b->module->shapes, shape);
   return shape == x->shape ? x : hlo_build(b, HLO_RESHAPE, shape, &x, 1, NULL);
 }
 

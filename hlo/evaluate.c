@@ -307,6 +307,8 @@ hlo_value hlo_evaluate_instr(arena *a, const hlo_instr *instr, const hlo_value *
     case HLO_ADD_DEPENDENCY:
     case HLO_CONSTRAINT:
     case HLO_SHARD_LIKE:
+    case HLO_TO_HOST:
+    case HLO_TO_DEVICE:
     case HLO_BARRIER: return operands[0];
     case HLO_TUPLE:
       return (hlo_value){instr->shape, NULL,

@@ -167,7 +167,36 @@ static const hlo_shape *infer_reshape(inference *in) {
   const hlo_shape *operand = infer_operand(in, 0), *result = in->instr->shape;
   REQUIRE(operand->count == result->count, "%s and %s differ in their number of elements",
           infer_describe(in, operand), infer_describe(in, result));
-  return infer_array(in, operand->type, hlo_shape_dims(result));
+  result = infer_array(in, operand->type, hlo_shape_dims(result));
+  return result && operand->is_on_host ? hlo_host_shape(&in->module->shapes, result) : result;
+}
+
+static const hlo_shape *infer_host_array(inference *in) {
+  REQUIRE(in->instr->shape->is_on_host, "its result must be on the host");
+  return in->instr->shape;
+}
+
+static bool is_part_of_host_array(const inference *in, const hlo_shape *part) {
+  const hlo_shape *whole = infer_operand(in, 0);
+  int64_t offset = in->attr->part.offset;
+  return whole->is_on_host && part->type == whole->type && offset >= 0 &&
+         offset <= whole->count - part->count;
+}
+
+static const hlo_shape *infer_load(inference *in) {
+  const hlo_shape *part = in->instr->shape;
+  REQUIRE(is_part_of_host_array(in, part), "it must read a part of an array on the host");
+  return infer_array(in, part->type, hlo_shape_dims(part));
+}
+
+static const hlo_shape *infer_store(inference *in) {
+  return hlo_host_shape(&in->module->shapes, infer_operand(in, 0));
+}
+
+static const hlo_shape *infer_store_into(inference *in) {
+  REQUIRE(is_part_of_host_array(in, infer_operand(in, 1)),
+          "it must write a part of an array on the host");
+  return infer_operand(in, 0);
 }
 
 static const hlo_shape *infer_transpose(inference *in) {
@@ -450,8 +479,13 @@ static const hlo_shape *infer(inference *in) {
           instr->num_operands);
   if (hlo_op_is(instr->op, HLO_TAKES_TUPLES)) return rules[instr->op](in);
   REQUIRE(instr->num_operands > 0 || info->num_operands == 0, "it needs an operand");
-  for (int i = 0; i < instr->num_operands; i++)
+  bool takes_host =
+      instr->op == HLO_RESHAPE || instr->op == HLO_LOAD || instr->op == HLO_STORE_INTO;
+  for (int i = 0; i < instr->num_operands; i++) {
     REQUIRE(!hlo_is_tuple(infer_operand(in, i)), "operand %d cannot be a tuple", i);
+    REQUIRE(!infer_operand(in, i)->is_on_host || (takes_host && i == 0),
+            "operand %d cannot be on the host", i);
+  }
   REQUIRE(!instr->num_operands || dtype_is(infer_operand(in, 0)->type, info->operand_classes),
           "it does not apply to %s", dtype_name(infer_operand(in, 0)->type));
   return rules[instr->op](in);

@@ -76,6 +76,13 @@ void hlo_unlink(hlo_computation *computation, hlo_instr *instr) {
   *(instr->next ? &instr->next->previous : &computation->last) = instr->previous;
 }
 
+void hlo_become(hlo_module *module, hlo_instr *instr, hlo_op op, hlo_instr *operand) {
+  instr->op = op;
+  instr->attr = (hlo_attrs){0};
+  instr->num_operands = 1;
+  instr->operands = ARENA_COPY(module->arena, hlo_instr *, &operand, 1);
+}
+
 int *hlo_count_uses(const hlo_computation *computation, arena *scratch) {
   int *uses = ARENA_ARRAY(scratch, int, computation->id_limit);
   HLO_FOR_EACH(instr, computation)

@@ -63,6 +63,20 @@ typedef struct {
   const int64_t *holders;  /* By device, the one that really has its shard. May be NULL. */
 } hlo_spread;
 
+/* Where an argument or a result must lie.
+ *
+ * This and the ops HLO_TO_HOST and HLO_TO_DEVICE are all that a reader needs to place values. The
+ * ops take one array and keep its shape, and until the `place` pass no shape is on the host. Any
+ * use is valid: whatever computes on a value that is on the host gets it loaded first, a result is
+ * moved to where it must lie, and moving a value to where it is does nothing. A loop's state is on
+ * the host if its body leaves it there, or stacks up values that are. None of this needs a host
+ * limit, but it all counts toward one that is given. */
+typedef enum {
+  HLO_ANY_MEMORY, /* The device's, unless fitting moves it. */
+  HLO_DEVICE_MEMORY,
+  HLO_HOST_MEMORY,
+} hlo_memory;
+
 /* An argument or a result as the caller sees it. */
 typedef struct {
   const char *name; /* May be NULL. */
@@ -98,10 +112,15 @@ typedef struct {
   const bool *complex_arguments, *complex_results;
 
   const hlo_spread *argument_spreads, *result_spreads; /* By leaf, or NULL. */
+  hlo_memory *argument_memories, *result_memories;     /* By leaf, or NULL. */
 
   /* Once partitioned, the entry is what each device runs, and these keep the global view. */
   VEC(hlo_global_value) arguments, results;
 } hlo_module;
+
+static inline hlo_memory hlo_memory_at(const hlo_memory *memories, int leaf) {
+  return memories ? memories[leaf] : HLO_ANY_MEMORY;
+}
 
 #define HLO_FOR_EACH(instr, computation) \
   for (hlo_instr *instr = (computation)->first; instr; instr = instr->next)
@@ -142,6 +161,9 @@ hlo_computation_vec hlo_module_sequences(const hlo_module *module, arena *scratc
 /* Links `instr` in before `position`, or last if that is NULL. */
 void hlo_link(hlo_computation *computation, hlo_instr *instr, hlo_instr *position);
 void hlo_unlink(hlo_computation *computation, hlo_instr *instr);
+
+/* Makes `instr` this op of one operand. It must keep its value, and its users need not be found. */
+void hlo_become(hlo_module *module, hlo_instr *instr, hlo_op op, hlo_instr *operand);
 
 /* How often each instruction is an operand or the root, by id. */
 int *hlo_count_uses(const hlo_computation *computation, arena *scratch);

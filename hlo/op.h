@@ -21,7 +21,8 @@ typedef enum {
   HLO_IN_PLACE = 1 << 5,     /* The result is operand 0, partly overwritten. */
   HLO_TAKES_TUPLES = 1 << 6, /* Its operands need not be arrays. */
   HLO_COLLECTIVE = 1 << 7,
-  HLO_CONTROLS = 1 << 8, /* Its computations run as sequences of steps, not on scalars. */
+  HLO_CONTROLS = 1 << 8,  /* Its computations run as sequences of steps, not on scalars. */
+  HLO_TRANSFERS = 1 << 9, /* It copies between the device and its host. */
   /* Any one element can be computed alone, so the op fuses into its users. */
   HLO_INDEX_FUNCTION = HLO_ELEMENTWISE | HLO_MOVES_DATA | HLO_GENERATES,
 } hlo_trait;
@@ -37,6 +38,10 @@ extern const hlo_op_info hlo_ops[HLO_NUM_OPS];
 
 /* Whether `op` has any of the `traits`. */
 static inline bool hlo_op_is(hlo_op op, unsigned traits) { return hlo_ops[op].traits & traits; }
+
+static inline bool hlo_op_is_placement(hlo_op op) {
+  return op == HLO_TO_HOST || op == HLO_TO_DEVICE;
+}
 
 /* Whether the op is written as a custom call, with its name as the target. */
 bool hlo_op_is_custom_call(hlo_op op);
@@ -104,6 +109,13 @@ typedef struct {
   hlo_ints slice_sizes;     /* Gather only. */
 } hlo_indexing;
 
+/* Where a transfer's elements lie, one after another, in an array on the host. */
+typedef struct {
+  int64_t offset;
+  int64_t stride;   /* Added with each trip of the counted loop whose body holds the transfer. */
+  bool stays_whole; /* The user asked for this load, so it is not replaced by loads of parts. */
+} hlo_host_part;
+
 /* attrs.def says which op has which. Enums are held as int64_t, so that one reader serves all. */
 typedef struct {
   hlo_computation *callee;    /* What to apply, or a loop's body. */
@@ -116,6 +128,7 @@ typedef struct {
     hlo_ints sizes;      /* Of a dynamic slice. */
     int64_t is_normal;   /* Of an rng, which is otherwise uniform. */
     hlo_triangle triangle;
+    hlo_host_part part;
     hlo_padding padding;
     hlo_indexing indexing;
     /* The manual digits that split each dimension. Two more lists follow: the other manual digits

@@ -120,7 +120,7 @@ static void print_instr(printer *p, const hlo_instr *instr, bool is_root) {
   const char *target = hlo_op_is_custom_call(instr->op) ? hlo_ops[instr->op].name : NULL;
   if (instr->op == HLO_CUSTOM_CALL) target = instr->attr.custom.target;
   text_printf(out, "  %s%s = ", is_root ? "ROOT " : "", p->instr_names[instr->id]);
-  hlo_print_shape(out, instr->shape);
+  hlo_print_placed_shape(out, instr->shape);
   text_printf(out, " %s(", target ? "custom-call" : hlo_ops[instr->op].name);
   print_operands(p, instr);
   text_add(out, ")");

@@ -153,6 +153,11 @@ void hlo_print_attrs(text *out, const hlo_instr *instr, const hlo_mesh *mesh) {
     text_printf(out, ", %s=", info->name);
     print_value(out, info, &instr->attr, mesh);
   }
+  /* It has no row in attrs.def, since no reader takes transfers. */
+  const hlo_host_part *part = &instr->attr.part;
+  if (hlo_op_is(instr->op, HLO_TRANSFERS) && (part->offset || part->stride))
+    text_printf(out, ", backend_config={\"offset\":%" PRId64 ",\"stride\":%" PRId64 "}",
+                part->offset, part->stride);
 }
 
 static void print_float(text *out, dtype type, double value) {

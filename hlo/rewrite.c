@@ -20,8 +20,10 @@ static hlo_instr *current_form(const sweep *s, hlo_instr *instr) {
 /* An earlier instruction with the same value, or NULL. */
 static hlo_instr *find_twin(sweep *s, hlo_instr *instr) {
   /* A barrier's purpose is to keep equal values apart, loops and conditionals do not share their
-   * computations, and we do not know all that a custom call depends on. */
+   * computations, and we do not know all that a custom call depends on. A value is brought from
+   * the host twice so that it need not stay, and each new array there is written over. */
   if (instr->shardings || instr->op == HLO_BARRIER || instr->op == HLO_CUSTOM_CALL ||
+      instr->op == HLO_TO_DEVICE || instr->op == HLO_HOST_ARRAY ||
       hlo_op_is(instr->op, HLO_CONTROLS))
     return NULL;
   s->key.length = 0;

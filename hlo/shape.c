@@ -93,17 +93,30 @@ bool hlo_dims_are_valid(hlo_ints dims) {
   return dims.count <= HLO_MAX_RANK;
 }
 
-const hlo_shape *hlo_array_shape(hlo_shapes *shapes, dtype type, hlo_ints dims) {
+static const hlo_shape *intern_array(hlo_shapes *shapes, dtype type, hlo_ints dims,
+                                     bool is_on_host) {
   ENSURE(dims.count <= HLO_MAX_RANK);
-  int64_t key[HLO_MAX_RANK + 1] = {type};
+  int64_t key[HLO_MAX_RANK + 1] = {is_on_host ? DTYPE_LIMIT + type : type};
   for (int d = 0; d < dims.count; d++) key[d + 1] = dims.at[d];
   void **slot = map_slot(shapes->arena, &shapes->interned, key, (dims.count + 1) * sizeof *key);
   if (!*slot) {
     hlo_shape *shape = *slot = ARENA_NEW(shapes->arena, hlo_shape);
-    *shape = (hlo_shape){type, dims.count, ARENA_COPY(shapes->arena, int64_t, dims.at, dims.count),
-                         hlo_ints_product(dims), .num_leaves = 1};
+    *shape = (hlo_shape){type,
+                         dims.count,
+                         ARENA_COPY(shapes->arena, int64_t, dims.at, dims.count),
+                         hlo_ints_product(dims),
+                         .num_leaves = 1,
+                         .is_on_host = is_on_host};
   }
   return *slot;
+}
+
+const hlo_shape *hlo_array_shape(hlo_shapes *shapes, dtype type, hlo_ints dims) {
+  return intern_array(shapes, type, dims, false);
+}
+
+const hlo_shape *hlo_host_shape(hlo_shapes *shapes, const hlo_shape *array) {
+  return intern_array(shapes, array->type, hlo_shape_dims(array), true);
 }
 
 const hlo_shape *hlo_tuple_shape(hlo_shapes *shapes, const hlo_shape *const *elements, int count) {
@@ -151,12 +164,12 @@ dtype hlo_unsigned_like(dtype type) {
   return by_log_bits[__builtin_ctz(dtype_bits(type))];
 }
 
-void hlo_print_shape(text *out, const hlo_shape *shape) {
+static void print_shape(text *out, const hlo_shape *shape, bool with_memory) {
   if (hlo_is_tuple(shape)) {
     text_add(out, "(");
     for (int i = 0; i < shape->num_elements; i++) {
       if (i) text_add(out, ", ");
-      hlo_print_shape(out, shape->elements[i]);
+      print_shape(out, shape->elements[i], with_memory);
     }
     text_add(out, ")");
     return;
@@ -165,7 +178,14 @@ void hlo_print_shape(text *out, const hlo_shape *shape) {
   for (int d = 0; d < shape->rank; d++)
     text_printf(out, "%s%" PRId64, d ? "," : "", shape->dims[d]);
   text_add(out, "]");
+  if (!with_memory || !shape->is_on_host) return;
+  text_add(out, "{");
+  for (int d = shape->rank - 1; d >= 0; d--) text_printf(out, "%d%s", d, d ? "," : "");
+  text_add(out, ":S(5)}");
 }
+
+void hlo_print_shape(text *out, const hlo_shape *shape) { print_shape(out, shape, false); }
+void hlo_print_placed_shape(text *out, const hlo_shape *shape) { print_shape(out, shape, true); }
 
 const char *hlo_shape_string(arena *a, const hlo_shape *shape) {
   text out = {a};

@@ -65,6 +65,7 @@ struct hlo_shape {
   const hlo_shape *const *elements;
   const int *first_leaves; /* How many leaves come before each element. */
   int num_leaves;          /* The arrays in it, nested ones included; 1 for an array. */
+  bool is_on_host;         /* An array in pinned host memory. It is never empty. */
 };
 
 typedef struct {
@@ -76,6 +77,7 @@ typedef struct {
 bool hlo_dims_are_valid(hlo_ints dims);
 
 const hlo_shape *hlo_array_shape(hlo_shapes *shapes, dtype type, hlo_ints dims);
+const hlo_shape *hlo_host_shape(hlo_shapes *shapes, const hlo_shape *array);
 const hlo_shape *hlo_tuple_shape(hlo_shapes *shapes, const hlo_shape *const *elements, int count);
 
 static inline bool hlo_is_tuple(const hlo_shape *shape) { return shape->type == DTYPE_NONE; }
@@ -100,4 +102,7 @@ dtype hlo_unsigned_like(dtype type);
 
 /* "f32[4,8]" */
 void hlo_print_shape(text *out, const hlo_shape *shape);
+
+/* The same, but an array on the host has the layout by which XLA says so: "f32[4,8]{1,0:S(5)}". */
+void hlo_print_placed_shape(text *out, const hlo_shape *shape);
 const char *hlo_shape_string(arena *a, const hlo_shape *shape);

@@ -11,10 +11,11 @@
 
 #include <limits.h>
 
+#include "base/integers.h"
 #include "passes/dataflow.h"
 #include "passes/loops.h"
 
-enum { NEVER = INT_MAX };
+enum { NEVER = INT_MAX, MAX_RELAYS = 16, LEAST_RELAYED_BYTES = 1 << 20 };
 
 /* A buffer as one sequence sees it. Times are positions in its schedule. */
 typedef struct storage storage;
@@ -48,9 +49,15 @@ static storage *storage_of(const sequence_assigner *s, const flow_value *value) 
 plan_buffer *assign_new_buffer(assigner *a, plan_space space, const hlo_instr *value,
                                int64_t bytes) {
   plan_buffer *buffer = ARENA_NEW(a->home, plan_buffer);
-  *buffer = (plan_buffer){space, .bytes = bytes, .value = value};
+  *buffer =
+      (plan_buffer){space, .bytes = bytes, .value = value, .is_on_host = space == PLAN_HOST_TEMP};
   VEC_PUSH(a->home, &a->plan->buffers, buffer);
   return buffer;
+}
+
+static plan_buffer *new_temporary(assigner *a, const flow_value *value, const hlo_instr *instr) {
+  return assign_new_buffer(a, value->host_bytes ? PLAN_HOST_TEMP : PLAN_TEMP, instr,
+                           value->bytes + value->host_bytes);
 }
 
 static plan_buffer *buffer_of(sequence_assigner *s, const flow_value *value) {
@@ -61,8 +68,8 @@ static plan_buffer *buffer_of(sequence_assigner *s, const flow_value *value) {
                              ? &s->assigner->partition_id
                              : &own->buffer;
   if (!*shared)
-    *shared = assign_new_buffer(s->assigner, own->is_writable ? PLAN_TEMP : PLAN_CONSTANT, instr,
-                                value->bytes);
+    *shared = own->is_writable ? new_temporary(s->assigner, value, instr)
+                               : assign_new_buffer(s->assigner, PLAN_CONSTANT, instr, value->bytes);
   return own->buffer = *shared;
 }
 
@@ -156,12 +163,56 @@ static void add_buffer(sequence_assigner *s, plan_buffer_vec *list, plan_buffer 
   VEC_PUSH(s->assigner->home, list, buffer);
 }
 
-static void add_copy(sequence_assigner *s, const hlo_instr *instr, plan_buffer *from,
-                     plan_buffer *to) {
-  if (from->bytes == 0) return;
-  plan_step *step = add_step(s, PLAN_COPY, instr);
+static plan_step *add_move(sequence_assigner *s, plan_step_kind kind, const hlo_instr *instr,
+                           plan_buffer *from, plan_buffer *to) {
+  plan_step *step = add_step(s, kind, instr);
   add_buffer(s, &step->inputs, from);
   add_buffer(s, &step->outputs, to);
+  return step;
+}
+
+static void add_start_and_wait(sequence_assigner *s, const hlo_instr *instr, plan_buffer *from,
+                               plan_buffer *to, plan_transfer transfer) {
+  plan_transfer *shared = ARENA_COPY(s->assigner->home, plan_transfer, &transfer, 1);
+  add_move(s, PLAN_START, instr, from, to)->transfer = shared;
+  add_move(s, PLAN_WAIT, instr, from, to)->transfer = shared;
+}
+
+/* No command copies within the host, so the bytes pass through the device, a part at a time. */
+static void add_relays(sequence_assigner *s, const hlo_instr *instr, plan_buffer *from,
+                       plan_buffer *to) {
+  int64_t most = round_up(ceil_div(from->bytes, MAX_RELAYS), LEAST_RELAYED_BYTES);
+  for (int64_t offset = 0; offset < from->bytes; offset += most) {
+    plan_transfer part = {PLAN_TO_DEVICE, min64(most, from->bytes - offset), offset,
+                          .is_relay = true};
+    plan_buffer *relay = assign_new_buffer(s->assigner, PLAN_TEMP, instr, part.bytes);
+    relay->is_workspace = true;
+    add_start_and_wait(s, instr, from, relay, part);
+    part.link = PLAN_TO_HOST;
+    add_start_and_wait(s, instr, relay, to, part);
+  }
+}
+
+static void add_copy(sequence_assigner *s, const hlo_instr *instr, plan_buffer *from,
+                     plan_buffer *to) {
+  if (from->is_on_host)
+    add_relays(s, instr, from, to);
+  else if (from->bytes)
+    add_move(s, PLAN_COPY, instr, from, to);
+}
+
+/* A collective, or a copy to or from the host. */
+static void add_transfer(sequence_assigner *s, const flow_task *task) {
+  const hlo_instr *instr = task->instr;
+  plan_buffer *from = buffer_of(s, VEC_LAST(&task->reads)), *to = buffer_of(s, task->writes.at[0]);
+  plan_transfer transfer = {PLAN_NETWORK};
+  if (hlo_op_is(instr->op, HLO_TRANSFERS)) {
+    int64_t width = dtype_bytes(instr->shape->type);
+    transfer = (plan_transfer){to->is_on_host ? PLAN_TO_HOST : PLAN_TO_DEVICE,
+                               (to->is_on_host ? from : to)->bytes, instr->attr.part.offset * width,
+                               instr->attr.part.stride * width};
+  }
+  add_start_and_wait(s, instr, from, to, transfer);
 }
 
 static plan_step *add_task_step(sequence_assigner *s, plan_step_kind kind, const flow_task *task,
@@ -233,10 +284,8 @@ static void add_steps(sequence_assigner *s, const flow_task *task) {
     add_conditional(s, task);
   } else if (task->instr->op == HLO_CUSTOM_CALL) {
     add_task_step(s, PLAN_OPAQUE, task, task->reads.count);
-  } else if (task->instr->op != HLO_BARRIER) {
-    plan_transfer *transfer = ARENA_NEW(s->assigner->home, plan_transfer);
-    add_task_step(s, PLAN_START, task, 1)->transfer = transfer;
-    add_task_step(s, PLAN_WAIT, task, 1)->transfer = transfer;
+  } else if (hlo_op_is(task->instr->op, HLO_COLLECTIVE | HLO_TRANSFERS)) {
+    add_transfer(s, task);
   }
 }
 
@@ -249,7 +298,7 @@ static void copy_results(sequence_assigner *s, storage *const *destinations) {
     if (!destinations[i] || !destinations[i]->is_awaiting_copy) continue;
     sources[i] = buffer_of(s, result);
     if (!storage_of(s, result)->is_awaiting_copy) continue;
-    plan_buffer *aside = assign_new_buffer(s->assigner, PLAN_TEMP, result->instr, result->bytes);
+    plan_buffer *aside = new_temporary(s->assigner, result, result->instr);
     add_copy(s, result->instr, sources[i], aside);
     sources[i] = aside;
   }

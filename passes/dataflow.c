@@ -21,7 +21,8 @@ typedef struct {
 static flow_value *add_value(flow_builder *f, const hlo_instr *instr, const hlo_shape *shape,
                              flow_task *producer) {
   flow_value *value = ARENA_NEW(f->scratch, flow_value);
-  *value = (flow_value){f->flow.values.count, instr, hlo_shape_bytes(shape), producer};
+  *value = (flow_value){f->flow.values.count, instr, .producer = producer};
+  *(shape->is_on_host ? &value->host_bytes : &value->bytes) = hlo_shape_bytes(shape);
   VEC_PUSH(f->scratch, &f->flow.values, value);
   if (producer) VEC_PUSH(f->scratch, &producer->writes, value);
   return value;
@@ -127,7 +128,6 @@ static void add_conditional(flow_builder *f, const hlo_instr *instr) {
   }
 }
 
-/* A collective, or a custom call. */
 static void add_command(flow_builder *f, const hlo_instr *instr) {
   flow_task *task = add_task(f, instr, NULL);
   for (int i = 0; i < instr->num_operands; i++) add_read(f, task, *find(f, instr->operands[i]));
@@ -136,6 +136,7 @@ static void add_command(flow_builder *f, const hlo_instr *instr) {
     const hlo_shape *leaf = hlo_is_tuple(instr->shape) ? instr->shape->elements[i] : instr->shape;
     results[i] = (reference){add_value(f, instr, leaf, task), task};
   }
+  if (instr->op == HLO_STORE_INTO) results->value->overwrites = task->reads.at[0];
 }
 
 static void add_parameters(flow_builder *f, const hlo_computation *sequence) {
@@ -161,7 +162,8 @@ static void add_instr(flow_builder *f, const hlo_instr *instr, const kernel *k) 
     add_loop_or_barrier(f, instr);
   } else if (instr->op == HLO_CONDITIONAL) {
     add_conditional(f, instr);
-  } else if (hlo_op_is(instr->op, HLO_COLLECTIVE) || instr->op == HLO_CUSTOM_CALL) {
+  } else if (hlo_op_is(instr->op, HLO_COLLECTIVE | HLO_TRANSFERS) || instr->op == HLO_CUSTOM_CALL ||
+             instr->op == HLO_HOST_ARRAY) {
     add_command(f, instr);
   }
 }

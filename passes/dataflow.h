@@ -11,12 +11,12 @@ typedef VEC(flow_value *) flow_value_vec;
 
 struct flow_value {
   int id;
-  const hlo_instr *instr; /* For a loop's result, what the body makes of it. */
-  int64_t bytes;
-  flow_task *producer;    /* NULL for parameters and constants. */
-  flow_task_vec readers;  /* Each once. */
-  flow_value *overwrites; /* It must start as this value, and so would best be in its memory. */
-  int overwritten_read;   /* For a conditional's result: where that is among the task's reads. */
+  const hlo_instr *instr;    /* For a loop's result, what the body makes of it. */
+  int64_t bytes, host_bytes; /* One of them is 0. */
+  flow_task *producer;       /* NULL for parameters and constants. */
+  flow_task_vec readers;     /* Each once. */
+  flow_value *overwrites;    /* It must start as this value, and so would best be in its memory. */
+  int overwritten_read;      /* For a conditional's result: where that is among the task's reads. */
   bool is_result;
   flow_value *replaces; /* The parameter in whose memory this result ends up. */
 };
@@ -24,8 +24,7 @@ struct flow_value {
 struct flow_task {
   int id;
   const hlo_instr *instr;
-  const kernel
-      *kernel; /* NULL for a collective, a loop, a conditional, a barrier or a custom call. */
+  const kernel *kernel; /* NULL unless it computes. */
   /* A kernel's inputs, then what it overwrites. A loop's state, of which it writes what changes. */
   flow_value_vec reads, writes;
   flow_task_vec predecessors, successors;

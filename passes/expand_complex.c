@@ -221,6 +221,8 @@ hlo_instr *expand_complex_op(hlo_builder *b, const hlo_instr *instr) {
     case HLO_DYNAMIC_UPDATE:
     case HLO_CONSTRAINT:
     case HLO_SHARD_LIKE:
+    case HLO_TO_HOST:
+    case HLO_TO_DEVICE:
     case HLO_TO_LOCAL:
     case HLO_TO_GLOBAL: return split_linear(b, instr);
     default:

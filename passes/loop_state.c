@@ -4,7 +4,7 @@
 #include "hlo/rewrite.h"
 #include "passes/loops.h"
 
-static void update_shapes(hlo_module *module, hlo_instr *loop) {
+void loop_update_shapes(hlo_module *module, hlo_instr *loop) {
   hlo_instr *initial = loop->operands[0];
   const hlo_shape **elements = ARENA_ARRAY(module->arena, const hlo_shape *, initial->num_operands);
   for (int i = 0; i < initial->num_operands; i++) elements[i] = initial->operands[i]->shape;
@@ -23,7 +23,7 @@ static void add_operand(hlo_module *module, hlo_instr *tuple, hlo_instr *operand
 hlo_instr *loop_add_state(hlo_module *module, hlo_instr *loop, hlo_instr *initial) {
   hlo_computation *body = loop->attr.callee;
   add_operand(module, loop->operands[0], initial);
-  update_shapes(module, loop);
+  loop_update_shapes(module, loop);
   hlo_instr *parameter = body->parameters.at[0];
   hlo_builder b = {module, body, parameter->next, initial->origin};
   hlo_instr *element = hlo_build_tuple_element(&b, parameter, loop->shape->num_elements - 1);
@@ -73,7 +73,7 @@ static void prune(hlo_module *module, hlo_instr *loop, const hlo_instr_vec *resu
   }
   if (kept == count) return;
   initial->num_operands = next->num_operands = kept;
-  update_shapes(module, loop);
+  loop_update_shapes(module, loop);
   VEC_FOR_EACH(result, results) (*result)->attr.index = new_index[(*result)->attr.index];
   HLO_FOR_EACH_CALLEE(part, loop) {
     hlo_remove_dead(part, scratch);

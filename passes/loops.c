@@ -44,30 +44,31 @@ void loop_count_trips(hlo_instr *loop) {
   loop->attr.loop.trip_count = trips;
 }
 
-/* The values, on the first and the last trip, of a scalar that changes evenly in between. */
-typedef struct {
-  int64_t first, last;
-} ends;
-
-static bool compute_ends(const hlo_instr *instr, const ends *x, ends *out) {
+static bool compute_ends(const hlo_instr *instr, const loop_ends *x, loop_ends *out) {
   switch (instr->op) {
     case HLO_CONVERT: *out = x[0]; return instr->shape->type != DTYPE_PRED;
-    case HLO_ADD: *out = (ends){x[0].first + x[1].first, x[0].last + x[1].last}; return true;
-    case HLO_SUBTRACT: *out = (ends){x[0].first - x[1].first, x[0].last - x[1].last}; return true;
+    case HLO_ADD: *out = (loop_ends){x[0].first + x[1].first, x[0].last + x[1].last}; return true;
+    case HLO_SUBTRACT:
+      *out = (loop_ends){x[0].first - x[1].first, x[0].last - x[1].last};
+      return true;
+    case HLO_MULTIPLY:
+      *out = (loop_ends){x[0].first * x[1].first, x[0].last * x[1].last};
+      return x[0].first == x[0].last || x[1].first == x[1].last;
     case HLO_SELECT: *out = x[x[0].first ? 1 : 2]; return true;
     case HLO_COMPARE:
-      *out = (ends){x[0].first < x[1].first, x[0].last < x[1].last};
+      *out = (loop_ends){x[0].first < x[1].first, x[0].last < x[1].last};
       return instr->attr.compare.direction == HLO_LT && out->first == out->last;
     default: return false;
   }
 }
 
-static bool find_ends(const hlo_instr *loop, const hlo_instr *instr, int depth, ends *out) {
+static bool find_ends(const hlo_instr *loop, const hlo_instr *instr, int depth, loop_ends *out) {
   enum { MAX_DEPTH = 6 };
-  ends x[3] = {0};
+  loop_ends x[3] = {0};
   int64_t step;
   if (loop_state_index(instr) >= 0) {
-    if (!is_counter(loop, loop_state_index(instr), &out->first, &step) || step < -1 || step > 1)
+    if (!loop || !is_counter(loop, loop_state_index(instr), &out->first, &step) || step < -1 ||
+        step > 1)
       return false;
     out->last = out->first + step * (loop->attr.loop.trip_count - 1);
   } else if (is_modest_constant(instr, &out->first)) {
@@ -87,8 +88,12 @@ static bool find_ends(const hlo_instr *loop, const hlo_instr *instr, int depth, 
          max64(out->first, out->last) <= INT32_MAX;
 }
 
+bool loop_find_ends(const hlo_instr *loop, const hlo_instr *index, loop_ends *out) {
+  return find_ends(loop, index, 0, out);
+}
+
 bool loop_counts_through(const hlo_instr *loop, const hlo_instr *index, int64_t count) {
-  ends own;
+  loop_ends own;
   return loop->attr.loop.trip_count == count && find_ends(loop, index, 0, &own) &&
          min64(own.first, own.last) == 0 && max64(own.first, own.last) == count - 1;
 }

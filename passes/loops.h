@@ -17,5 +17,13 @@ static inline int64_t loop_trips(const hlo_instr *loop) {
 /* Marks the loop as counted if it steps an integer by a constant between constant bounds. */
 void loop_count_trips(hlo_instr *loop);
 
+/* The values, on the first and the last trip, of a scalar that changes evenly in between. */
+typedef struct {
+  int64_t first, last;
+} loop_ends;
+
+/* Whether `index` is such a scalar. `loop` is the counted loop whose body it is in, or NULL. */
+bool loop_find_ends(const hlo_instr *loop, const hlo_instr *index, loop_ends *out);
+
 /* Whether `index`, in the body of a counted loop, is 0 to `count` - 1 in turn, up or down. */
 bool loop_counts_through(const hlo_instr *loop, const hlo_instr *index, int64_t count);

@@ -1,7 +1,8 @@
-/* Hides collectives behind kernels, with the memory that is left. One routine, run in both
- * directions, moves waits later and then starts earlier. A wait or a start takes along the small
- * steps that it is tied to, and claims the time of the kernels that it passes, so that no two
- * collectives count on the same time. All devices run the one order that results. */
+/* Hides collectives and copies to and from the host behind kernels, with the memory that is left.
+ * One routine, run in both directions, moves waits later and then starts earlier. A wait or a start
+ * takes along the small steps that it is tied to, and claims the time of the kernels that it
+ * passes, so that no two on one link count on the same time. All devices run the one order that
+ * results. */
 #include <math.h>
 
 #include "base/integers.h"
@@ -15,16 +16,17 @@ enum {
 
 typedef struct {
   plan_step step;
-  int64_t live;  /* Bytes, as estimated after the moves so far. */
-  double unused; /* Of its seconds: those in which the link is idle. */
-  bool has_moved;
+  int64_t live;                   /* Bytes, as estimated after the moves so far. */
+  double unused[PLAN_NUM_LINKS];  /* Of its seconds: those in which each link is idle. */
+  bool has_moved[PLAN_NUM_LINKS]; /* For the sake of each. */
 } slot;
 
 typedef struct {
   arena *arena, *scratch;
   int64_t room, alignment;
-  const int64_t *live; /* By step number. */
-  int64_t used;        /* The most of the room that any step was found to need. */
+  const int64_t *live;  /* By step number. */
+  int64_t used;         /* The most of the room that any step was found to need. */
+  double loads_exposed; /* The share of the loads' time that kernels cannot cover. */
 } overlapper;
 
 /* A start or a wait, and the steps that must stay beyond it. */
@@ -87,7 +89,7 @@ static bool can_escort(const plan_step *step) {
 }
 
 /* Moves those of the convoy that lie before `end` to just beyond it. */
-static void move_convoy(slot *slots, const convoy *c, int end) {
+static void move_convoy(slot *slots, const convoy *c, int end, plan_link link) {
   slot moved[MAX_ESCORTS + 1];
   int count = 0, to = c->at[0];
   for (int from = to; from != end + c->direction; from += c->direction) {
@@ -99,12 +101,16 @@ static void move_convoy(slot *slots, const convoy *c, int end) {
     }
   }
   int64_t live = slots[to - c->direction].live;
-  for (int i = 0; i < count; i++, to += c->direction)
-    slots[to] = (slot){moved[i].step, live, moved[i].unused, true};
+  for (int i = 0; i < count; i++, to += c->direction) {
+    slots[to] = moved[i];
+    slots[to].live = live;
+    slots[to].has_moved[link] = true;
+  }
 }
 
 static void hide(overlapper *o, slot *slots, int count, int first, int direction) {
   plan_transfer *transfer = slots[first].step.transfer;
+  plan_link link = transfer->link;
   convoy c = {direction, 1, {first}};
   int64_t held[MAX_DISTANCE + 1] = {0};
   int reached = 0;
@@ -113,7 +119,7 @@ static void hide(overlapper *o, slot *slots, int count, int first, int direction
     if (at < 0 || at >= count) break;
     slot *passed = &slots[at];
     /* The link works in order, so one that is needed sooner must also start sooner. */
-    bool keeps_turn = passed->has_moved && reached == distance - 1 && reached > 0;
+    bool keeps_turn = passed->has_moved[link] && reached == distance - 1 && reached > 0;
     if (transfer->exposed <= 0 && !keeps_turn) break;
     if (is_tied(slots, &c, &passed->step)) {
       if (c.count > MAX_ESCORTS || !can_escort(&passed->step)) break;
@@ -123,14 +129,30 @@ static void hide(overlapper *o, slot *slots, int count, int first, int direction
     held[distance] = bytes_held(o, slots, &c, passed->step.number);
     if (held[distance] > o->room - passed->live) break;
     o->used = max64(o->used, passed->live + held[distance]);
-    double claimed = fmin(passed->unused, transfer->exposed);
-    passed->unused -= claimed;
+    double claimed = fmin(passed->unused[link], transfer->exposed);
+    passed->unused[link] -= claimed;
     transfer->exposed -= claimed;
     if (claimed > 0 || keeps_turn) reached = distance;
   }
   for (int distance = 1; distance <= reached; distance++)
     slots[first + direction * distance].live += held[distance];
-  if (reached) move_convoy(slots, &c, first + direction * reached);
+  if (reached) move_convoy(slots, &c, first + direction * reached, link);
+}
+
+static slot new_slot(const overlapper *o, const plan_step *step) {
+  slot own = {*step};
+  for (int inner = step->number; inner <= step->last_number; inner++)
+    own.live = max64(own.live, o->live[inner]);
+  for (int link = 0; link < PLAN_NUM_LINKS && !step->transfer; link++)
+    own.unused[link] = step->seconds;
+  if (step->kind == PLAN_START) {
+    step->transfer->exposed = step->seconds;
+    step->transfer->direction_tried = 0;
+  }
+  /* Where kernels cannot hide them all, stores can still run beside loads. */
+  if (step->kind == PLAN_WAIT && step->transfer->link == PLAN_TO_DEVICE)
+    own.unused[PLAN_TO_HOST] = step->transfer->exposed * o->loads_exposed;
+  return own;
 }
 
 /* Returns a reordered copy of `steps`. */
@@ -139,10 +161,7 @@ static plan_sequence overlap_sequence(overlapper *o, const plan_sequence *steps)
   slot *slots = ARENA_ARRAY(o->scratch, slot, count);
   for (int i = 0; i < count; i++) {
     const plan_step *step = &steps->at[i];
-    slots[i] = (slot){*step, o->live[step->number], step->transfer ? 0 : step->seconds};
-    for (int inner = step->number; inner <= step->last_number; inner++)
-      slots[i].live = max64(slots[i].live, o->live[inner]);
-    if (step->kind == PLAN_START) *step->transfer = (plan_transfer){.exposed = step->seconds};
+    slots[i] = new_slot(o, step);
     plan_step *copy = &slots[i].step;
     copy->condition = overlap_sequence(o, &step->condition);
     copy->body = overlap_sequence(o, &step->body);
@@ -152,7 +171,7 @@ static plan_sequence overlap_sequence(overlapper *o, const plan_sequence *steps)
   }
   for (int direction = 1; direction >= -1; direction -= 2) {
     plan_step_kind kind = direction > 0 ? PLAN_WAIT : PLAN_START;
-    for (int i = 0; i < count; i++) slots[i].has_moved = false;
+    for (int i = 0; i < count; i++) memset(slots[i].has_moved, 0, sizeof slots[i].has_moved);
     for (int at = direction > 0 ? 0 : count - 1; at >= 0 && at < count;) {
       plan_transfer *transfer = slots[at].step.transfer;
       if (slots[at].step.kind != kind || transfer->direction_tried == direction) {
@@ -171,6 +190,9 @@ static plan_sequence overlap_sequence(overlapper *o, const plan_sequence *steps)
 int64_t plan_overlap(plan *p, const target *t, int64_t room, arena *home, arena *scratch) {
   overlapper o = {home, scratch, room, target_alignment(t),
                   plan_live_bytes(p, target_alignment(t), scratch)};
+  double loading = p->duration.busy[PLAN_TO_DEVICE];
+  if (loading > 0)
+    o.loads_exposed = fmax(0, 1 - (p->duration.seconds - p->duration.exposed) / loading);
   plan_reorder(p, overlap_sequence(&o, &p->steps), t);
   return o.used;
 }

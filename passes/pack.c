@@ -131,20 +131,22 @@ static void promote_highest(item *items, int count, int64_t bound) {
     items[i].priority = items[i].offset + items[i].bytes > bound ? -i / 2.0 + 0.25 : -i;
 }
 
-void plan_pack(plan *p, int64_t alignment, arena *scratch) {
+void plan_pack_space(plan *p, plan_space space, int64_t alignment, arena *scratch) {
+  int64_t *best = space == PLAN_TEMP ? &p->arena_bytes : &p->host_arena_bytes;
   VEC(item) items = {0};
   VEC_FOR_EACH(buffer, &p->buffers)
-    if ((*buffer)->space == PLAN_TEMP && (*buffer)->bytes)
+    if ((*buffer)->space == space && (*buffer)->bytes)
       VEC_PUSH(scratch, &items,
                (item){*buffer, items.count, round_up((*buffer)->bytes, alignment)});
-  p->arena_bytes = items.count ? INT64_MAX : 0;
+  *best = items.count ? INT64_MAX : 0;
+  if (!items.count) return;
   timeline t = {scratch, .leaves = 1};
   while (t.leaves < p->num_steps) t.leaves *= 2;
   t.nodes = ARENA_ARRAY(scratch, node, 2 * (size_t)t.leaves);
-  int64_t bound = plan_most_live_bytes(p, alignment, scratch);
+  int64_t bound = plan_most_live_bytes_in(p, space, alignment, scratch);
   int promotions = (int)min64(MAX_PROMOTIONS, ITEMS_TO_PROMOTE / (items.count + 1));
   for (int round = 0; round < NUM_ORDERS * (1 + promotions); round++) {
-    if (p->arena_bytes - bound <= bound / (round < NUM_ORDERS ? 512 : 64)) break;
+    if (*best - bound <= bound / (round < NUM_ORDERS ? 512 : 64)) break;
     int again = round < NUM_ORDERS ? 0 : (round - NUM_ORDERS) % promotions;
     order by = round < NUM_ORDERS ? round : (round - NUM_ORDERS) / promotions;
     if (again)
@@ -152,8 +154,13 @@ void plan_pack(plan *p, int64_t alignment, arena *scratch) {
     else
       VEC_FOR_EACH(it, &items) it->priority = priority_of(it, by);
     int64_t size = pack_in_order(&t, items.at, items.count);
-    if (size >= p->arena_bytes) continue;
-    p->arena_bytes = size;
+    if (size >= *best) continue;
+    *best = size;
     VEC_FOR_EACH(it, &items) it->buffer->offset = it->offset;
   }
+}
+
+void plan_pack(plan *p, int64_t alignment, arena *scratch) {
+  plan_pack_space(p, PLAN_TEMP, alignment, scratch);
+  plan_pack_space(p, PLAN_HOST_TEMP, alignment, scratch);
 }

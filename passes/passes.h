@@ -36,3 +36,6 @@ meshc_error *passes_lower(hlo_module *module, arena *scratch);
 
 /* Places the transposes that collectives and matmuls need, and cancels those that meet. */
 meshc_error *passes_layout(hlo_module *module, const target *t, arena *scratch);
+
+/* Turns what the program says about memories (see hlo_memory) into loads and stores. */
+meshc_error *passes_place(hlo_module *module, arena *scratch);

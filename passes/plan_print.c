@@ -9,7 +9,8 @@ static void print_buffers(text *out, const plan_buffer_vec *buffers) {
   static const char *const prefixes[] = {[PLAN_ARGUMENT] = "arg",
                                          [PLAN_OUTPUT] = "out",
                                          [PLAN_CONSTANT] = "constant+",
-                                         [PLAN_TEMP] = "temp+"};
+                                         [PLAN_TEMP] = "temp+",
+                                         [PLAN_HOST_TEMP] = "host+"};
   VEC_FOR_EACH(buffer, buffers) {
     plan_space space = (*buffer)->space;
     text_printf(
@@ -30,15 +31,21 @@ static void print_kernel(text *out, const kernel *k) {
   }
 }
 
+const char *plan_step_op(const plan_step *step) {
+  if (step->transfer && step->transfer->link != PLAN_NETWORK)
+    return step->transfer->link == PLAN_TO_HOST ? "copy-to-host" : "copy-to-device";
+  return step->kind == PLAN_COPY ? "copy" : hlo_ops[step->instr->op].name;
+}
+
 static void print_steps(text *out, const plan_sequence *steps, int depth) {
   VEC_FOR_EACH(step, steps) {
     text_printf(out, "%*s%d ", 2 * depth, "", step->number);
-    const char *op = hlo_ops[step->instr->op].name;
+    const char *op = plan_step_op(step);
     switch (step->kind) {
       case PLAN_KERNEL: print_kernel(out, step->kernel); break;
-      case PLAN_COPY: text_add(out, "copy"); break;
       case PLAN_START: text_printf(out, "start %s", op); break;
       case PLAN_WAIT: text_printf(out, "wait %s", op); break;
+      case PLAN_COPY:
       case PLAN_LOOP:
       case PLAN_BRANCH:
       case PLAN_OPAQUE: text_add(out, op); break;
@@ -62,4 +69,5 @@ static void print_steps(text *out, const plan_sequence *steps, int depth) {
 void plan_print(text *out, const plan *p) {
   print_steps(out, &p->steps, 0);
   text_printf(out, "arena: %" PRId64 " bytes\n", p->arena_bytes);
+  if (p->host_arena_bytes) text_printf(out, "host arena: %" PRId64 " bytes\n", p->host_arena_bytes);
 }

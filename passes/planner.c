@@ -8,35 +8,55 @@
 #include "passes/assign.h"
 #include "passes/timing.h"
 
-/* The next step's argument is this step's result, so the two must look alike to the caller. */
-static bool are_alike(const hlo_global_value *a, const hlo_global_value *b) {
-  return a->shape == b->shape && hlo_sharding_equal(a->sharding, b->sharding);
+/* An argument or a result. */
+typedef struct {
+  const hlo_global_value *value;
+  bool is_on_host;
+} port;
+
+/* An empty array's shape does not say where it lies. */
+static port argument_port(const hlo_module *module, int index) {
+  return (port){&module->arguments.at[index],
+                module->entry->parameters.at[index]->shape->is_on_host ||
+                    hlo_memory_at(module->argument_memories, index) == HLO_HOST_MEMORY};
 }
 
-static int_vec *results_like(arena *scratch, map *kinds, const hlo_global_value *value) {
+static port result_port(const hlo_module *module, int index) {
+  return (port){&module->results.at[index],
+                module->entry->root->operands[index]->shape->is_on_host ||
+                    hlo_memory_at(module->result_memories, index) == HLO_HOST_MEMORY};
+}
+
+/* The next step's argument is this step's result, so the two must look alike to the caller. */
+static bool are_alike(port a, port b) {
+  return a.value->shape == b.value->shape && a.is_on_host == b.is_on_host &&
+         hlo_sharding_equal(a.value->sharding, b.value->sharding);
+}
+
+static int_vec *results_like(arena *scratch, map *kinds, port like) {
   text key = {scratch};
-  TEXT_ADD_VALUE(&key, value->shape);
-  text_add_bytes(&key, value->sharding->dims, value->shape->rank * sizeof(hlo_digits));
+  TEXT_ADD_VALUE(&key, like.value->shape);
+  TEXT_ADD_VALUE(&key, like.is_on_host);
+  text_add_bytes(&key, like.value->sharding->dims, like.value->shape->rank * sizeof(hlo_digits));
   void **slot = map_slot(scratch, kinds, key.chars, key.length);
   if (!*slot) *slot = ARENA_NEW(scratch, int_vec);
   return *slot;
 }
 
-/* By result, the donated argument whose memory it takes, or -1. */
-static int *match_donations(const hlo_module *module, arena *scratch) {
+int *plan_match_donations(const hlo_module *module, arena *scratch) {
   int *replaced = ARENA_ARRAY(scratch, int, module->results.count);
   for (int i = 0; i < module->results.count; i++) replaced[i] = -1;
   VEC_FOR_EACH(donation, &module->donations)
     if (donation->result != HLO_ANY_RESULT &&
-        are_alike(&module->arguments.at[donation->argument], &module->results.at[donation->result]))
+        are_alike(argument_port(module, donation->argument), result_port(module, donation->result)))
       replaced[donation->result] = donation->argument;
   map kinds = {0};
   for (int i = module->results.count - 1; i >= 0; i--)
     if (replaced[i] < 0)
-      VEC_PUSH(scratch, results_like(scratch, &kinds, &module->results.at[i]), i);
+      VEC_PUSH(scratch, results_like(scratch, &kinds, result_port(module, i)), i);
   VEC_FOR_EACH(donation, &module->donations) {
     int_vec *free_results =
-        results_like(scratch, &kinds, &module->arguments.at[donation->argument]);
+        results_like(scratch, &kinds, argument_port(module, donation->argument));
     if (donation->result == HLO_ANY_RESULT && free_results->count)
       replaced[VEC_POP(free_results)] = donation->argument;
   }
@@ -47,6 +67,8 @@ static plan_buffer *caller_buffer(assigner *a, plan_space space, int index,
                                   const hlo_instr *value) {
   plan_buffer *buffer = assign_new_buffer(a, space, value, hlo_shape_bytes(value->shape));
   buffer->index = index;
+  buffer->is_on_host =
+      (space == PLAN_ARGUMENT ? argument_port : result_port)(a->module, index).is_on_host;
   return buffer;
 }
 
@@ -58,7 +80,7 @@ static void assign_entry(assigner *a) {
   bool *is_donated = ARENA_ARRAY(a->scratch, bool, count);
   for (int i = 0; i < count; i++)
     arguments[i] = caller_buffer(a, PLAN_ARGUMENT, i, entry->parameters.at[i]);
-  const int *replaced = match_donations(a->module, a->scratch);
+  const int *replaced = plan_match_donations(a->module, a->scratch);
   for (int i = 0; i < entry->root->num_operands; i++) {
     if (replaced[i] >= 0) is_donated[replaced[i]] = true;
     VEC_PUSH(a->home, &p->results,
@@ -103,7 +125,7 @@ void plan_reorder(plan *p, plan_sequence steps, const target *t) {
   p->num_steps = 0;
   number_steps(p, &p->steps);
   VEC_FOR_EACH(buffer, &p->buffers) {
-    if ((*buffer)->space == PLAN_TEMP && (*buffer)->bytes) continue;
+    if (plan_is_arena((*buffer)->space) && (*buffer)->bytes) continue;
     (*buffer)->first_step = 0;
     (*buffer)->last_step = (int)max64(p->num_steps - 1, 0);
   }
@@ -124,10 +146,10 @@ plan *plan_draft(hlo_module *module, const target *t, bool is_thrifty, arena *ho
   return p;
 }
 
-int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
+int64_t *plan_live_bytes_in(const plan *p, plan_space space, int64_t alignment, arena *scratch) {
   int64_t *live = ARENA_ARRAY(scratch, int64_t, p->num_steps + 2);
   VEC_FOR_EACH(buffer, &p->buffers) {
-    if ((*buffer)->space != PLAN_TEMP) continue;
+    if ((*buffer)->space != space) continue;
     live[(*buffer)->first_step] += round_up((*buffer)->bytes, alignment);
     live[(*buffer)->last_step + 1] -= round_up((*buffer)->bytes, alignment);
   }
@@ -135,17 +157,30 @@ int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
   return live;
 }
 
-int64_t plan_most_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
-  const int64_t *live = plan_live_bytes(p, alignment, scratch);
+int64_t plan_most_live_bytes_in(const plan *p, plan_space space, int64_t alignment,
+                                arena *scratch) {
+  const int64_t *live = plan_live_bytes_in(p, space, alignment, scratch);
   int64_t most = 0;
   for (int step = 0; step < p->num_steps; step++) most = max64(most, live[step]);
   return most;
 }
 
-int64_t plan_resident_bytes(const plan *p) {
-  int64_t bytes = p->constant_bytes;
+int64_t *plan_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
+  return plan_live_bytes_in(p, PLAN_TEMP, alignment, scratch);
+}
+
+int64_t plan_most_live_bytes(const plan *p, int64_t alignment, arena *scratch) {
+  return plan_most_live_bytes_in(p, PLAN_TEMP, alignment, scratch);
+}
+
+static int64_t callers_bytes(const plan *p, bool on_host) {
+  int64_t bytes = 0;
   VEC_FOR_EACH(buffer, &p->buffers)
-    if ((*buffer)->space == PLAN_ARGUMENT || (*buffer)->space == PLAN_OUTPUT)
+    if (((*buffer)->space == PLAN_ARGUMENT || (*buffer)->space == PLAN_OUTPUT) &&
+        (*buffer)->is_on_host == on_host)
       bytes += (*buffer)->bytes;
   return bytes;
 }
+
+int64_t plan_resident_bytes(const plan *p) { return p->constant_bytes + callers_bytes(p, false); }
+int64_t plan_host_bytes(const plan *p) { return p->host_arena_bytes + callers_bytes(p, true); }

@@ -103,7 +103,7 @@ void schedule_append(scheduler *s, flow_task *task) {
       if (!s->is_done[(*reader)->id]) VEC_PUSH(s->scratch, &s->candidates, *reader);
   }
   for (int i = task->successors.count - 1; i >= 0; i--)
-    if (s->waiting_for[task->successors.at[i]->id] <= 1)
+    if (schedule_is_nearly_ready(s, task->successors.at[i]))
       VEC_PUSH(s->scratch, &s->candidates, task->successors.at[i]);
 }
 
@@ -141,11 +141,16 @@ static scheduler start_schedule(const dataflow *flow, arena *scratch) {
                  flow,
                  .is_done = ARENA_ARRAY(scratch, bool, tasks),
                  .waiting_for = ARENA_ARRAY(scratch, int, tasks),
+                 .loads = ARENA_ARRAY(scratch, int, tasks),
                  .replacer = ARENA_ARRAY(scratch, flow_task *, values),
                  .readers_left = ARENA_ARRAY(scratch, int, values),
                  .held = ARENA_ARRAY(scratch, int64_t, values),
                  .counted_in = ARENA_ARRAY(scratch, int, values)};
-  VEC_FOR_EACH(task, &flow->tasks) s.waiting_for[(*task)->id] = (*task)->predecessors.count;
+  VEC_FOR_EACH(task, &flow->tasks) {
+    s.waiting_for[(*task)->id] = (*task)->predecessors.count;
+    VEC_FOR_EACH(before, &(*task)->predecessors)
+      s.loads[(*task)->id] += (*before)->instr->op == HLO_LOAD;
+  }
   VEC_FOR_EACH(value, &flow->values) {
     s.readers_left[(*value)->id] = (*value)->readers.count;
     if ((*value)->replaces) s.replacer[(*value)->replaces->id] = (*value)->producer;

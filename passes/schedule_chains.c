@@ -3,7 +3,7 @@
  * that takes more waits until something needs it: a weight is gathered just before its use.
  *
  * Matmuls, convolutions, loops and conditionals never wait, which keeps the program's own order of
- * layers. */
+ * layers. Nor does a copy to the host. */
 #include "base/integers.h"
 #include "passes/scheduler.h"
 
@@ -17,16 +17,18 @@ enum {
 typedef struct {
   scheduler *scheduler;
   bool shares;
-  flow_task_vec chains, path;
-  flow_task *chain[MAX_HELPERS + MAX_FOLLOWERS];
+  flow_task_vec chains, path, chain;
   int *next_predecessor; /* By task. */
 } chainer;
 
-/* The one reader of the task's one result, if it waits for nothing else. */
+/* The one reader of the task's one result, if it waits for nothing else but loads. */
 static flow_task *only_follower(const scheduler *s, const flow_task *task) {
   if (task->writes.count != 1 || task->writes.at[0]->readers.count != 1) return NULL;
   flow_task *reader = task->writes.at[0]->readers.at[0];
-  return task->successors.at[0] == reader && s->waiting_for[reader->id] == 1 ? reader : NULL;
+  return task->successors.at[0] == reader && !schedule_is_store(reader) &&
+                 schedule_is_nearly_ready(s, reader)
+             ? reader
+             : NULL;
 }
 
 static flow_task *missing_predecessor(const scheduler *s, const flow_task *task) {
@@ -51,6 +53,14 @@ static bool try_helpers(scheduler *s, const flow_task *task) {
   return true;
 }
 
+static void try_stores(scheduler *s, const flow_task *task) {
+  for (int i = 0; i < min64(task->successors.count, MAX_EDGES); i++) {
+    flow_task *next = task->successors.at[i];
+    if (schedule_is_store(next) && !s->waiting_for[next->id] && schedule_taken_by(s, next) >= 0)
+      schedule_try(s, next);
+  }
+}
+
 /* Tries `task` and its followers until they have freed about as much as was taken since `live`. A
  * weight's gradient is large, but not once it has been scattered or applied. */
 static bool try_followers(const chainer *c, flow_task *task, int64_t live) {
@@ -60,11 +70,14 @@ static bool try_followers(const chainer *c, flow_task *task, int64_t live) {
   int64_t allowance = max64(c->shares ? consumed.shared - consumed.freed : 0, consumed.read / 16);
   if (s->live > live) allowance = -1; /* Helpers must pay. */
   for (int length = 0; task && length < MAX_FOLLOWERS; length++) {
-    if (schedule_taken_by(s, task) < 0 || hlo_op_is(task->instr->op, HLO_CONTROLS)) return false;
+    if (!try_helpers(s, task) || schedule_taken_by(s, task) < 0 ||
+        hlo_op_is(task->instr->op, HLO_CONTROLS))
+      return false;
     /* What was copied to be made late must not come early on credit. */
     if (task->instr->original) allowance = min64(allowance, 0);
     flow_task *follower = only_follower(s, task);
     schedule_try(s, task);
+    try_stores(s, task);
     if (s->live - live <= allowance) return true;
     task = follower;
   }
@@ -79,13 +92,14 @@ static int find_chain(chainer *c, flow_task *task) {
   int count = s->order.count;
   int64_t live = s->live;
   int length = try_helpers(s, task) && try_followers(c, task, live) ? s->order.count - count : 0;
-  for (int i = 0; i < length; i++) c->chain[i] = s->order.at[count + i];
+  c->chain.count = 0;
+  for (int i = 0; i < length; i++) VEC_PUSH(s->scratch, &c->chain, s->order.at[count + i]);
   schedule_take_back(s, count, live);
   return length;
 }
 
 static bool can_wait(scheduler *s, const flow_task *task) {
-  if (schedule_is_heavy(task)) return false;
+  if (schedule_is_heavy(task) || schedule_is_store(task)) return false;
   int64_t taken = 0;
   VEC_FOR_EACH(write, &task->writes) {
     if ((*write)->replaces) return true;
@@ -105,7 +119,7 @@ static void run(chainer *c, flow_task *task) {
     if (is_new && length > 1)
       VEC_PUSH(s->scratch, &c->chains, first);
     else
-      for (int i = 0; i < length; i++) schedule_append(s, c->chain[i]);
+      for (int i = 0; i < length; i++) schedule_append(s, c->chain.at[i]);
   }
 }
 

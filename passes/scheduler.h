@@ -11,6 +11,7 @@ typedef struct {
   flow_task_vec candidates;
   bool *is_done;        /* By task. */
   int *waiting_for;     /* By task: predecessors not yet done. */
+  int *loads;           /* By task: predecessors that copy from the host, and so run on demand. */
   flow_task **replacer; /* By value: the task whose result takes its memory. */
   int *readers_left;    /* By value. */
   int64_t *held;        /* By value: its bytes in the arena. */
@@ -24,6 +25,15 @@ typedef struct {
 static inline bool schedule_is_heavy(const flow_task *task) {
   return (task->kernel && kernel_is_product(task->kernel)) ||
          hlo_op_is(task->instr->op, HLO_CONTROLS);
+}
+
+static inline bool schedule_is_store(const flow_task *task) {
+  return task->instr->op == HLO_STORE || task->instr->op == HLO_STORE_INTO;
+}
+
+/* Whether the task waits for at most one other, beside loads. */
+static inline bool schedule_is_nearly_ready(const scheduler *s, const flow_task *task) {
+  return s->waiting_for[task->id] <= 1 + s->loads[task->id];
 }
 
 /* Of temporaries only. */

@@ -1,5 +1,4 @@
-/* Plays the steps on two clocks: one for kernels, and one for the link, which carries collectives
- * in the order of their starts. */
+/* Plays the steps on several clocks: one for kernels, and one for each link. */
 #include "passes/timing.h"
 
 #include <math.h>
@@ -63,6 +62,12 @@ double plan_collective_seconds(const hlo_mesh *mesh, const target *t, const hlo_
   return target_collective_seconds(t, bytes_sent, hlo_digits_size(mesh, group), neighbours);
 }
 
+static void add_duration(plan_duration *total, const plan_duration *part, double times) {
+  total->seconds += times * part->seconds;
+  total->exposed += times * part->exposed;
+  for (int link = 0; link < PLAN_NUM_LINKS; link++) total->busy[link] += times * part->busy[link];
+}
+
 static plan_duration time_sequence(const hlo_mesh *mesh, const target *t, plan_sequence *steps);
 
 static plan_duration time_step(const hlo_mesh *mesh, const target *t, plan_step *step) {
@@ -74,9 +79,8 @@ static plan_duration time_step(const hlo_mesh *mesh, const target *t, plan_step 
   } else if (step->kind == PLAN_LOOP) {
     plan_duration test = time_sequence(mesh, t, &step->condition),
                   body = time_sequence(mesh, t, &step->body);
-    double trips = (double)loop_trips(step->instr);
-    own = (plan_duration){trips * (test.seconds + body.seconds),
-                          trips * (test.exposed + body.exposed)};
+    add_duration(&body, &test, 1);
+    add_duration(&own, &body, (double)loop_trips(step->instr));
   } else if (step->kind == PLAN_BRANCH) {
     VEC_FOR_EACH(branch, &step->branches) {
       plan_duration taken = time_sequence(mesh, t, branch);
@@ -93,21 +97,27 @@ static plan_duration time_step(const hlo_mesh *mesh, const target *t, plan_step 
 
 static plan_duration time_sequence(const hlo_mesh *mesh, const target *t, plan_sequence *steps) {
   plan_duration now = {0};
-  double link_is_free = 0;
+  double free_at[PLAN_NUM_LINKS] = {0};
   VEC_FOR_EACH(step, steps) {
     if (step->kind == PLAN_START) {
-      step->seconds =
-          plan_collective_seconds(mesh, t, step->instr, (double)hlo_bytes_sent(mesh, step->instr));
-      link_is_free = step->transfer->done_at = fmax(link_is_free, now.seconds) + step->seconds;
+      plan_link link = step->transfer->link;
+      step->seconds = link == PLAN_NETWORK
+                          ? plan_collective_seconds(mesh, t, step->instr,
+                                                    (double)hlo_bytes_sent(mesh, step->instr))
+                          : target_transfer_seconds(t, (double)step->transfer->bytes);
+      free_at[link] = step->transfer->done_at = fmax(free_at[link], now.seconds) + step->seconds;
+      now.busy[link] += step->seconds;
     } else if (step->kind == PLAN_WAIT) {
       double stall = fmax(0, step->transfer->done_at - now.seconds);
-      now = (plan_duration){now.seconds + stall, now.exposed + stall};
+      add_duration(&now, &(plan_duration){stall, stall}, 1);
     } else {
       plan_duration own = time_step(mesh, t, step);
-      /* Collectives inside it queue behind those in flight. */
-      double stall = own.exposed > 0 ? fmax(0, link_is_free - now.seconds) : 0;
+      double stall = 0; /* What starts inside it queues behind what is in flight. */
+      for (int link = 0; link < PLAN_NUM_LINKS && own.exposed > 0; link++)
+        if (own.busy[link] > 0) stall = fmax(stall, free_at[link] - now.seconds);
       step->seconds = own.seconds;
-      now = (plan_duration){now.seconds + stall + own.seconds, now.exposed + stall + own.exposed};
+      add_duration(&now, &(plan_duration){stall, stall}, 1);
+      add_duration(&now, &own, 1);
     }
   }
   return now;

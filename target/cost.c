@@ -26,3 +26,7 @@ double target_collective_seconds(const target *t, double bytes_sent, int64_t dev
                                      : speeds->link;
   return speeds->hop_seconds * (1 + ceil_log2(devices)) + bytes_sent / rate;
 }
+
+double target_transfer_seconds(const target *t, double bytes) {
+  return t->speeds.launch_seconds + bytes / t->speeds.host_link;
+}

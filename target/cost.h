@@ -21,5 +21,8 @@ double target_memory_seconds(const target *t, double bytes);
 double target_collective_seconds(const target *t, double bytes_sent, int64_t devices,
                                  int64_t neighbours);
 
-/* Whether kernels run while a collective is in flight. */
+/* Of a copy to or from pinned host memory. */
+double target_transfer_seconds(const target *t, double bytes);
+
+/* Whether kernels run while a collective or such a copy is in flight. */
 static inline bool target_overlaps(const target *t) { return t->platform == TARGET_CUDA; }

@@ -41,7 +41,7 @@ bool target_host_cpu(arena *a, const char *name, target *out) {
   *out = (target){.name = arena_strdup(a, name),
                   .platform = TARGET_CPU,
                   /* Nominal, so that a plan does not depend on the machine that made it. */
-                  .speeds = {1.5e11, 1.5e11, 2e10, 1e10, 1e9, 2e-7, 2e-6, INT_MAX},
+                  .speeds = {1.5e11, 1.5e11, 2e10, 1e10, 1e9, 2e-7, 2e-6, INT_MAX, 1e10},
                   .architecture = arena_strdup(a, host.machine),
                   .vector_bytes = cpu_levels[level].vector_bytes};
   for (int i = 0; i <= level; i++)

@@ -20,10 +20,10 @@ static const struct {
   int compute_capability, multiprocessors;
   target_speeds speeds;
 } built_in_gpus[] = {
-    {"a100", 81050, 80, 108, {250e12, 18e12, 1.7e12, 230e9, 22e9, 3e-6, 4e-6, 8}},
-    {"h100", 80994, 90, 132, {700e12, 50e12, 2.9e12, 360e9, 45e9, 3e-6, 4e-6, 8}},
-    {"h200", 143156, 90, 132, {700e12, 50e12, 4.1e12, 360e9, 45e9, 3e-6, 4e-6, 8}},
-    {"b200", 182631, 100, 148, {1500e12, 60e12, 6.8e12, 700e9, 45e9, 3e-6, 4e-6, 8}},
+    {"a100", 81050, 80, 108, {250e12, 18e12, 1.7e12, 230e9, 22e9, 3e-6, 4e-6, 8, 24e9}},
+    {"h100", 80994, 90, 132, {700e12, 50e12, 2.9e12, 360e9, 45e9, 3e-6, 4e-6, 8, 50e9}},
+    {"h200", 143156, 90, 132, {700e12, 50e12, 4.1e12, 360e9, 45e9, 3e-6, 4e-6, 8, 50e9}},
+    {"b200", 182631, 100, 148, {1500e12, 60e12, 6.8e12, 700e9, 45e9, 3e-6, 4e-6, 8, 50e9}},
 };
 
 /* Those of the first built-in GPU of the latest generation that is no newer. */
@@ -53,13 +53,14 @@ static target gpu_target(const char *name, int64_t memory, int capability, int m
 
 static meshc_error *speeds_from_json(const char *path, json_t *json, target_speeds *s) {
   json_error_t problem;
-  if (json_unpack_ex(json, &problem, JSON_STRICT, "{s?F, s?F, s?F, s?F, s?F, s?F, s?F, s?i}",
+  if (json_unpack_ex(json, &problem, JSON_STRICT, "{s?F, s?F, s?F, s?F, s?F, s?F, s?F, s?i, s?F}",
                      "f16_flops", &s->f16_flops, "f32_flops", &s->f32_flops, "memory", &s->memory,
                      "link", &s->link, "network", &s->network, "launch_seconds", &s->launch_seconds,
-                     "hop_seconds", &s->hop_seconds, "devices_per_host", &s->devices_per_host))
+                     "hop_seconds", &s->hop_seconds, "devices_per_host", &s->devices_per_host,
+                     "host_link", &s->host_link))
     return error_at(MESHC_INVALID_INPUT, (file_place){path}, "in speeds: %s", problem.text);
-  double slowest =
-      fmin(fmin(s->f16_flops, s->f32_flops), fmin(s->memory, fmin(s->link, s->network)));
+  double slowest = fmin(fmin(fmin(s->f16_flops, s->f32_flops), fmin(s->memory, s->host_link)),
+                        fmin(s->link, s->network));
   if (slowest >= 1 && fmin(s->launch_seconds, s->hop_seconds) > 0 && s->devices_per_host > 0)
     return NULL;
   return error_at(MESHC_INVALID_INPUT, (file_place){path},

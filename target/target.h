@@ -13,6 +13,7 @@ typedef struct {
   double link, network;        /* Bytes that a device sends within its host, and to other hosts. */
   double launch_seconds, hop_seconds;
   int devices_per_host;
+  double host_link; /* Bytes copied to pinned host memory, and as many from it meanwhile. */
 } target_speeds;
 
 typedef struct {

@@ -50,7 +50,7 @@ static global_view view_of(const explainer *e, const plan_buffer *buffer) {
 static void describe_view(explainer *e, const plan_buffer *buffer, const global_view *view,
                           Mexe__Report__Buffer *own) {
   hlo_shape shape = *view->shape;
-  if (buffer->space == PLAN_TEMP) shape.type = buffer->value->shape->type;
+  if (plan_is_arena(buffer->space)) shape.type = buffer->value->shape->type;
   own->global_shape = message_string(hlo_shape_string(e->arena, &shape));
   own->n_global_dims = shape.rank;
   own->global_dims = (uint64_t *)shape.dims;
@@ -74,7 +74,8 @@ static void describe_view(explainer *e, const plan_buffer *buffer, const global_
 }
 
 static bool is_collective(const explainer *e, uint32_t step) {
-  return e->steps[step].step->transfer;
+  const plan_transfer *transfer = e->steps[step].step->transfer;
+  return transfer && transfer->link == PLAN_NETWORK;
 }
 
 /* `backward_before[i]` counts the backward steps before step i. */
@@ -131,8 +132,8 @@ static const hlo_origin *stacked_origin(const global_value *value) {
 static const hlo_origin *origin_of(const explainer *e, const plan_buffer *buffer,
                                    const global_value *value, const step_numbers *uses) {
   const hlo_origin *origin = buffer->value->origin;
-  if (buffer->space == PLAN_TEMP && stacked_origin(value)) return stacked_origin(value);
-  if (buffer->space != PLAN_TEMP || origin->source_file) return origin;
+  if (plan_is_arena(buffer->space) && stacked_origin(value)) return stacked_origin(value);
+  if (!plan_is_arena(buffer->space) || origin->source_file) return origin;
   VEC_FOR_EACH(step, uses)
     if (e->steps[*step].step->instr->origin->source_file)
       return e->steps[*step].step->instr->origin;
@@ -149,7 +150,11 @@ static Mexe__Report__Buffer *describe_buffer(explainer *e, const plan_buffer *bu
   const hlo_instr *value = buffer->value;
   const hlo_origin *origin = origin_of(e, buffer, view->value, uses);
   own->name = message_string(name_of(e, buffer, view->value));
-  own->space = spaces[buffer->space];
+  own->space = buffer->is_on_host ? MEXE__REPORT__SPACE__HOST : spaces[buffer->space];
+  if (buffer->is_on_host)
+    own->host_role = message_string(buffer->space == PLAN_ARGUMENT ? "argument"
+                                    : buffer->space == PLAN_OUTPUT ? "output"
+                                                                   : "temp");
   own->offset = buffer->offset;
   own->bytes = buffer->bytes;
   own->first_step = buffer->first_step;
@@ -194,8 +199,9 @@ void explain_buffers(explainer *e) {
     const plan_buffer *buffer = e->plan->buffers.at[i];
     const global_value *value = (e->views[i] = view_of(e, buffer)).value;
     describe_buffer(e, buffer, &e->views[i], &uses[i])->kind =
-        buffer->space == PLAN_TEMP ? kind_of_temporary(e, buffer, value, &uses[i], backward_before)
-                                   : kind_of_resident(buffer, value);
+        plan_is_arena(buffer->space)
+            ? kind_of_temporary(e, buffer, value, &uses[i], backward_before)
+            : kind_of_resident(buffer, value);
   }
   split_peak(e);
 }

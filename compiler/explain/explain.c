@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "passes/planner.h"
 #include "proto/message.h"
 
 int64_t explain_nanoseconds(double seconds) {
@@ -33,13 +34,26 @@ static void explain_mesh(explainer *e) {
 
 static void explain_totals(explainer *e) {
   Mexe__Report *report = e->report;
-  VEC_FOR_EACH(buffer, &e->plan->buffers)
-    if ((*buffer)->space == PLAN_ARGUMENT) report->argument_bytes += (*buffer)->bytes;
+  report->host_arguments = ARENA_ARRAY(e->arena, uint32_t, e->plan->module->arguments.count);
+  report->host_results = ARENA_ARRAY(e->arena, uint32_t, e->plan->results.count);
+  VEC_FOR_EACH(buffer, &e->plan->buffers) {
+    if ((*buffer)->space != PLAN_ARGUMENT) continue;
+    if ((*buffer)->is_on_host)
+      report->host_arguments[report->n_host_arguments++] = (*buffer)->index;
+    else
+      report->argument_bytes += (*buffer)->bytes;
+  }
   VEC_FOR_EACH(buffer, &e->plan->results) {
+    if ((*buffer)->is_on_host) {
+      report->host_results[report->n_host_results++] = (uint32_t)(buffer - e->plan->results.at);
+      continue;
+    }
     report->output_bytes += (*buffer)->bytes;
     if ((*buffer)->space == PLAN_ARGUMENT) report->alias_bytes += (*buffer)->bytes;
   }
   report->arena_bytes = e->plan->arena_bytes;
+  report->host_arena_bytes = e->plan->host_arena_bytes;
+  report->host_bytes = plan_host_bytes(e->plan);
   report->temp_bytes = e->plan->arena_bytes + e->plan->constant_bytes;
   report->peak_bytes =
       report->argument_bytes + report->output_bytes - report->alias_bytes + report->temp_bytes;
@@ -59,8 +73,10 @@ static void explain_warning(explainer *e, const hlo_warning *warning) {
 }
 
 static void explain_move(explainer *e, const fit_record *record) {
-  static const char *const kinds[] = {
-      [FIT_RECOMPUTE] = "recompute", [FIT_UNSTACK] = "unstack", [FIT_CHUNK] = "chunk"};
+  static const char *const kinds[] = {[FIT_RECOMPUTE] = "recompute",
+                                      [FIT_UNSTACK] = "unstack",
+                                      [FIT_CHUNK] = "chunk",
+                                      [FIT_OFFLOAD] = "offload"};
   Mexe__Report__Move *move = MESSAGE_APPEND(e->arena, e->report, moves, mexe__report__move);
   move->kind = message_string(kinds[record->kind]);
   move->count = record->count;
@@ -82,6 +98,10 @@ Mexe__Report *explain_plan(arena *a, const pipeline *p) {
   if (p->limit != FIT_NO_LIMIT) {
     report->limit_case = MEXE__REPORT__LIMIT_LIMIT_BYTES;
     report->limit_bytes = p->limit;
+  }
+  if (p->options->host_limit.kind == SIZE_GIVEN) {
+    report->host_limit_case = MEXE__REPORT__HOST_LIMIT_HOST_LIMIT_BYTES;
+    report->host_limit_bytes = p->options->host_limit.bytes;
   }
   report->reserve_bytes = p->reserve;
   report->flops = p->flops;

@@ -41,7 +41,7 @@ void find_conflicts(explainer *e) {
   map known = {0};
   for (const explained_step *step = e->steps; step < e->steps + e->plan->num_steps; step++) {
     const hlo_instr *instr = step->step->instr;
-    if (step->step->kind != PLAN_START || !step->is_counted || !instr->origin->resharded_from)
+    if (!plan_starts_collective(step->step) || !step->is_counted || !instr->origin->resharded_from)
       continue;
     const global_value *value = values_numbered(e->graph, instr->origin->value);
     const global_value *user = values_numbered(e->graph, instr->origin->needed_by);

@@ -2,6 +2,7 @@
 #include "base/integers.h"
 #include "compiler/explain/explain.h"
 #include "passes/loops.h"
+#include "passes/planner.h"
 #include "proto/message.h"
 
 /* Returns the bytes that the steps send in all. A loop that is not counted counts once. */
@@ -10,7 +11,7 @@ static int64_t list_steps(explainer *e, const plan_sequence *steps, int64_t trip
   VEC_FOR_EACH(step, steps) {
     e->steps[step->number] = (explained_step){step, trips, true};
     int64_t own = 0;
-    if (step->kind == PLAN_START)
+    if (plan_starts_collective(step))
       own = saturating_multiply(hlo_bytes_sent(e->mesh, step->instr), trips);
     if (step->kind == PLAN_LOOP) {
       const hlo_instr *state = step->instr->attr.callee->parameters.at[0];
@@ -35,10 +36,16 @@ static int64_t list_steps(explainer *e, const plan_sequence *steps, int64_t trip
 }
 
 static const char *op_of(arena *a, const plan_step *step) {
-  const char *op = hlo_ops[step->instr->op].name;
-  return step->kind == PLAN_COPY   ? "copy"
-         : step->kind == PLAN_WAIT ? arena_printf(a, "%s wait", op)
-                                   : op;
+  const char *op = plan_step_op(step);
+  return step->kind == PLAN_WAIT ? arena_printf(a, "%s wait", op) : op;
+}
+
+static void count_copy(explainer *e, const explained_step *start, Mexe__Report__Step *own) {
+  const plan_transfer *copy = start->step->transfer;
+  bool is_to_host = copy->link == PLAN_TO_HOST;
+  *(is_to_host ? &own->to_host_bytes : &own->to_device_bytes) = copy->bytes;
+  uint64_t *total = is_to_host ? &e->report->to_host_bytes : &e->report->to_device_bytes;
+  *total = saturating_add((int64_t)*total, saturating_multiply(copy->bytes, start->trips));
 }
 
 void explain_schedule(explainer *e) {
@@ -56,6 +63,7 @@ void explain_schedule(explainer *e) {
     own->source_line = origin->source_line;
     own->nanoseconds = explain_nanoseconds(step->seconds);
     own->trips = e->steps[i].trips;
+    if (step->kind == PLAN_START && !plan_starts_collective(step)) count_copy(e, &e->steps[i], own);
     /* What fitting recomputes belongs to the pass that needs it. */
     own->is_backward = step->kind != PLAN_LOOP && ((value && value->marks & MARK_BACKWARD) ||
                                                    (has_turned && step->instr->original));

@@ -42,7 +42,7 @@ void explain_traffic(explainer *e) {
   Mexe__Report *report = e->report;
   map by_axes = {0}, lines = {0};
   for (const explained_step *step = e->steps; step < e->steps + e->plan->num_steps; step++) {
-    if (step->step->kind != PLAN_START || !step->is_counted) continue;
+    if (!plan_starts_collective(step->step) || !step->is_counted) continue;
     int64_t bytes = saturating_multiply(hlo_bytes_sent(e->mesh, step->step->instr), step->trips);
     if (!bytes) continue;
     hlo_digit_set digits = digits_travelled(e->mesh, step->step->instr);

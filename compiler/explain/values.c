@@ -74,7 +74,8 @@ static leaves add_sequence(value_graph *g, const hlo_computation *sequence, leav
 bool value_is_alias(const global_value *value) {
   hlo_op op = value->instr->op;
   return op == HLO_TUPLE_ELEMENT || op == HLO_CONSTRAINT || op == HLO_BARRIER ||
-         op == HLO_TO_LOCAL || op == HLO_TO_GLOBAL || hlo_op_is(op, HLO_CONTROLS);
+         op == HLO_TO_LOCAL || op == HLO_TO_GLOBAL || hlo_op_is_placement(op) ||
+         hlo_op_is(op, HLO_CONTROLS);
 }
 
 /* Whether the user's elements are, in the main, new versions of the input's. */

@@ -46,6 +46,10 @@ static bool is_as_stated(const explainer *e, const hlo_instr *instr) {
 /* NULL where the trace ends. */
 static const hlo_instr *source_of(const explainer *e, const hlo_instr *instr) {
   if (only_rearranges(instr)) return is_as_stated(e, instr) ? NULL : instr->operands[0];
+  if (hlo_op_is(instr->op, HLO_TRANSFERS))
+    return instr->op != HLO_STORE_INTO && instr->operands[0]->shape->count == instr->shape->count
+               ? instr->operands[0]
+               : NULL;
   if (instr->op != HLO_TUPLE_ELEMENT) return NULL;
   const hlo_instr *tuple = instr->operands[0];
   int index = (int)instr->attr.index;

@@ -32,6 +32,12 @@ static void add_obstacle(text *out, const Mexe__Report *report) {
 }
 
 meshc_error *report_check_fit(const Mexe__Report *report, arena *scratch) {
+  if (report_is_over_on_host(report))
+    return error_new(MESHC_DOES_NOT_FIT,
+                     "the program does not fit: what it must keep in pinned host memory takes %s "
+                     "(%" PRIu64 " bytes) for each device, which is over the host limit of %s.",
+                     layout_bytes(scratch, report->host_bytes), report->host_bytes,
+                     layout_bytes(scratch, report->host_limit_bytes));
   if (!report_is_over(report)) return NULL;
   uint64_t peak = report->peak_bytes, limit = report->limit_bytes;
   text out = {scratch};

@@ -18,7 +18,18 @@ static inline bool report_is_over(const Mexe__Report *report) {
   return report_has_limit(report) && report->peak_bytes > report->limit_bytes;
 }
 
+static inline bool report_has_host_limit(const Mexe__Report *report) {
+  return report->host_limit_case == MEXE__REPORT__HOST_LIMIT_HOST_LIMIT_BYTES;
+}
+
+/* Only what the program itself puts on the host can be. */
+static inline bool report_is_over_on_host(const Mexe__Report *report) {
+  return report_has_host_limit(report) && report->host_bytes > report->host_limit_bytes;
+}
+
+/* On the device. */
 static inline bool report_is_alive(const Mexe__Report__Buffer *buffer, uint32_t step) {
+  if (buffer->space == MEXE__REPORT__SPACE__HOST) return false;
   return buffer->space != MEXE__REPORT__SPACE__TEMP ||
          (buffer->first_step <= step && step <= buffer->last_step);
 }
@@ -26,7 +37,7 @@ static inline bool report_is_alive(const Mexe__Report__Buffer *buffer, uint32_t 
 /* "saved activations" */
 const char *report_kind_name(Mexe__Report__Kind kind);
 
-/* MESHC_DOES_NOT_FIT, with what is in the way, if the peak is over the limit (messages.c). */
+/* MESHC_DOES_NOT_FIT, with what is in the way, if either limit is broken (messages.c). */
 meshc_error *report_check_fit(const Mexe__Report *report, arena *scratch);
 
 /* One line, with its place, that is safe to print (messages.c). */

@@ -43,6 +43,12 @@ static void write_verdict(text *out, const Mexe__Report *report) {
   else
     text_printf(out, "\nDoes not fit: %s of %s on each device, %s over.\n", layout_bytes(a, peak),
                 layout_bytes(a, limit), layout_bytes(a, peak - limit));
+  if (report_has_host_limit(report))
+    text_printf(out, "%s: %s of %s for each device.\n",
+                report_is_over_on_host(report) ? "Does not fit on the host" : "On the host",
+                layout_bytes(a, report->host_bytes), layout_bytes(a, report->host_limit_bytes));
+  else if (report->host_bytes)
+    text_printf(out, "On the host: %s for each device.\n", layout_bytes(a, report->host_bytes));
 }
 
 static void write_kinds(text *out, const Mexe__Report *report) {
@@ -138,6 +144,26 @@ static void write_largest(text *out, const Mexe__Report *report) {
   }
 }
 
+static void write_host(text *out, const Mexe__Report *report) {
+  if (!report->host_bytes) return;
+  arena *a = out->arena;
+  uint64_t held[REPORT_NUM_KINDS] = {0};
+  MESSAGE_FOR_EACH(buffer, report, buffers)
+  if (buffer->space == MEXE__REPORT__SPACE__HOST && strcmp(buffer->host_role, "temp") != 0 &&
+      (unsigned)buffer->kind < REPORT_NUM_KINDS)
+    held[buffer->kind] += buffer->bytes;
+  layout_rows rows = {0};
+  for (int kind = 0; kind < REPORT_NUM_KINDS; kind++)
+    if (held[kind])
+      VEC_PUSH(a, &rows, (layout_row){{layout_bytes(a, held[kind]), report_kind_name(kind)}});
+  if (report->host_arena_bytes)
+    VEC_PUSH(a, &rows,
+             (layout_row){{layout_bytes(a, report->host_arena_bytes), "temporaries, at the most"}});
+  text_printf(out, "\nIn pinned host memory, with %zu of the arguments and %zu of the results:\n\n",
+              report->n_host_arguments, report->n_host_results);
+  layout_table(out, &rows, "rl");
+}
+
 static void write_traffic(text *out, const Mexe__Report *report) {
   arena *a = out->arena;
   layout_rows rows = {0};
@@ -162,11 +188,14 @@ static void write_time(text *out, const Mexe__Report *report) {
   arena *a = out->arena;
   text_printf(out, "\nA run takes an estimated %s",
               layout_duration(a, (double)report->step_nanoseconds));
-  if (report->wire_bytes)
+  if (report->wire_bytes || report->host_bytes)
     text_printf(out, ", of which %s is communication that nothing hides",
                 layout_duration(a, (double)report->exposed_nanoseconds));
   text_printf(out, ".\nIn one run each device sends %s, and its matmuls take %.3g FLOP.\n",
               layout_bytes(a, report->wire_bytes), (double)report->flops);
+  if (report->host_bytes)
+    text_printf(out, "It copies %s to the host, and %s from it.\n",
+                layout_bytes(a, report->to_host_bytes), layout_bytes(a, report->to_device_bytes));
 }
 
 static void write_moves(text *out, const Mexe__Report *report) {
@@ -263,6 +292,7 @@ void report_write_text(text *out, const Mexe__Report *report) {
   } else {
     write_kinds(out, report);
     write_largest(out, report);
+    write_host(out, report);
     write_traffic(out, report);
     write_moves(out, report);
     write_time(out, report);

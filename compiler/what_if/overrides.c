@@ -120,7 +120,26 @@ static bool import_sharding(const hlo_mesh *mesh, const Mexe__Tensor *tensor, hl
   return true;
 }
 
-static meshc_error *follow_model(overrider *o, const Mexe__Executable *model) {
+static void suggest_memory(hlo_module *module, hlo_memory **memories, int count, int index,
+                           hlo_memory memory) {
+  if (!*memories) *memories = ARENA_ARRAY(module->arena, hlo_memory, count);
+  if ((*memories)[index] == HLO_ANY_MEMORY) (*memories)[index] = memory;
+}
+
+/* What the program itself says about memories wins. */
+static void follow_memory(overrider *o, int argument, const Mexe__Tensor *tensor) {
+  hlo_module *module = o->module;
+  suggest_memory(module, &module->argument_memories, o->graph.arguments.count, argument,
+                 tensor->is_on_host ? HLO_HOST_MEMORY : HLO_DEVICE_MEMORY);
+  if (!o->donation_of[argument]) return;
+  pair_donation(o, argument);
+  int result = module->donations.at[o->donation_of[argument] - 1].result;
+  if (result != HLO_ANY_RESULT)
+    suggest_memory(module, &module->result_memories, o->graph.results.count, result,
+                   module->argument_memories[argument]);
+}
+
+static meshc_error *follow_model(overrider *o, const Mexe__Executable *model, bool with_memories) {
   const hlo_mesh *mesh = &o->module->mesh;
   int64_t devices = 1;
   for (size_t i = 0; model->mesh && i < model->mesh->n_axes; i++)
@@ -141,6 +160,7 @@ static meshc_error *follow_model(overrider *o, const Mexe__Executable *model) {
     hlo_sharding sharding = {0};
     is_any_shared |= tensor != NULL;
     if (!tensor) continue;
+    if (with_memories) follow_memory(o, i, tensor);
     if (tensor->n_sharding != (size_t)parameter->shape->rank)
       hlo_warn(o->module, parameter, 0,
                "%s keeps its sharding, as it has another rank in the executable", name);
@@ -220,7 +240,8 @@ meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
   }
   VEC_FOR_EACH(glob, &options->donations) TRY_WITH(donate(&o, *glob), "in --donate %s", *glob);
   if (model)
-    TRY_WITH(follow_model(&o, model), "while taking shardings from %s", options->shardings_from);
+    TRY_WITH(follow_model(&o, model, !options->wants_even_boundary),
+             "while taking shardings from %s", options->shardings_from);
   VEC_FOR_EACH(assignment, &options->shardings)
     TRY_WITH(shard(&o, *assignment), "in --shard %s", *assignment);
   if (choice) follow_choice(&o, choice);

@@ -6,8 +6,8 @@
 #include "passes/fit/move.h"
 
 enum {
-
-  WORTH_WAITING = 2, /* For a move that is so much better, but conflicts with one taken. */
+  RESIDENT_PARTS = 8, /* A round moves at most one of so many parts of the peak to the host. */
+  WORTH_WAITING = 2,  /* For a move that is so much better, but conflicts with one taken. */
 };
 
 typedef struct {
@@ -16,6 +16,7 @@ typedef struct {
   fit_move_vec offered, taken;
   int64_t *live, *change; /* By probe. */
   bool *is_waiting, *has_chunks;
+  int64_t host_bytes, resident_bytes; /* Of the moves taken. */
 } chooser;
 
 static int64_t change_at(const fit_move *move, int probe) {
@@ -36,15 +37,17 @@ static void find_changes(chooser *c, const fit_move *move) {
 }
 
 /* Savings count well past the goal, or a large move that must come anyway would lose to small ones
- * that it makes needless. */
+ * that it makes needless. An argument that leaves lowers all probes alike, and the goal with them.
+ */
 static double weigh(chooser *c, const fit_move *move) {
   const fit_survey *s = c->survey;
   find_changes(c, move);
   double saved = 0;
   for (int i = 0; i < s->probes.count; i++) {
     int64_t before = c->live[i], after = before + c->change[i];
-    if (after > s->peak) return 0;
-    int64_t far_below = max64(0, s->peak / 2 - after);
+    after -= move->resident_bytes;
+    if (after > max64(s->peak, before)) return 0;
+    int64_t far_below = move->resident_bytes ? 0 : max64(0, s->peak / 2 - after);
     saved +=
         (double)(before > s->goal ? before - after - far_below * 3 / 4 : min64(0, s->goal - after));
   }
@@ -62,6 +65,7 @@ static bool is_allowed(const chooser *c, const fit_move *move) {
   fit_signature own = fit_signature_of(&move->record);
   if (map_get(c->terms->taboo, &own, sizeof own) || (c->terms->only_gains && !move->is_light))
     return false;
+  if (move->host_bytes && move->host_bytes > c->terms->host_room - c->host_bytes) return false;
   if (!c->terms->all_alike || !c->taken.count) return true;
   fit_signature first = fit_signature_of(&c->taken.at[0]->record);
   return memcmp(&own, &first, sizeof own) == 0;
@@ -74,7 +78,7 @@ static fit_move *best_at(chooser *c, int probe) {
   VEC_FOR_EACH(each, &c->offered) {
     fit_move *move = *each;
     if (move->worth <= best_worth ||
-        -change_at(move, probe) <= c->survey->peak / FIT_SMALLEST_SHARE)
+        move->resident_bytes - change_at(move, probe) <= c->survey->peak / FIT_SMALLEST_SHARE)
       continue;
     bool must_wait = conflicts(move);
     if (must_wait && move->worth <= conflicting_worth) continue;
@@ -99,6 +103,9 @@ static void take(chooser *c, fit_move *move) {
     c->live[i] += c->change[i];
     move->record.bytes = max64(move->record.bytes, -c->change[i]);
   }
+  move->record.bytes = max64(move->record.bytes, move->resident_bytes);
+  c->host_bytes += move->host_bytes;
+  c->resident_bytes += move->resident_bytes;
   move->worth = 0;
 }
 
@@ -122,6 +129,7 @@ fit_move_vec fit_choose(fit_survey *s, const fit_terms *terms) {
   for (int i = 0; i < count; i++) c.live[i] = s->live[s->probes.at[i]];
   if (terms->kinds >> FIT_RECOMPUTE & 1) fit_propose_recomputing(s, &c.offered);
   if (terms->kinds >> FIT_UNSTACK & 1) fit_propose_unstacking(s, &c.offered);
+  if (terms->kinds >> FIT_OFFLOAD & 1) fit_propose_offloading(s, terms, &c.offered);
   double spent = 0;
   for (int probe; (probe = fullest_probe(&c)) >= 0;) {
     if (terms->kinds >> FIT_CHUNK & 1 && !c.has_chunks[probe])
@@ -133,6 +141,7 @@ fit_move_vec fit_choose(fit_survey *s, const fit_terms *terms) {
     spent += move->record.seconds;
     if (spent > terms->seconds && c.taken.count) break;
     take(&c, move);
+    if (c.resident_bytes > (s->peak + s->resident) / RESIDENT_PARTS) break;
   }
   return c.taken;
 }

@@ -25,19 +25,26 @@ typedef struct {
   double seconds, once, per_piece; /* What the region takes now, and what chunking adds. */
   int64_t working,
       boundary; /* The most bytes, in any loop, that shrink with the pieces and that do not. */
+  bool has_store;
 } tally;
 
 static int64_t accumulator_bytes(const hlo_instr *instr) {
   return instr->shape->count * dtype_bytes(fit_accumulator_type(instr));
 }
 
+static int64_t device_bytes(const hlo_instr *instr) {
+  return instr->shape->is_on_host ? 0 : hlo_shape_bytes(instr->shape);
+}
+
 static void tally_step(const fit_region *r, const fit_step *step, bool is_repeated, tally *total) {
   const fit_survey *s = r->survey;
   const hlo_instr *instr = step->step->instr;
   total->seconds += step->seconds;
-  if (is_repeated) total->once += step->seconds;
+  /* Nothing hides a copy to or from the host within such a loop. */
+  if (is_repeated || (hlo_op_is(instr->op, HLO_TRANSFERS) && target_overlaps(s->target)))
+    total->once += step->seconds;
   total->per_piece +=
-      r->sequence->repeats * (step->step->kind == PLAN_START
+      r->sequence->repeats * (plan_starts_collective(step->step)
                                   ? plan_collective_seconds(&s->module->mesh, s->target, instr, 0)
                                   : s->target->speeds.launch_seconds);
 }
@@ -53,16 +60,18 @@ static int64_t tally_phase(const fit_region *r, int phase, tally *total) {
     const fit_member *member = own->member;
     if (!member) continue;
     for (int i = 0; i < (*instr)->num_operands; i++)
-      if (!member->operand_cuts[i]) moved_often += hlo_shape_bytes((*instr)->operands[i]->shape);
-    if (member->is_output && member->cut) moved_once += 3 * hlo_shape_bytes((*instr)->shape);
-    if (member->is_output && member->cut) boundary += hlo_shape_bytes((*instr)->shape);
+      if (!member->operand_cuts[i]) moved_often += device_bytes((*instr)->operands[i]);
+    if (member->is_output && member->cut) moved_once += 3 * device_bytes(*instr);
+    if (member->is_output && member->cut) boundary += device_bytes(*instr);
     if (!member->cut) moved_often += ((*instr)->op == HLO_DOT ? 2 : 4) * accumulator_bytes(*instr);
+    total->has_store |= (*instr)->op == HLO_STORE;
     if (!own->is_stored) continue;
     if (member->cut) largest = max64(largest, own->bytes), stored += own->bytes;
     if (own->step != last_step)
       tally_step(r, &s->steps[last_step = own->step], member->phase != phase, total);
   }
   VEC_FOR_EACH(leaf, &s->walker.leaves) {
+    if ((*leaf)->shape->is_on_host) continue;
     boundary += fit_facts_of(r->sequence, *leaf)->bytes;
     moved_once += min64(largest, hlo_shape_bytes((*leaf)->shape));
   }
@@ -97,7 +106,9 @@ static int64_t choose_piece(const fit_region *r, const fit_value *seed, const ta
     if (seed->bytes > s->peak / 2 && total->working / pieces >= seed->bytes) continue;
     if (2 * added > NEARLY_FREE * total->seconds && added > saved * seconds_per_byte) break;
   }
-  for (int64_t even = pieces; even < 2 * pieces && even <= size; even++)
+  /* Only a single loop can write over an argument on the host. */
+  int64_t most = total->has_store ? 2 * (int64_t)MAX_PIECES : 2 * pieces;
+  for (int64_t even = pieces; even < most && even <= size; even++)
     if (size % even == 0) return size / even;
   return ceil_div(size, pieces);
 }
@@ -112,8 +123,7 @@ static void describe_phase(const fit_region *r, int index, int64_t working, fit_
   VEC_FOR_EACH(output, &phase->outputs) {
     const fit_facts *own = fit_facts_of(r->sequence, *output);
     if (fit_addition_to_total(r, *output)) continue;
-    int64_t bytes =
-        own->member->cut ? hlo_shape_bytes((*output)->shape) : accumulator_bytes(*output);
+    int64_t bytes = own->member->cut ? device_bytes(*output) : accumulator_bytes(*output);
     fit_add_effect(s, move, first, last, bytes);
     fit_add_effect(s, move, own->step, (int)min64(own->dies, last), -own->bytes);
     if (!own->member->cut && (*output)->op != HLO_DOT) partial = max64(partial, bytes);
@@ -122,7 +132,7 @@ static void describe_phase(const fit_region *r, int index, int64_t working, fit_
   fit_walk_phase(r, index);
   VEC_FOR_EACH(leaf, &s->walker.leaves) {
     const fit_facts *own = fit_facts_of(r->sequence, *leaf);
-    int64_t bytes = own->is_stored ? own->bytes : hlo_shape_bytes((*leaf)->shape);
+    int64_t bytes = own->is_stored ? min64(own->bytes, device_bytes(*leaf)) : device_bytes(*leaf);
     fit_add_effect(s, move, first, own->is_stored ? own->step - 1 : own->step, bytes);
     fit_add_effect(s, move, own->dies + 1, last, bytes);
     fit_claim_value(s, move, r->sequence, *leaf, FIT_RELIED_ON);

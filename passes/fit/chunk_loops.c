@@ -2,12 +2,14 @@
  * in. An output's pieces are written in place, or combined into an accumulator. */
 #include "hlo/loop_builder.h"
 #include "passes/fit/region.h"
+#include "passes/host/host.h"
 
 typedef struct {
   const fit_region *region;
   int phase;
   hlo_builder *b; /* In the body. */
   int64_t length; /* Of a piece. */
+  int64_t first;  /* Where the first trip's starts. */
   hlo_instr *start;
 } piece_builder;
 
@@ -36,8 +38,15 @@ static hlo_instr *read_piece(const piece_builder *p, hlo_instr *whole, int64_t c
                            hlo_ints_of(&dims));
 }
 
+static hlo_host_part host_piece(const piece_builder *p, const hlo_shape *whole, int64_t offset) {
+  int64_t after = whole->count / p->region->size;
+  return (hlo_host_part){offset + p->first * after, p->length * after};
+}
+
 static hlo_instr *write_piece(const piece_builder *p, hlo_instr *whole, hlo_instr *piece,
                               int64_t cut) {
+  if (whole->shape->is_on_host)
+    return host_build_store_into(p->b, whole, piece, host_piece(p, whole->shape, 0));
   int dim;
   hlo_instr *exposed =
       expose_cut(p->b, whole, fit_place_cut(whole->shape, cut, p->region->size), &dim);
@@ -67,6 +76,10 @@ static hlo_instr *build_member(const piece_builder *p, const fit_member *member,
   hlo_attrs attrs = instr->attr;
   hlo_ints *extents = extents_in(instr->op, &attrs);
   hlo_dims shorter, dims = piece_dims(p, instr->shape, member->cut);
+  if (instr->op == HLO_STORE) return operands[0]; /* It is an output, and stored as those are. */
+  if (instr->op == HLO_LOAD)
+    return host_build_load(p->b, operands[0], hlo_ints_of(&dims),
+                           host_piece(p, instr->shape, instr->attr.part.offset));
   if (extents && member->operand_cuts[0]) {
     int dim =
         fit_place_cut(instr->operands[0]->shape, member->operand_cuts[0], p->region->size).dim;
@@ -117,7 +130,7 @@ static void build_loop(const fit_region *r, int phase, hlo_builder *b, piece_run
   for (int i = 0; i < wanted->count; i++) VEC_PUSH(s->scratch, &state, outputs[i]);
   VEC_FOR_EACH(leaf, &w->leaves) VEC_PUSH(s->scratch, &state, *leaf);
   hlo_loop loop = hlo_begin_loop(b, "chunks", state.at, state.count);
-  piece_builder p = {r, phase, &loop.body, run.length};
+  piece_builder p = {r, phase, &loop.body, run.length, run.start};
   p.start = hlo_build_convert(p.b, loop.step, r->size > INT32_MAX ? DTYPE_S64 : DTYPE_S32);
   p.start = hlo_build_with_number(
       p.b, HLO_ADD, hlo_build_with_number(p.b, HLO_MULTIPLY, p.start, run.length), run.start);
@@ -151,6 +164,7 @@ static void build_loop(const fit_region *r, int phase, hlo_builder *b, piece_run
 static hlo_instr *build_start(const fit_region *r, hlo_builder *b, const hlo_instr *output) {
   const hlo_instr *addition = fit_addition_to_total(r, output);
   if (addition) return addition->operands[0];
+  if (output->shape->is_on_host) return host_build_array(b, output->shape);
   if (fit_member_of(r, output)->cut) return hlo_build_number_like(b, output, 0);
   return hlo_build_fill(
       b, hlo_build_identity(b, fit_accumulator_op(output), fit_accumulator_type(output)),

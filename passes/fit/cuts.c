@@ -83,6 +83,16 @@ static bool follow_reshape(fit_region *r, const hlo_instr *reshape, int array, i
   return other.dim >= 0;
 }
 
+/* A piece on the host must be one run of elements, and can move with the trips of only one loop. */
+static bool follow_transfer(const hlo_instr *instr, int array, int64_t before, int64_t *cuts) {
+  bool is_load = instr->op == HLO_LOAD;
+  if (before != 1 || (is_load ? array == 0 || instr->attr.part.stride : instr->op != HLO_STORE))
+    return false;
+  cuts[0] = is_load ? FIT_UNCUT : before;
+  cuts[1] = before;
+  return true;
+}
+
 static fit_member *add_member(fit_region *r, hlo_instr *instr, int64_t *cuts) {
   fit_member *member = ARENA_NEW(r->survey->scratch, fit_member);
   *member = (fit_member){instr, cuts, cuts[instr->num_operands]};
@@ -97,7 +107,10 @@ fit_member *fit_join(fit_region *r, hlo_instr *instr, int array, int64_t before)
       fit_is_stack_access(instr) || hlo_op_is(instr->op, HLO_TAKES_TUPLES))
     return NULL;
   int64_t *cuts = ARENA_ARRAY(scratch, int64_t, instr->num_operands + 1);
-  if (!(instr->op == HLO_RESHAPE ? follow_reshape : follow_rule)(r, instr, array, before, cuts))
+  if (instr->shape->is_on_host || instr->op == HLO_LOAD
+          ? !follow_transfer(instr, array, before, cuts)
+          : !(instr->op == HLO_RESHAPE ? follow_reshape : follow_rule)(r, instr, array, before,
+                                                                       cuts))
     return NULL;
   fit_member *member = add_member(r, instr, cuts);
   if (hlo_is_tuple(instr->shape))

@@ -4,6 +4,7 @@
 #include "base/ensure.h"
 #include "hlo/order.h"
 #include "hlo/rewrite.h"
+#include "passes/host/host.h"
 #include "passes/loop_state.h"
 #include "passes/loops.h"
 #include "passes/passes.h"
@@ -49,10 +50,7 @@ hlo_instr *fit_twin(hlo_builder *b, const hlo_instr *instr) {
 
 void fit_forward(hlo_module *module, hlo_instr *instr, hlo_instr *value) {
   ENSURE(instr->shape == value->shape);
-  instr->op = HLO_RESHAPE;
-  instr->attr = (hlo_attrs){0};
-  instr->num_operands = 1;
-  instr->operands = ARENA_COPY(module->arena, hlo_instr *, &value, 1);
+  hlo_become(module, instr, HLO_RESHAPE, value);
 }
 
 /* Passes work on what the entry reaches. */
@@ -106,4 +104,5 @@ void fit_tidy(hlo_module *module, arena *scratch) {
   }
   while (sequences.count)
     loop_prune_states(module, VEC_POP(&sequences), scratch); /* Outer first. */
+  host_fold(module, scratch);
 }

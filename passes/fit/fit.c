@@ -34,7 +34,7 @@ static void keep(fitter *f, fit_overlap way, int64_t peak) {
 static void keep_if_smaller(fitter *f, fit_overlap way) {
   if (f->best && way.live_bytes >= f->best_peak) return;
   int64_t peak = fit_peak_with(&f->search, f->search.stage, way);
-  if (!f->best || peak < f->best_peak) keep(f, way, peak);
+  if (peak < (f->best ? f->best_peak : FIT_NO_LIMIT)) keep(f, way, peak);
 }
 
 /* Keeps the fastest way that fits, if it takes under `seconds`. */
@@ -43,7 +43,7 @@ static bool keep_if_faster(fitter *f, const fit_overlap_vec *ways, int64_t limit
     if (way->seconds >= seconds) break;
     if (way->live_bytes > limit) continue;
     int64_t peak = fit_peak_with(&f->search, f->search.stage, *way);
-    if (peak > limit) continue;
+    if (peak > limit || peak == FIT_NO_LIMIT) continue;
     keep(f, *way, peak);
     return true;
   }
@@ -70,18 +70,25 @@ static void keep_smallest_way(fitter *f, const fit_overlap_vec *ways, double slo
   if (smallest) keep_if_smaller(f, *smallest);
 }
 
+/* No order of the stage's steps takes less. */
+static double least_seconds(const fit_search *search, const fit_stage *stage) {
+  plan_duration drafted = stage->plan->duration;
+  if (!fit_can_overlap(search, stage)) return drafted.seconds;
+  return fmax(drafted.seconds - drafted.exposed,
+              fmax(drafted.busy[PLAN_TO_HOST], drafted.busy[PLAN_TO_DEVICE]));
+}
+
 /* A small plan may be fast enough only with some room to overlap. */
 static void find_smallest(fitter *f, double slowest) {
   fit_overlap_vec ways = fit_list_overlaps(&f->search, f->search.stage);
   if (!slowest) slowest = FIT_SENSIBLE_SLOWDOWN * ways.at[0].seconds;
   keep_if_smaller(f, ways.at[0]);
   keep_smallest_way(f, &ways, slowest);
+  if (!f->best) keep_if_smaller(f, fit_no_overlap(f->search.stage));
   while (fit_advance(&f->search)) {
     const fit_stage *stage = f->search.stage;
-    plan_duration drafted = stage->plan->duration;
-    if (drafted.seconds - (fit_can_overlap(&f->search, stage) ? drafted.exposed : 0) > slowest)
-      break;
-    if (drafted.seconds <= slowest) {
+    if (least_seconds(&f->search, stage) > slowest) break;
+    if (stage->plan->duration.seconds <= slowest) {
       keep_if_smaller(f, fit_no_overlap(stage));
     } else if (stage->live_bytes < f->best_peak) {
       ways = fit_list_overlaps(&f->search, stage);
@@ -146,7 +153,7 @@ static fit_record_vec fold_records(const fitter *f, arena *home) {
 }
 
 fit_result fit_module(hlo_module *module, const target *t, fit_request request, arena *scratch) {
-  fitter f = {fit_start_search(module, t, request.kinds, scratch)};
+  fitter f = {fit_start_search(module, t, request, scratch)};
   int64_t first_peak = fit_peak_with(&f.search, f.search.stage, fit_no_overlap(f.search.stage));
   fit_take_gains(&f.search);
   if (request.limit == FIT_SMALLEST)

@@ -5,7 +5,14 @@
 #include "passes/plan.h"
 #include "target/target.h"
 
-typedef enum { FIT_RECOMPUTE, FIT_UNSTACK, FIT_CHUNK, FIT_OVERLAP, FIT_NUM_KINDS } fit_kind;
+typedef enum {
+  FIT_RECOMPUTE,
+  FIT_UNSTACK,
+  FIT_CHUNK,
+  FIT_OFFLOAD,
+  FIT_OVERLAP,
+  FIT_NUM_KINDS
+} fit_kind;
 
 /* A move, or `count` like ones. The figures are estimates, for one of them. */
 typedef struct {
@@ -27,8 +34,10 @@ typedef VEC(fit_record) fit_record_vec;
 #define FIT_SMALLEST ((int64_t)-1)
 
 typedef struct {
-  int64_t limit;  /* On the peak. */
-  unsigned kinds; /* A bit for each fit_kind that is allowed. */
+  int64_t limit;       /* On the peak. */
+  unsigned kinds;      /* A bit for each fit_kind that is allowed. */
+  int64_t host_limit;  /* On plan_host_bytes. FIT_NO_LIMIT if there is none. */
+  bool keeps_boundary; /* Arguments and results stay in the memory where they are. */
   double slowest; /* If not 0, the seconds that FIT_SMALLEST may take, in place of its own bound. */
 } fit_request;
 

@@ -28,8 +28,10 @@ struct fit_move {
   const void *details;
   VEC(fit_effect) effects;
   VEC(fit_claim) claims;
-  bool is_light; /* It is known to add no matmul or collective. */
-  double worth;  /* Bytes saved at the probes for each second, when it was last weighed. */
+  int64_t resident_bytes; /* Beside its effects, it frees so many of arguments or results. */
+  int64_t host_bytes;     /* It takes at most so many there. */
+  bool is_light;          /* It is known to add no matmul or collective. */
+  double worth;           /* Bytes saved at the probes for each second, when it was last weighed. */
 };
 
 typedef VEC(fit_move *) fit_move_vec;
@@ -59,7 +61,12 @@ typedef struct {
   const map *taboo; /* Of signatures. */
   bool all_alike;   /* Only moves with the first one's signature. */
   bool only_gains;  /* Only light moves, and they must turn out to save time. */
+  bool keeps_boundary, overlaps;
+  int64_t host_room;
 } fit_terms;
+
+/* Keeps an idle value, an argument or a result on the host (offload.c). */
+void fit_propose_offloading(fit_survey *s, const fit_terms *terms, fit_move_vec *moves);
 
 /* Picks moves that can be made together (choose.c). */
 fit_move_vec fit_choose(fit_survey *s, const fit_terms *terms);

@@ -5,7 +5,6 @@
 
 #include "base/integers.h"
 #include "passes/planner.h"
-#include "target/cost.h"
 
 enum {
   RUNGS = 32,      /* From the most room that is of use, down to what the draft takes anyway. */
@@ -13,8 +12,7 @@ enum {
 };
 
 bool fit_can_overlap(const fit_search *search, const fit_stage *stage) {
-  return search->kinds >> FIT_OVERLAP & 1 && target_overlaps(search->target) &&
-         stage->plan->duration.exposed > 0;
+  return fit_overlaps(search) && stage->plan->duration.exposed > 0;
 }
 
 fit_overlap fit_no_overlap(const fit_stage *stage) {
@@ -77,7 +75,8 @@ int64_t fit_peak_with(const fit_search *search, const fit_stage *stage, fit_over
   overlap_and_pack(search, stage, way, scratch, scratch);
   if (way.room != FIT_AS_DRAFTED) plan_reorder(p, drafted.steps, search->target);
   arena_release(scratch);
-  return plan_resident_bytes(p) + p->arena_bytes;
+  return plan_host_bytes(p) > search->request.host_limit ? FIT_NO_LIMIT
+                                                         : plan_resident_bytes(p) + p->arena_bytes;
 }
 
 void fit_finish_with(const fit_search *search, const fit_stage *stage, fit_overlap way) {

@@ -1,6 +1,6 @@
-/* The ways to overlap a stage's collectives. More room does not always make the overlapper do
- * better, nor its order pack, so the ways are listed without regard to any limit. A higher limit
- * then picks from all that a lower one could. */
+/* The ways to overlap a stage's collectives and copies. More room does not always make the
+ * overlapper do better, nor its order pack, so the ways are listed without regard to any limit. A
+ * higher limit then picks from all that a lower one could. */
 #pragma once
 
 #include "passes/fit/search.h"
@@ -22,7 +22,8 @@ fit_overlap fit_no_overlap(const fit_stage *stage);
 /* Fastest first, and last the draft itself. The list lasts for the round. */
 fit_overlap_vec fit_list_overlaps(const fit_search *search, const fit_stage *stage);
 
-/* The packed peak. The plan stays as drafted. */
+/* The packed peak, or FIT_NO_LIMIT if this way takes too much of the host. The plan stays as
+ * drafted. */
 int64_t fit_peak_with(const fit_search *search, const fit_stage *stage, fit_overlap way);
 
 /* Overlaps and packs the plan for good. */

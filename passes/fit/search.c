@@ -2,9 +2,12 @@
  * is taken back and tried with one kind of move alone, and if that fails, that kind is shunned. */
 #include "passes/fit/search.h"
 
+#include <math.h>
+
 #include "base/integers.h"
 #include "passes/fit/move.h"
 #include "passes/planner.h"
+#include "target/cost.h"
 
 static const double GOAL_SHARE = 0.85;
 /* Of the first plan's time. */
@@ -43,7 +46,13 @@ static fit_stage *draft(fit_search *search) {
       plan_draft(search->module, search->target, search->is_thrifty, stage->home, search->round);
   stage->live_bytes = plan_resident_bytes(p) +
                       plan_most_live_bytes(p, target_alignment(search->target), search->round);
+  plan_pack_space(p, PLAN_HOST_TEMP, target_alignment(search->target), search->round);
+  stage->host_bytes = plan_host_bytes(p);
   return stage;
+}
+
+bool fit_overlaps(const fit_search *search) {
+  return fit_allows(search, FIT_OVERLAP) && target_overlaps(search->target);
 }
 
 static void adopt(fit_search *search, fit_stage *stage) {
@@ -55,13 +64,15 @@ static void adopt(fit_search *search, fit_stage *stage) {
   if (stage->live_bytes < search->taboo_until) search->taboo = (map){0};
 }
 
-fit_search fit_start_search(hlo_module *module, const target *t, unsigned kinds, arena *scratch) {
+fit_search fit_start_search(hlo_module *module, const target *t, fit_request request,
+                            arena *scratch) {
   fit_search search = {
-      module, t, kinds, false, scratch, arena_new_child(scratch), .lowest = INT64_MAX};
+      module, t, request, false, scratch, arena_new_child(scratch), .lowest = INT64_MAX};
   renumber(module, search.round);
   search.most_work = max64(LEAST_WORK, LEAST_ROUNDS * count_instrs(module, search.round));
+  if (fit_allows(&search, FIT_OFFLOAD)) search.most_work *= 2;
   adopt(&search, draft(&search));
-
+  search.request.host_limit = max64(request.host_limit, search.stage->host_bytes);
   return search;
 }
 
@@ -72,9 +83,14 @@ static double excess(const fit_search *search, const plan *p, int64_t goal) {
   return bytes;
 }
 
-/* Where many steps are equally full, it takes several rounds to lower the peak. */
+/* Where many steps are equally full, it takes several rounds to lower the peak. So it does where an
+ * argument must leave before it can be used in pieces. */
 static bool is_progress(const fit_search *search, const fit_stage *next, int64_t goal) {
+  if (next->host_bytes > search->request.host_limit) return false;
+  bool has_offloaded = next->host_bytes > search->stage->host_bytes &&
+                       plan_resident_bytes(next->plan) < plan_resident_bytes(search->stage->plan);
   return next->live_bytes < search->lowest ||
+         (has_offloaded && next->live_bytes - search->lowest <= search->lowest / 64) ||
          (next->live_bytes - search->lowest <= goal / 64 &&
           excess(search, next->plan, goal) < excess(search, search->stage->plan, goal));
 }
@@ -95,6 +111,9 @@ static bool are_all_alike(const fit_move_vec *moves) {
 }
 
 static bool advance(fit_search *search, fit_terms terms) {
+  terms.keeps_boundary = search->request.keeps_boundary;
+  terms.overlaps = fit_overlaps(search);
+  terms.host_room = search->request.host_limit - search->stage->host_bytes;
   while (search->work < search->most_work) {
     arena_release(search->round);
     search->work += WORK_PER_ROUND + count_instrs(search->module, search->round);
@@ -121,7 +140,8 @@ static bool advance(fit_search *search, fit_terms terms) {
 
 /* Only stacks cost enough to store. */
 void fit_take_gains(fit_search *search) {
-  fit_terms terms = {search->kinds & 1U << FIT_UNSTACK, 0, &search->taboo, .only_gains = true};
+  fit_terms terms = {search->request.kinds & 1U << FIT_UNSTACK, 0, &search->taboo,
+                     .only_gains = true};
   bool has_loops = false;
   VEC_FOR_EACH(step, &search->stage->plan->steps) has_loops |= step->kind == PLAN_LOOP;
   while (has_loops && terms.kinds && advance(search, terms)) continue;
@@ -134,7 +154,8 @@ void fit_take_gains(fit_search *search) {
 static bool try_thrifty_order(fit_search *search) {
   search->is_thrifty = true;
   fit_stage *next = draft(search);
-  bool is_lower = next->live_bytes < search->lowest;
+  bool is_lower =
+      next->live_bytes < search->lowest && next->host_bytes <= search->request.host_limit;
   if (is_lower)
     adopt(search, next);
   else
@@ -144,12 +165,17 @@ static bool try_thrifty_order(fit_search *search) {
 
 bool fit_advance(fit_search *search) {
   if (!search->is_thrifty && try_thrifty_order(search)) return true;
-  double slowdown = search->stage->plan->duration.seconds / search->first_seconds;
+  const plan_duration *drafted = &search->stage->plan->duration;
+  double storing = drafted->busy[PLAN_TO_HOST], loading = drafted->busy[PLAN_TO_DEVICE];
+  /* Whoever grants host memory accepts the wait for it, so that does not end the search. */
+  double working = drafted->seconds - storing - loading;
+  double seconds = fit_overlaps(search) ? fmax(working, fmax(storing, loading)) : drafted->seconds;
+  double slowdown = seconds / search->first_seconds;
   /* Only a limit below the smallest sensible one gets that far, so steps may be coarse. */
   double boldness =
       slowdown > FIT_SENSIBLE_SLOWDOWN ? 8 : 1 + (double)search->work / WORK_OF_FINE_ROUNDS;
-  return slowdown < MOST_SLOWDOWN &&
-         advance(search,
-                 (fit_terms){search->kinds, boldness * SECONDS_PER_ROUND * search->first_seconds,
-                             &search->taboo});
+  double scale = fmax(search->first_seconds, fmax(storing, loading));
+  return working <= MOST_SLOWDOWN * search->first_seconds &&
+         advance(search, (fit_terms){search->request.kinds, boldness * SECONDS_PER_ROUND * scale,
+                                     &search->taboo});
 }

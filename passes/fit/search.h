@@ -12,6 +12,7 @@ typedef struct {
   plan *plan;
   fit_snapshot *snapshot;
   int64_t live_bytes; /* At its fullest step, with what is resident. No packing does better. */
+  int64_t host_bytes; /* Packed. */
   int num_records;
   bool is_kept; /* Its memory outlasts the round that follows it. */
 } fit_stage;
@@ -19,7 +20,7 @@ typedef struct {
 typedef struct {
   hlo_module *module;
   const target *target;
-  unsigned kinds;
+  fit_request request;  /* Its host limit is raised to what the program takes as it is. */
   bool is_thrifty;      /* From the second stage on. */
   arena *arena, *round; /* The second is emptied after each round. */
   fit_stage *stage;
@@ -30,7 +31,15 @@ typedef struct {
   int64_t taboo_until; /* Moves that failed get another chance below this peak. */
 } fit_search;
 
-fit_search fit_start_search(hlo_module *module, const target *t, unsigned kinds, arena *scratch);
+fit_search fit_start_search(hlo_module *module, const target *t, fit_request request,
+                            arena *scratch);
+
+static inline bool fit_allows(const fit_search *search, fit_kind kind) {
+  return search->request.kinds >> kind & 1;
+}
+
+/* Whether links can work beside kernels. */
+bool fit_overlaps(const fit_search *search);
 
 /* Comes first. Makes the moves that save time as well as memory, and add no matmul or collective.
  */

@@ -16,7 +16,8 @@ static bool is_given(const hlo_instr *instr) {
 }
 
 static bool is_command(const hlo_instr *instr) {
-  return hlo_op_is(instr->op, HLO_CONTROLS | HLO_COLLECTIVE) || instr->op == HLO_CUSTOM_CALL;
+  return hlo_op_is(instr->op, HLO_CONTROLS | HLO_COLLECTIVE | HLO_TRANSFERS) ||
+         instr->op == HLO_CUSTOM_CALL;
 }
 
 /* Leaves only what is given linked. A command's tuple elements are kept as its users. */
@@ -100,7 +101,8 @@ void fit_settle(fit_survey *s, fit_sequence *q, const plan_sequence *steps, int 
     s->steps[step->number] =
         (fit_step){step, q, .last = step->last_number + (step->kind == PLAN_START),
                    .seconds = step->seconds * q->repeats};
-    if (step->kind != PLAN_COPY && step->kind != PLAN_WAIT) settle_step(s, q, step);
+    bool is_copy = step->kind == PLAN_COPY || (step->transfer && step->transfer->is_relay);
+    if (!is_copy && step->kind != PLAN_WAIT) settle_step(s, q, step);
   }
   fit_begin_walk(&s->walker);
   if (!fit_is_stored(q, q->computation->root))

@@ -151,6 +151,17 @@ static hlo_instr *fetch(const unstacking *u, hlo_builder *b, hlo_instr *value, h
   return read_entry(u, b, own ? own : added, value, index);
 }
 
+/* Each loop goes through the entries once, but perhaps not in the same order. */
+static void aim_load(const unstacking *u, const hlo_instr *index, hlo_host_part *part) {
+  loop_ends written, read;
+  bool are_known = loop_find_ends(u->from.forward->caller, u->from.index, &written) &&
+                   loop_find_ends(u->backward->caller, index, &read);
+  ENSURE(are_known);
+  if (written.first == read.first) return;
+  part->offset += part->stride * (loop_trips(u->backward->caller) - 1);
+  part->stride = -part->stride;
+}
+
 static void unstack(fit_survey *s, const void *details) {
   const unstacking *u = details;
   fit_walker *w = &s->walker;
@@ -164,6 +175,7 @@ static void unstack(fit_survey *s, const void *details) {
     }
     VEC_FOR_EACH(instr, &w->passed) {
       hlo_instr *copy = fit_use_copies(w, fit_copy(&b, *instr));
+      if (copy->op == HLO_LOAD) aim_load(u, (*read)->operands[1], &copy->attr.part);
       *fit_copy_of(w, *instr) = copy;
     }
     fit_forward(s->module, *read, *fit_copy_of(w, u->cone.top));
@@ -201,6 +213,17 @@ static bool find_reads(unstacking *u) {
   return u->reads.count;
 }
 
+/* What a trip makes on the host cannot be stacked. */
+static bool can_fetch_cone(const unstacking *u) {
+  fit_survey *s = u->from.survey;
+  fit_walk_cone(s, &u->cone);
+  VEC_FOR_EACH(leaf, &s->walker.leaves)
+    if ((*leaf)->shape->is_on_host && !invariant_source(u, *leaf)) return false;
+  VEC_FOR_EACH(instr, &s->walker.passed)
+    if ((*instr)->op == HLO_STORE_INTO) return false;
+  return true;
+}
+
 static void propose(const stacker *from, const stack *dropped, fit_move_vec *moves) {
   fit_survey *s = from->survey;
   const fit_sequence *outer = from->forward->parent;
@@ -212,7 +235,8 @@ static void propose(const stacker *from, const stack *dropped, fit_move_vec *mov
   double gain = (double)whole->bytes * fit_count_probes(s, u->first_step, u->last_step);
   if (gain == 0 ||
       !fit_grow_cone(s, &(fit_cone_policy){from->forward, u, can_keep, harm_of_keeping}, entry,
-                     gain, &u->cone))
+                     gain, &u->cone) ||
+      !can_fetch_cone(u))
     return;
   fit_move *move = fit_new_move(s, moves, FIT_UNSTACK, dropped->whole);
   while (is_rearranged(entry)) entry = entry->operands[0];
@@ -239,7 +263,7 @@ static void propose(const stacker *from, const stack *dropped, fit_move_vec *mov
       u->cone.seconds + outer->repeats * target_memory_seconds(s->target, 3 * (double)stacked);
   move->is_light = true;
   VEC_FOR_EACH(instr, &s->walker.passed)
-    if (hlo_flops(*instr) || hlo_op_is((*instr)->op, HLO_COLLECTIVE | HLO_CONTROLS))
+    if (hlo_flops(*instr) || hlo_op_is((*instr)->op, HLO_COLLECTIVE | HLO_CONTROLS | HLO_TRANSFERS))
       move->is_light = false;
 }
 

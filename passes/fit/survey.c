@@ -22,7 +22,7 @@ static void add_instr(fit_survey *s, fit_sequence *q, hlo_instr *instr) {
     operand->dies = own->dies;
   }
   if (!own->is_stored) return;
-  if (has_step) own->bytes = hlo_shape_bytes(instr->shape);
+  if (has_step && !instr->shape->is_on_host) own->bytes = hlo_shape_bytes(instr->shape);
   VEC_PUSH(s->scratch, &fit_facts_of(q, fit_original(instr))->twins, instr);
 }
 
@@ -83,6 +83,8 @@ fit_survey *fit_make_survey(hlo_module *module, const plan *p, const target *t, 
                     t,
                     scratch,
                     {scratch},
+                    p,
+                    .resident = plan_resident_bytes(p),
                     .steps = ARENA_ARRAY(scratch, fit_step, p->num_steps + 1),
                     .seconds = p->duration.seconds,
                     .live = plan_live_bytes(p, target_alignment(t), scratch)};
@@ -92,7 +94,7 @@ fit_survey *fit_make_survey(hlo_module *module, const plan *p, const target *t, 
   VEC_FOR_EACH(q, &s->sequences) survey_sequence(s, p, *q);
   if (s->values.count) qsort(s->values.at, s->values.count, sizeof(fit_value), compare_values);
   for (int step = 0; step < p->num_steps; step++) s->peak = max64(s->peak, s->live[step]);
-  s->goal = (int64_t)((double)s->peak * share);
+  s->goal = s->peak ? (int64_t)((double)s->peak * share) : -1; /* Arguments can still move. */
   pick_probes(s, p->num_steps);
   return s;
 }

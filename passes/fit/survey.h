@@ -62,11 +62,13 @@ typedef struct {
   const target *target;
   arena *scratch;
   fit_walker walker;
+  const plan *plan;
   VEC(fit_sequence *) sequences;
   fit_step *steps;       /* By number. */
   VEC(fit_value) values; /* Those that steps store, largest first. */
   const int64_t *live;   /* Bytes, by step. */
   int64_t peak, goal;
+  int64_t resident; /* What the device holds beside those temporaries. */
   double seconds;
   /* Moves are weighed at a sample of the steps at which more than `goal` is alive. */
   int_vec probes;

@@ -10,6 +10,7 @@ class Options(TypedDict, total=False):
 
     target: str | os.PathLike[str] | None
     hbm_limit: str | float | None
+    host_limit: str | float | None
     reserve: str | float | None
     moves: str | list[str] | tuple[str, ...] | None
     mesh: str | int | Mapping[str, int] | None

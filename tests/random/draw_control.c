@@ -1,8 +1,8 @@
-/* Loops, conditionals, barriers and shard_maps. */
+/* Loops, conditionals, barriers, moves to and from the host, and shard_maps. */
 #include "base/integers.h"
 #include "tests/random/generator.h"
 
-enum { MAX_DEPTH = 2, MAX_STATE = 4 };
+enum { MAX_DEPTH = 2, MAX_STATE = 4, MAX_SCANNED = 8 };
 
 static hlo_instr *draw_tuple(generator *g, hlo_instr *first) {
   hlo_instr *elements[MAX_STATE] = {first};
@@ -45,11 +45,12 @@ static hlo_instr *draw_next(generator *g, int index) {
 }
 
 /* Element 0 of the state counts. */
-static hlo_instr *close_loop(generator *g, hlo_instr *initial, generator *body, hlo_instr **next) {
+static hlo_instr *close_loop(generator *g, hlo_instr *initial, generator *body, hlo_instr **next,
+                             int64_t count) {
   next[0] = hlo_build_with_number(&body->b, HLO_ADD, body->values.at[0], 1);
   body->b.computation->root = hlo_build_tuple(&body->b, next, initial->num_operands);
   generator test = start_part(g, "test", initial->shape);
-  hlo_instr *counter = test.values.at[0], *trips = hlo_build_number(&test.b, DTYPE_S32, draw(g, 4));
+  hlo_instr *counter = test.values.at[0], *trips = hlo_build_number(&test.b, DTYPE_S32, count);
   bool looks_counted = draw(g, 3);
   test.b.computation->root = looks_counted ? hlo_build_compare(&test.b, HLO_LT, counter, trips)
                                            : hlo_build_compare(&test.b, HLO_NE, trips, counter);
@@ -63,7 +64,7 @@ static hlo_instr *any_loop(generator *g, hlo_instr *x) {
   generator body = start_part(g, "body", initial->shape);
   generate_ops(&body, 4);
   for (int i = 1; i < initial->num_operands; i++) next[i] = draw_next(&body, i);
-  return close_loop(g, initial, &body, next);
+  return close_loop(g, initial, &body, next, draw(g, 4));
 }
 
 /* Adds up a reduction of something that changes with each trip, as gradient accumulation does. */
@@ -84,7 +85,35 @@ static hlo_instr *accumulation(generator *g, hlo_instr *x) {
                        (hlo_ints){state[2]->shape->rank, (int64_t[]){0, 1, 2, 3}}));
   term = hlo_build_fold(&body.b, op, term, HLO_INTS(dim));
   state[2] = hlo_build_binary(&body.b, draw(g, 4) ? op : HLO_ADD, body.values.at[2], term);
-  return close_loop(g, initial, &body, state);
+  return close_loop(g, initial, &body, state, draw(g, 4));
+}
+
+static hlo_instr *placement(generator *g, hlo_instr *x) {
+  return hlo_build_unary(&g->b, draw(g, 3) ? HLO_TO_HOST : HLO_TO_DEVICE, x);
+}
+
+static hlo_instr *maybe_placed(generator *g, hlo_instr *x) {
+  return draw(g, 3) ? x : placement(g, x);
+}
+
+/* Goes through the rows of `x`, in either direction, and stacks up what it makes of each. */
+static hlo_instr *scan(generator *g, hlo_instr *x) {
+  if (!x->shape->rank || x->shape->dims[0] > MAX_SCANNED) return NULL;
+  int64_t rows = x->shape->dims[0];
+  hlo_instr *state[] = {hlo_build_number(&g->b, DTYPE_S32, 0), maybe_placed(g, x), NULL};
+  state[2] = draw(g, 3) ? hlo_build_number_like(&g->b, x, 0) : draw_value_with(g, dims_of(x));
+  hlo_instr *initial = hlo_build_tuple(&g->b, state, 3);
+  generator body = start_part(g, "body", initial->shape);
+  hlo_builder *b = &body.b;
+  hlo_instr *up = body.values.at[0],
+            *down = hlo_build_binary(b, HLO_SUBTRACT, hlo_build_number_like(b, up, rows - 1), up);
+  state[1] = body.values.at[1];
+  hlo_instr *source = body.values.at[draw(g, 4) ? 1 : 2];
+  hlo_instr *row = hlo_build_dynamic_slice_dim(b, source, 0, draw(g, 2) ? up : down, 1);
+  row = hlo_build_binary(b, HLO_XOR, maybe_placed(&body, row), up);
+  state[2] = hlo_build_dynamic_update_dim(b, body.values.at[2], maybe_placed(&body, row), 0,
+                                          draw(g, 2) ? up : down);
+  return close_loop(g, initial, &body, state, draw(g, 4) ? rows : draw(g, 4));
 }
 
 static hlo_instr *conditional(generator *g, hlo_instr *x) {
@@ -105,7 +134,7 @@ static hlo_instr *conditional(generator *g, hlo_instr *x) {
 }
 
 hlo_instr *draw_control(generator *g, hlo_instr *x) {
-  static draw_op_fn *const ops[] = {barrier, any_loop, accumulation, conditional};
+  static draw_op_fn *const ops[] = {barrier, any_loop, accumulation, conditional, scan, placement};
   return g->depth < MAX_DEPTH ? DRAW_FROM(g, ops)(g, x) : NULL;
 }
 

@@ -135,7 +135,7 @@ void generate_ops(generator *g, int count) {
   static const struct {
     draw_op_fn *build;
     int weight;
-  } families[] = {{draw_elementwise, 5}, {draw_regrouping, 5}, {draw_control, 2},
+  } families[] = {{draw_elementwise, 5}, {draw_regrouping, 5}, {draw_control, 3},
                   {draw_shift, 9},       {draw_lookup, 3},     {draw_reduction, 5},
                   {draw_window, 5},      {draw_ordering, 2},   {draw_shard_map, 1},
                   {draw_triangle, 1},    {constrained, 7}};

@@ -38,20 +38,36 @@ static void end_trial(trial *t) {
   *t = (trial){t->arena};
 }
 
-static meshc_error *begin_trial(trial *t, const agreement_case *c, const char *limit,
-                                const char *moves, int64_t *peak) {
+/* What a limit may be met with. */
+typedef struct {
+  const char *moves;
+  int64_t host_limit; /* Not given if 0. */
+} means;
+
+static int64_t reported(const trial *t, const char *field) {
+  const char *key = arena_printf(t->arena, "\"%s\":", field);
+  return strtoll(strstr(meshc_bytes_data(t->report), key) + strlen(key), NULL, 10);
+}
+
+static meshc_error *begin_trial(trial *t, const agreement_case *c, const char *limit, means m,
+                                int64_t *peak) {
   end_trial(t);
   TRY(meshc_options_create(&t->options));
   TRY(meshc_options_set(t->options, "target", c->target));
   TRY(meshc_options_set(t->options, "hbm-limit", limit));
-  TRY(meshc_options_set(t->options, "moves", moves));
+  TRY(meshc_options_set(t->options, "moves", m.moves));
+  if (m.host_limit)
+    TRY(meshc_options_set(t->options, "host-limit",
+                          arena_printf(t->arena, "%" PRId64, m.host_limit)));
   TRY(meshc_options_set(t->options, "advise", "never"));
   if (c->dump_directory) TRY(meshc_options_set(t->options, "dump", c->dump_directory));
   TRY(meshc_program_create(c->name, c->text, strlen(c->text), &t->program));
   TRY(meshc_plan_create(t->program, t->options, &t->plan));
   TRY(meshc_plan_report(t->plan, "json", &t->report));
-  static const char field[] = "\"peak_bytes\":";
-  *peak = strtoll(strstr(meshc_bytes_data(t->report), field) + strlen(field), NULL, 10);
+  *peak = reported(t, "peak_bytes");
+  if (m.host_limit && reported(t, "host_bytes") > m.host_limit)
+    return error_new(MESHC_INTERNAL, "the plan takes more than --host-limit %" PRId64,
+                     m.host_limit);
   return NULL;
 }
 
@@ -105,17 +121,17 @@ static meshc_error *compare_bits(const value_list *actual, const value_list *exp
   return NULL;
 }
 
-/* Plans for a limit from the smallest peak that `moves` reach to just below `peak`, if there is
+/* Plans for a limit from the smallest peak that the means reach to just below `peak`, if there is
  * one. */
-static meshc_error *begin_limited(trial *t, const agreement_case *c, const char *moves,
-                                  int64_t peak, int64_t *limit) {
+static meshc_error *begin_limited(trial *t, const agreement_case *c, means m, int64_t peak,
+                                  int64_t *limit) {
   int64_t smallest, reached;
-  TRY(begin_trial(t, c, "0", moves, &smallest));
+  TRY(begin_trial(t, c, "0", m, &smallest));
   uint64_t state = c->seed + (uint64_t)peak;
   *limit = smallest >= peak               ? peak
            : random_between(&state, 0, 1) ? smallest
                                           : random_between(&state, smallest, peak - 1);
-  return begin_trial(t, c, arena_printf(t->arena, "%" PRId64, *limit), moves, &reached);
+  return begin_trial(t, c, arena_printf(t->arena, "%" PRId64, *limit), m, &reached);
 }
 
 static meshc_error *check(trial *t, arena *scratch, const agreement_case *c) {
@@ -123,7 +139,8 @@ static meshc_error *check(trial *t, arena *scratch, const agreement_case *c) {
   hlo_module *module;
   int64_t peak, limit;
   TRY(hlo_read(a, scratch, &(hlo_input){c->name, c->text, strlen(c->text)}, &module));
-  TRY(begin_trial(t, c, "none", "all", &peak));
+  TRY(begin_trial(t, c, "none", (means){"all"}, &peak));
+  int64_t own_host_bytes = reported(t, "host_bytes");
 
   unmap_entry(module);
   const hlo_value *inputs = inputs_make(a, module->entry, c->seed);
@@ -134,15 +151,19 @@ static meshc_error *check(trial *t, arena *scratch, const agreement_case *c) {
   TRY(run(t, &arguments, &unlimited));
   TRY(judge_results(a, module, c->is_exact, &unlimited, &expected));
 
+  uint64_t state = c->seed + (uint64_t)peak;
   for (int chunks = 0; chunks < 2 && c->draws_limit; chunks++) {
-    const char *moves = chunks ? "all" : "recompute,overlap";
-    TRY(begin_limited(t, c, moves, peak, &limit));
+    means m = {chunks ? "all" : "recompute,offload,overlap"};
+    if (random_between(&state, 0, 1))
+      m.host_limit = own_host_bytes + random_between(&state, 1, 2 * peak + 1);
+    TRY(begin_limited(t, c, m, peak, &limit));
     if (limit == peak) continue;
     meshc_error *error = run(t, &arguments, &limited);
     if (!error)
       error = chunks ? judge_results(a, module, c->is_exact, &limited, &expected)
                      : compare_bits(&limited, &unlimited);
-    TRY_WITH(error, "with --hbm-limit %" PRId64 " --moves %s", limit, moves);
+    TRY_WITH(error, "with --hbm-limit %" PRId64 " --host-limit %" PRId64 " --moves %s", limit,
+             m.host_limit, m.moves);
   }
   return NULL;
 }

@@ -17,7 +17,8 @@ typedef struct {
   uint64_t seed;
   bool is_exact;              /* Floats must have the very same value too. */
   const char *dump_directory; /* May be NULL. */
-  /* Also draws a limit that takes moves to meet. Without chunking, the bits must not change. */
+  /* Also draws a limit that takes moves to meet, and perhaps a host limit. Without chunking, the
+   * bits must not change. */
   bool draws_limit;
 } agreement_case;
 

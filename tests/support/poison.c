@@ -91,7 +91,8 @@ meshc_error *poison_dead_buffers(const void *image, size_t size, text *out) {
     if (buffer->space == MEXE__REPORT__SPACE__TEMP)
       VEC_PUSH(a, &p.born[buffer->first_step], buffer);
     if (buffer->space != MEXE__REPORT__SPACE__OUTPUT) continue;
-    while (program->results[results]->is_aliased) results++;
+    while (program->results[results]->is_aliased || program->results[results]->is_on_host)
+      results++;
     add_fill(&p, &first,
              (Mexe__Slice){.origin = MEXE__SLICE__BASE__RESULT, results++, .bytes = buffer->bytes});
   }

@@ -1,0 +1,310 @@
+/* A value that lies idle waits on the host, and an argument or a result lives there. Either way a
+ * store follows the step that makes it, and a load comes just before each run of steps that use it.
+ * Folding narrows those to parts where it can, and overlapping later moves them apart. */
+#include <math.h>
+
+#include "base/integers.h"
+#include "passes/fit/move.h"
+#include "passes/host/host.h"
+#include "passes/host/parts.h"
+#include "passes/loops.h"
+#include "target/cost.h"
+
+/* Shares of a copy's time that are taken to show. Even an idle link needs room to hide one in, and
+ * nothing hides one at the ends of a loop's trip. */
+static const double LEAST_EXPOSED = 0.15, LEAST_EXPOSED_IN_LOOP = 0.5;
+
+typedef struct {
+  fit_survey *survey;
+  const fit_terms *terms;
+  const host_sequence *uses;
+  double *seconds_before; /* Of kernels, by step. */
+  int far;                /* An argument is loaded again after so many steps without a use. */
+} offloader;
+
+/* In one run. */
+typedef struct {
+  double stored, loaded; /* Bytes. */
+  double least_exposed;
+} traffic;
+
+static double link_seconds(const offloader *o, plan_link link, double bytes, double least_exposed) {
+  const fit_survey *s = o->survey;
+  double seconds = bytes > 0 ? target_transfer_seconds(s->target, bytes) : 0;
+  double computing = o->seconds_before[s->plan->num_steps] + s->target->speeds.launch_seconds;
+  double crowding = (s->plan->duration.busy[link] + seconds) / computing;
+  return o->terms->overlaps ? seconds * fmin(1, fmax(least_exposed, LEAST_EXPOSED + crowding))
+                            : seconds;
+}
+
+/* The two directions mostly run side by side. */
+static double seconds_of(const offloader *o, traffic t) {
+  double storing = link_seconds(o, PLAN_TO_HOST, t.stored, t.least_exposed),
+         loading = link_seconds(o, PLAN_TO_DEVICE, t.loaded, t.least_exposed);
+  return fmax(storing, loading) + fmin(storing, loading) / (o->terms->overlaps ? 4 : 1);
+}
+
+static int step_of(const fit_sequence *q, const hlo_instr *instr) {
+  return fit_facts_of(q, instr)->step;
+}
+
+static int end_of(const fit_survey *s, const fit_sequence *q, int step) {
+  return step == q->end ? step - 1 : s->steps[step].last;
+}
+
+static int64_t bytes_read(const offloader *o, const fit_sequence *q, const hlo_instr *value) {
+  return o->uses[q->computation->id].bytes_read[value->id];
+}
+
+/* Whether a loop makes the value, and could store it a part at a time. */
+static bool is_stacked(const offloader *o, const hlo_instr *value) {
+  return value->op == HLO_TUPLE_ELEMENT && value->operands[0]->op == HLO_WHILE &&
+         host_fills_in_parts(&o->uses[value->operands[0]->attr.callee->id], (int)value->attr.index);
+}
+
+/* What users that read parts have on the device at a time. */
+static void add_parts(const offloader *o, const fit_sequence *q, const hlo_instr *value,
+                      fit_move *move) {
+  fit_survey *s = o->survey;
+  const hlo_instr_vec *users = &fit_facts_of(q, value)->users;
+  VEC_FOR_EACH(user, users) {
+    int step = step_of(q, *user);
+    if (step == q->end) continue;
+    const plan_step *own = s->steps[step].step;
+    int64_t parts = users->count * (own->kind == PLAN_LOOP ? max64(loop_trips(own->instr), 1) : 1);
+    fit_add_effect(s, move, step, s->steps[step].last,
+                   min64(hlo_shape_bytes(value->shape), bytes_read(o, q, value) / parts));
+  }
+}
+
+static void rely_on_users(fit_survey *s, fit_move *move, const fit_sequence *q,
+                          const hlo_instr *value) {
+  fit_claim_value(s, move, q, value, FIT_CHANGED);
+  VEC_FOR_EACH(user, &fit_facts_of(q, value)->users)
+    fit_claim_steps(s, move, step_of(q, *user), step_of(q, *user), FIT_RELIED_ON);
+}
+
+/* A store any sooner would split the kernel that makes the value. */
+static hlo_instr *after_step_of(const fit_sequence *q, hlo_instr *value) {
+  hlo_instr *next = value->next;
+  while (next && (next->id >= q->facts.count || step_of(q, next) == step_of(q, value)))
+    next = next->next;
+  return next;
+}
+
+static void replace_operand(hlo_instr *user, const hlo_instr *old, hlo_instr *value) {
+  for (int i = 0; i < user->num_operands; i++)
+    if (user->operands[i] == old) user->operands[i] = value;
+}
+
+static hlo_instr *load_before(fit_survey *s, const fit_sequence *q, hlo_instr *user,
+                              const hlo_instr *value, hlo_instr *array) {
+  hlo_builder b = {s->module, q->computation, user, value->origin};
+  hlo_instr *load = host_build_load(&b, array, hlo_shape_dims(value->shape),
+                                    value->op == HLO_LOAD ? value->attr.part : (hlo_host_part){0});
+  load->name = value->name;
+  load->original = fit_original(value);
+  return load;
+}
+
+typedef struct {
+  fit_sequence *sequence;
+  hlo_instr *value;
+  hlo_instr *array; /* That has it on the host already. May be NULL. */
+  int first_user;   /* Of those after the gap. */
+} gap;
+
+static hlo_instr *array_holding(const fit_sequence *q, const hlo_instr *value) {
+  if (value->op == HLO_LOAD) return value->operands[0];
+  VEC_FOR_EACH(user, &fit_facts_of(q, value)->users)
+    if ((*user)->op == HLO_STORE) return *user;
+  return NULL;
+}
+
+static void offload_gap(fit_survey *s, const void *details) {
+  const gap *g = details;
+  const fit_sequence *q = g->sequence;
+  hlo_builder b = {s->module, q->computation, after_step_of(q, g->value), g->value->origin};
+  hlo_instr *array = g->array ? g->array : host_build_store(&b, g->value);
+  const hlo_instr_vec *users = &fit_facts_of(q, g->value)->users;
+  hlo_instr *load = load_before(s, q, users->at[g->first_user], g->value, array);
+  for (int i = g->first_user; i < users->count; i++)
+    if (users->at[i] != array) replace_operand(users->at[i], g->value, load);
+}
+
+static void propose_gap(const offloader *o, const fit_value *value, gap g, int idle_from,
+                        fit_move_vec *moves) {
+  fit_survey *s = o->survey;
+  const fit_sequence *q = g.sequence;
+  int needed_at = step_of(q, fit_facts_of(q, g.value)->users.at[g.first_user]);
+  int64_t read = bytes_read(o, q, g.value);
+  bool is_first = g.first_user == 0, is_written_in_parts = is_first && is_stacked(o, g.value),
+       is_read_in_parts = is_first && read != HOST_NEEDED_WHOLE;
+  int first = is_written_in_parts ? value->born : idle_from,
+      last = is_read_in_parts ? value->dies : needed_at - 1;
+  if (!fit_count_probes(s, first, last)) return;
+  fit_move *move = fit_new_move(s, moves, FIT_OFFLOAD, g.value);
+  move->apply = offload_gap;
+  move->details = ARENA_COPY(s->scratch, gap, &g, 1);
+  move->host_bytes = g.array ? 0 : round_up(value->bytes, target_alignment(s->target));
+  traffic t = {g.array ? 0 : q->repeats * (double)value->bytes,
+               q->repeats * (double)(is_read_in_parts ? read : value->bytes)};
+  /* Copies that fill the gap leave no time in which the memory is free. */
+  double idle = o->seconds_before[last + 1] - o->seconds_before[first];
+  t.least_exposed = fmax(is_written_in_parts || is_read_in_parts ? LEAST_EXPOSED_IN_LOOP : 0,
+                         1 - idle / target_transfer_seconds(s->target, t.stored + t.loaded) / 2);
+  move->record.seconds = seconds_of(o, t);
+  fit_add_effect(s, move, first, last, -value->bytes);
+  if (is_read_in_parts) add_parts(o, q, g.value, move);
+  rely_on_users(s, move, q, g.value);
+  fit_claim_steps(s, move, value->born, s->steps[value->born].last, FIT_RELIED_ON);
+  if (g.array) fit_claim_value(s, move, q, g.array, FIT_RELIED_ON);
+}
+
+static void propose_gaps(const offloader *o, fit_move_vec *moves) {
+  fit_survey *s = o->survey;
+  VEC_FOR_EACH(value, &s->values) {
+    if (value->bytes <= s->peak / FIT_SMALLEST_SHARE) break;
+    fit_sequence *q = value->sequence;
+    const hlo_instr_vec *users = &fit_facts_of(q, value->instr)->users;
+    if (step_of(q, VEC_LAST(users)) == q->end) continue; /* A result has its own place. */
+    gap g = {q, value->instr, array_holding(q, value->instr)};
+    for (int idle_from = s->steps[value->born].last + 1; g.first_user < users->count;
+         g.first_user++) {
+      int step = step_of(q, users->at[g.first_user]);
+      bool is_stored_by_now = !g.array || step_of(q, g.array) < step;
+      if (step >= idle_from && is_stored_by_now) propose_gap(o, value, g, idle_from, moves);
+      idle_from = s->steps[step].last + 1;
+    }
+  }
+}
+
+/* An argument, a result, or both if they share memory. */
+typedef struct {
+  hlo_instr *argument; /* May be NULL. */
+  int result;          /* May be -1. */
+  hlo_instr *made;     /* The stored value that the result is, or is a view of. */
+  int far;
+} resident;
+
+/* The end of the run of users that starts at `first`. */
+static int end_of_run(const fit_survey *s, const resident *r, int first) {
+  const fit_sequence *q = s->sequences.at[0];
+  const hlo_instr_vec *users = &fit_facts_of(q, r->argument)->users;
+  int next = first + 1;
+  while (next < users->count &&
+         step_of(q, users->at[next]) <= end_of(s, q, step_of(q, users->at[next - 1])) + r->far)
+    next++;
+  return next;
+}
+
+static void offload_resident(fit_survey *s, const void *details) {
+  const resident *r = details;
+  const fit_sequence *q = s->sequences.at[0];
+  if (r->argument) {
+    hlo_instr *array = host_move_given(s->module, q->computation, r->argument);
+    const hlo_instr_vec *users = &fit_facts_of(q, r->argument)->users;
+    for (int next = 0; next < users->count;) {
+      hlo_instr *load = load_before(s, q, users->at[next], r->argument, array);
+      for (int end = end_of_run(s, r, next); next < end; next++)
+        replace_operand(users->at[next], r->argument, load);
+    }
+  }
+  if (r->result >= 0) host_move_result(s->module, r->result, after_step_of(q, r->made));
+}
+
+/* A kernel that needs a large array whole gains nothing yet, but chunking can then stream it. */
+static void add_visit(const offloader *o, fit_move *move, int first, int last, int64_t bytes) {
+  fit_survey *s = o->survey;
+  bool may_stream = o->terms->kinds >> FIT_CHUNK & 1 && bytes > s->peak / 4 && first <= last &&
+                    s->steps[first].step->kernel;
+  fit_add_effect(s, move, first, last, may_stream ? bytes - bytes / 4 : bytes);
+}
+
+/* Returns the last step at which the whole argument is on the device. */
+static int describe_argument(const offloader *o, const resident *r, fit_move *move, traffic *t) {
+  fit_survey *s = o->survey;
+  const fit_sequence *q = s->sequences.at[0];
+  rely_on_users(s, move, q, r->argument);
+  int64_t read = bytes_read(o, q, r->argument);
+  if (read != HOST_NEEDED_WHOLE) {
+    *t = (traffic){0, (double)read, LEAST_EXPOSED_IN_LOOP};
+    add_parts(o, q, r->argument, move);
+    return FIT_NO_STEP;
+  }
+  const hlo_instr_vec *users = &fit_facts_of(q, r->argument)->users;
+  int last = FIT_NO_STEP;
+  for (int next = 0, end; next < users->count; next = end) {
+    end = end_of_run(s, r, next);
+    last = end_of(s, q, step_of(q, users->at[end - 1]));
+    add_visit(o, move, step_of(q, users->at[next]), last, move->resident_bytes);
+    t->loaded += (double)move->resident_bytes;
+  }
+  return last;
+}
+
+static void describe_result(const offloader *o, const resident *r, int counted_until,
+                            fit_move *move) {
+  fit_survey *s = o->survey;
+  const fit_sequence *q = s->sequences.at[0];
+  const fit_facts *own = fit_facts_of(q, r->made);
+  if (own->step == FIT_NO_STEP) return;
+  fit_claim_value(s, move, q, r->made, FIT_RELIED_ON);
+  fit_claim_steps(s, move, own->step, s->steps[own->step].last, FIT_RELIED_ON);
+  int last = is_stacked(o, r->made) ? FIT_NO_STEP : s->steps[own->step].last;
+  VEC_FOR_EACH(user, &own->users)
+    if (step_of(q, *user) < q->end) last = s->steps[step_of(q, *user)].last;
+  add_visit(o, move, (int)max64(own->step, counted_until + 1), last, move->resident_bytes);
+}
+
+static void propose_resident(const offloader *o, const plan_buffer *buffer, int result,
+                             fit_move_vec *moves) {
+  fit_survey *s = o->survey;
+  const hlo_module *module = s->module;
+  const fit_sequence *q = s->sequences.at[0];
+  hlo_instr *root = module->entry->root;
+  bool is_argument = buffer->space == PLAN_ARGUMENT;
+  if (buffer->is_on_host || buffer->bytes < target_alignment(s->target) ||
+      buffer->bytes <= (s->peak + s->resident) / FIT_SMALLEST_SHARE / 8 ||
+      (is_argument && hlo_memory_at(module->argument_memories, buffer->index) != HLO_ANY_MEMORY) ||
+      (result >= 0 && (hlo_memory_at(module->result_memories, result) != HLO_ANY_MEMORY ||
+                       step_of(q, root) != q->end)))
+    return;
+  resident r = {is_argument ? module->entry->parameters.at[buffer->index] : NULL, result,
+                result >= 0 ? root->operands[result] : NULL, o->far};
+  while (r.made && !fit_is_stored(q, r.made)) r.made = r.made->operands[0];
+  fit_move *move = fit_new_move(s, moves, FIT_OFFLOAD, is_argument ? r.argument : r.made);
+  move->apply = offload_resident;
+  move->details = ARENA_COPY(s->scratch, resident, &r, 1);
+  move->host_bytes = move->resident_bytes = buffer->bytes;
+  traffic t = {0};
+  int counted_until = is_argument ? describe_argument(o, &r, move, &t) : FIT_NO_STEP;
+  if (r.made) describe_result(o, &r, counted_until, move);
+  t.stored = r.made ? (double)buffer->bytes : 0;
+  move->record.seconds = seconds_of(o, t);
+}
+
+static void propose_residents(const offloader *o, fit_move_vec *moves) {
+  const plan *p = o->survey->plan;
+  bool *is_replaced = ARENA_ARRAY(o->survey->scratch, bool, p->module->arguments.count);
+  for (int i = 0; i < p->results.count; i++) {
+    const plan_buffer *buffer = p->results.at[i];
+    if (buffer->space == PLAN_ARGUMENT) is_replaced[buffer->index] = true;
+    propose_resident(o, buffer, i, moves);
+  }
+  VEC_FOR_EACH(buffer, &p->buffers)
+    if ((*buffer)->space == PLAN_ARGUMENT && !is_replaced[(*buffer)->index])
+      propose_resident(o, *buffer, -1, moves);
+}
+
+void fit_propose_offloading(fit_survey *s, const fit_terms *terms, fit_move_vec *moves) {
+  int steps = s->plan->num_steps;
+  offloader o = {s, terms, host_find_uses(s->module, s->scratch),
+                 ARENA_ARRAY(s->scratch, double, steps + 1),
+                 (int)min64(FIT_NEAR_IN_STEPS / 2, steps / 8 + 1)};
+  for (int i = 0; i < steps; i++)
+    o.seconds_before[i + 1] =
+        o.seconds_before[i] + (s->steps[i].step->kernel ? s->steps[i].seconds : 0);
+  propose_gaps(&o, moves);
+  if (!terms->keeps_boundary) propose_residents(&o, moves);
+}

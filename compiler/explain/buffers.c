@@ -85,6 +85,12 @@ static Mexe__Report__Kind kind_of_temporary(const explainer *e, const plan_buffe
   if (!uses->count || buffer->is_workspace) return MEXE__REPORT__KIND__TEMPORARIES;
   value_role role = value ? value->role : ROLE_NONE;
   if (role == ROLE_WEIGHT || role == ROLE_WEIGHT_COPY) return MEXE__REPORT__KIND__GATHERED_WEIGHTS;
+  const plan_step *first = e->steps[uses->at[0]].step;
+  if (first->instr->op == HLO_LOAD && first->kind == PLAN_START &&
+      first->inputs.at[0]->space == PLAN_ARGUMENT)
+    return e->graph->arguments.at[first->inputs.at[0]->index]->role == ROLE_WEIGHT
+               ? MEXE__REPORT__KIND__GATHERED_WEIGHTS
+               : MEXE__REPORT__KIND__TEMPORARIES;
   /* One step fills it, and a start and a wait send it. */
   if (uses->count == 3 && is_collective(e, uses->at[2]) && !is_collective(e, uses->at[0]))
     return MEXE__REPORT__KIND__COLLECTIVES;

@@ -6,8 +6,11 @@
 #include "passes/fit/move.h"
 
 enum {
-  RESIDENT_PARTS = 8, /* A round moves at most one of so many parts of the peak to the host. */
-  WORTH_WAITING = 2,  /* For a move that is so much better, but conflicts with one taken. */
+  RESIDENT_PARTS = 16, /* A round moves at most one of so many parts of the peak to the host. */
+  /* Arguments leave in steps so many times as large. There are many to move, their estimates are
+   * good, and the room that a step leaves over goes to hiding their copies. */
+  RESIDENT_BOLDNESS = 4,
+  WORTH_WAITING = 2, /* For a move that is so much better, but conflicts with one taken. */
 };
 
 typedef struct {
@@ -138,7 +141,7 @@ fit_move_vec fit_choose(fit_survey *s, const fit_terms *terms) {
     fit_move *move = best_at(&c, probe);
     if (c.is_waiting[probe]) continue;
     if (!move) break;
-    spent += move->record.seconds;
+    spent += move->record.seconds / (move->resident_bytes ? RESIDENT_BOLDNESS : 1);
     if (spent > terms->seconds && c.taken.count) break;
     take(&c, move);
     if (c.resident_bytes > (s->peak + s->resident) / RESIDENT_PARTS) break;

@@ -8,6 +8,7 @@
 #include "passes/fit/move.h"
 #include "passes/fit/overlaps.h"
 
+enum { MAX_UNPACKED = 6 };
 enum { QUICK_WORK = 400000 }; /* So much of the search is done even if it looks hopeless. */
 
 /* A later plan must be faster by this share to be worth its moves. */
@@ -20,12 +21,18 @@ typedef struct {
   fit_stage *best;
   fit_overlap way;
   int64_t best_peak;
+  fit_stage *unpacked[MAX_UNPACKED]; /* Stages that do not fit, of which one may be the smallest. */
+  int num_unpacked;
 } fitter;
 
-/* Makes the present stage the best. */
-static void keep(fitter *f, fit_overlap way, int64_t peak) {
-  if (f->best && f->best != f->search.stage) arena_release(f->best->home);
-  f->best = f->search.stage;
+static void let_go(fitter *f, fit_stage *stage) {
+  stage->is_kept = false;
+  if (stage != f->search.stage) arena_release(stage->home);
+}
+
+static void keep(fitter *f, fit_stage *stage, fit_overlap way, int64_t peak) {
+  if (f->best && f->best != stage) let_go(f, f->best);
+  f->best = stage;
   f->best->is_kept = true;
   f->way = way;
   f->best_peak = peak;
@@ -34,7 +41,29 @@ static void keep(fitter *f, fit_overlap way, int64_t peak) {
 static void keep_if_smaller(fitter *f, fit_overlap way) {
   if (f->best && way.live_bytes >= f->best_peak) return;
   int64_t peak = fit_peak_with(&f->search, f->search.stage, way);
-  if (peak < (f->best ? f->best_peak : FIT_NO_LIMIT)) keep(f, way, peak);
+  if (peak < (f->best ? f->best_peak : FIT_NO_LIMIT)) keep(f, f->search.stage, way, peak);
+}
+
+/* Packing is slow. The latest goes first, since its peak mostly rules the others out. Of equal
+ * peaks the earliest is kept. */
+static void keep_smallest_unpacked(fitter *f) {
+  int64_t most = f->best ? f->best_peak - 1 : FIT_NO_LIMIT;
+  while (f->num_unpacked) {
+    fit_stage *stage = f->unpacked[--f->num_unpacked];
+    int64_t peak = stage->live_bytes > most
+                       ? FIT_NO_LIMIT
+                       : fit_peak_with(&f->search, stage, fit_no_overlap(stage));
+    if (peak <= most)
+      keep(f, stage, fit_no_overlap(stage), most = peak);
+    else
+      let_go(f, stage);
+  }
+}
+
+static void set_aside(fitter *f) {
+  f->search.stage->is_kept = true;
+  f->unpacked[f->num_unpacked++] = f->search.stage;
+  if (f->num_unpacked == MAX_UNPACKED) keep_smallest_unpacked(f);
 }
 
 /* Keeps the fastest way that fits, if it takes under `seconds`. */
@@ -44,7 +73,7 @@ static bool keep_if_faster(fitter *f, const fit_overlap_vec *ways, int64_t limit
     if (way->live_bytes > limit) continue;
     int64_t peak = fit_peak_with(&f->search, f->search.stage, *way);
     if (peak > limit || peak == FIT_NO_LIMIT) continue;
-    keep(f, *way, peak);
+    keep(f, f->search.stage, *way, peak);
     return true;
   }
   return false;
@@ -112,8 +141,10 @@ static void find_fastest(fitter *f, int64_t limit) {
       if (keep_if_faster(f, &ways, limit, seconds / (1 + NOTICEABLE))) seconds = f->way.seconds;
       if (!f->search.is_thrifty && ideal * (1 + NOTICEABLE) >= seconds) break;
     }
-    if (isinf(seconds)) keep_if_smaller(f, fit_no_overlap(stage));
+    if (isinf(seconds)) set_aside(f);
   } while (fit_advance(&f->search));
+  if (isinf(seconds)) keep_smallest_unpacked(f);
+  while (f->num_unpacked) let_go(f, f->unpacked[--f->num_unpacked]);
   return_to_best(f);
   if (isinf(seconds)) overlap_best_within(f, f->best_peak);
 }

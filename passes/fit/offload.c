@@ -299,7 +299,10 @@ static void propose_residents(const offloader *o, fit_move_vec *moves) {
 
 void fit_propose_offloading(fit_survey *s, const fit_terms *terms, fit_move_vec *moves) {
   int steps = s->plan->num_steps;
-  offloader o = {s, terms, host_find_uses(s->module, s->scratch),
+  hlo_computation_vec sequences = {0};
+  for (int i = s->sequences.count - 1; i >= 0; i--)
+    VEC_PUSH(s->scratch, &sequences, s->sequences.at[i]->computation);
+  offloader o = {s, terms, host_find_uses(s->module, &sequences, s->scratch),
                  ARENA_ARRAY(s->scratch, double, steps + 1),
                  (int)min64(FIT_NEAR_IN_STEPS / 2, steps / 8 + 1)};
   for (int i = 0; i < steps; i++)

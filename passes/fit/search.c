@@ -174,7 +174,7 @@ bool fit_advance(fit_search *search) {
   /* Only a limit below the smallest sensible one gets that far, so steps may be coarse. */
   double boldness =
       slowdown > FIT_SENSIBLE_SLOWDOWN ? 8 : 1 + (double)search->work / WORK_OF_FINE_ROUNDS;
-  double scale = fmax(search->first_seconds, fmax(storing, loading));
+  double scale = search->first_seconds + storing + loading;
   return working <= MOST_SLOWDOWN * search->first_seconds &&
          advance(search, (fit_terms){search->request.kinds, boldness * SECONDS_PER_ROUND * scale,
                                      &search->taboo});

@@ -140,7 +140,7 @@ static void fold_instr(folder *f, hlo_instr *instr) {
 }
 
 static bool sweep(hlo_module *module, const hlo_computation_vec *sequences, arena *scratch) {
-  const host_sequence *uses = host_find_uses(module, scratch);
+  const host_sequence *uses = host_find_uses(module, sequences, scratch);
   int *known_ids = ARENA_ARRAY(scratch, int, sequences->count);
   for (int i = 0; i < sequences->count; i++) known_ids[i] = sequences->at[i]->id_limit;
   bool has_changed = false;
@@ -149,8 +149,9 @@ static bool sweep(hlo_module *module, const hlo_computation_vec *sequences, aren
     HLO_FOR_EACH(instr, sequences->at[i]) fold_instr(&f, instr);
     has_changed |= f.has_changed;
   }
+  if (!has_changed) return false;
   VEC_FOR_EACH(sequence, sequences) hlo_remove_dead(*sequence, scratch);
-  return has_changed;
+  return true;
 }
 
 static bool has_transfers(const hlo_computation_vec *sequences) {
@@ -167,5 +168,5 @@ void host_fold(hlo_module *module, arena *scratch) {
   module->entry->root->shape = hlo_infer_shape(module, module->entry->root, &problem);
   for (int i = 0; i < MAX_SWEEPS && sweep(module, &sequences, scratch); i++)
     sequences = hlo_module_sequences(module, scratch);
-  host_write_in_place(module, scratch);
+  if (sequences.count > 1) host_write_in_place(module, scratch);
 }

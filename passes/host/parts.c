@@ -126,15 +126,15 @@ static void read_by_next_trip(const host_sequence *own) {
       own->elements[instr->attr.index].read_in_trip = HOST_NEEDED_WHOLE;
 }
 
-const host_sequence *host_find_uses(const hlo_module *module, arena *scratch) {
+const host_sequence *host_find_uses(const hlo_module *module, const hlo_computation_vec *sequences,
+                                    arena *scratch) {
   host_sequence *all = ARENA_ARRAY(scratch, host_sequence, module->computation_id_limit);
-  hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
-  VEC_FOR_EACH(sequence, &sequences)
+  VEC_FOR_EACH(sequence, sequences)
     HLO_FOR_EACH(instr, *sequence)
       if (instr->op == HLO_WHILE)
         all[instr->attr.callee->id] = (host_sequence){
             instr, .elements = ARENA_ARRAY(scratch, host_element, instr->shape->num_elements)};
-  VEC_FOR_EACH(sequence, &sequences) {
+  VEC_FOR_EACH(sequence, sequences) {
     host_sequence *own = &all[(*sequence)->id];
     own->bytes_read = ARENA_ARRAY(scratch, int64_t, (*sequence)->id_limit);
     if (own->loop)

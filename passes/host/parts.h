@@ -19,8 +19,9 @@ typedef struct {
   host_element *elements; /* Of `loop`. */
 } host_sequence;
 
-/* By computation id. */
-const host_sequence *host_find_uses(const hlo_module *module, arena *scratch);
+/* By computation id. `sequences` are those that run, callees first. */
+const host_sequence *host_find_uses(const hlo_module *module, const hlo_computation_vec *sequences,
+                                    arena *scratch);
 
 /* Whether a slice, a dynamic slice or a dynamic update in the body of `loop`, which may be NULL,
  * works on such a run. */

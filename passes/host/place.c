@@ -1,5 +1,6 @@
 /* A value that the program puts on the host is stored and loaded again at once, and each load that
  * nothing needs is then folded away. So every program is right, whatever it does with the value. */
+#include "hlo/rewrite.h"
 #include "passes/host/host.h"
 #include "passes/host/parts.h"
 #include "passes/loops.h"
@@ -77,7 +78,9 @@ meshc_error *passes_place(hlo_module *module, arena *scratch) {
   place_boundary(module);
   host_fold(module, scratch);
   sequences = hlo_module_sequences(module, scratch);
-  VEC_FOR_EACH(sequence, &sequences)
+  VEC_FOR_EACH(sequence, &sequences) {
+    hlo_remove_dead(*sequence, scratch);
     HLO_FOR_EACH(instr, *sequence) finish(module, instr);
+  }
   return NULL;
 }

@@ -41,17 +41,17 @@ def source_of(program: Program) -> Source:
 
 
 def _serialize(lowered: "jax.stages.Lowered") -> Source:
-    from jax.extend.mlir import ir
-    from jax.extend.mlir.dialects import stablehlo
+    from jax.extend.mlir import ir, serialize_portable_artifact
 
-    # Serializing rewrites a module in place, and the caller may yet compile this one.
+    # Unlike StableHLO's function of that name, it works on a copy, and expands CHLO's ops.
     module = cast(ir.Module, lowered.compiler_ir("stablehlo"))
     contents = io.BytesIO()
     module.operation.write_bytecode(contents)
-    copy = ir.Module.parse(contents.getvalue(), module.context)
     name = ir.StringAttr(module.operation.attributes["sym_name"]).value
     with_shardy_dialect = True
-    artifact = stablehlo.serialize_portable_artifact(copy, _STABLEHLO_VERSION, with_shardy_dialect)
+    artifact = serialize_portable_artifact(
+        contents.getvalue(), _STABLEHLO_VERSION, with_shardy_dialect
+    )
     return Source(name, artifact)
 
 

@@ -100,6 +100,11 @@ class PackageTest(unittest.TestCase):
         self.assertEqual(lowered.as_text(debug_info=True), before)
         self.assertEqual(lowered.compile()(2.0), 3.0)
 
+    def test_ops_that_jax_leaves_outside_stablehlo_are_read(self):
+        lowered = jax.jit(jax.numpy.square).lower(1.0)
+        self.assertIn("chlo.square", lowered.as_text())
+        self.assertTrue(meshc.report(lowered).fits)
+
     def test_the_report_is_the_commands(self):
         path = EXAMPLES / "tiny_train.hlo"
         report = meshc.report(path, target="h100", hbm_limit="80GB")

@@ -48,11 +48,10 @@ static hlo_op custom_call_op(const char *target) {
       {"mhlo.asinh", HLO_ASINH},
       {"mhlo.acosh", HLO_ACOSH},
       {"mhlo.atanh", HLO_ATANH},
-      /* Layouts and memory spaces are ours to choose. */
-      {"LayoutConstraint", HLO_COPY},
-      {"annotate_device_placement", HLO_COPY},
-      {"MoveToHost", HLO_COPY},
-      {"MoveToDevice", HLO_COPY},
+      {"LayoutConstraint", HLO_COPY},               /* Layouts are ours to choose. */
+      {"annotate_device_placement", HLO_TO_DEVICE}, /* Unless its attribute says otherwise. */
+      {"MoveToHost", HLO_TO_HOST},
+      {"MoveToDevice", HLO_TO_DEVICE},
   };
   for (int i = 0; i < COUNT_OF(markers); i++)
     if (strcmp(target, markers[i].target) == 0) return markers[i].op;
@@ -104,7 +103,7 @@ void hlo_import_pending(hlo_importer *importer, const hlo_pending *pending) {
         ARENA_COPY(importer->module->arena, char, pending->backend_config, config_size + 1);
   }
   if (pending->leaves.count || pending->attributes.count || pending->layout ||
-      op == HLO_PARTITION_ID || op == HLO_REPLICA_ID ||
+      op == HLO_PARTITION_ID || op == HLO_REPLICA_ID || hlo_op_is_placement(op) ||
       (op != HLO_NUM_OPS && hlo_op_is(op, HLO_COLLECTIVE)))
     VEC_PUSH(importer->scratch, &importer->pending, *pending);
 }
@@ -192,13 +191,18 @@ static int find_leaf(const hlo_shape *shape, hlo_ints path) {
   return hlo_is_tuple(shape) ? -1 : leaf;
 }
 
+const int *hlo_import_first_leaves(arena *a, const hlo_computation *computation) {
+  const hlo_instr_vec *parameters = &computation->parameters;
+  int *first_leaves = ARENA_ARRAY(a, int, parameters->count + 1);
+  for (int i = 0; i < parameters->count; i++)
+    first_leaves[i + 1] = first_leaves[i] + parameters->at[i]->shape->num_leaves;
+  return first_leaves;
+}
+
 static meshc_error *import_donations(hlo_importer *importer) {
   hlo_module *module = importer->module;
   const hlo_instr_vec *parameters = &module->entry->parameters;
-  arena *scratch = importer->scratch;
-  int *first_leaf = ARENA_ARRAY(scratch, int, parameters->count + 1);
-  for (int i = 0; i < parameters->count; i++)
-    first_leaf[i + 1] = first_leaf[i] + parameters->at[i]->shape->num_leaves;
+  const int *first_leaf = hlo_import_first_leaves(importer->scratch, module->entry);
   VEC_FOR_EACH(written, &importer->donations) {
     int64_t number = written->parameter;
     int leaf = number < 0 || number >= parameters->count
@@ -247,8 +251,10 @@ meshc_error *hlo_read(arena *a, arena *scratch, const hlo_input *input, hlo_modu
   hlo_importer importer = {input, scratch, hlo_module_new(a)};
   TRY(read_any_form(&importer));
   TRY(import_donations(&importer));
+  TRY(hlo_import_moves(&importer));
   TRY(hlo_import_shardings(&importer));
   TRY(hlo_verify(importer.module, scratch));
+  TRY(hlo_import_signature_memories(&importer));
   *out = importer.module;
   return NULL;
 }

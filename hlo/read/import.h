@@ -12,6 +12,10 @@ typedef struct {
   const char *key, *value;
 } hlo_frontend_attribute;
 
+#define HLO_PLACEMENT_KEY "_xla_buffer_placement"
+#define HLO_COMPUTE_KEY "_xla_compute_type"
+#define HLO_HOST_KIND "pinned_host"
+
 /* What an instruction says about devices, which is settled once the mesh is known. Each part but
  * the first two may be missing. */
 typedef struct {
@@ -42,6 +46,15 @@ typedef struct {
   bool has_result;
 } hlo_written_donation;
 
+/* The memory kind of one array of an entry's parameter, or of its root. */
+enum { HLO_THE_ROOT = INT32_MIN };
+
+typedef struct {
+  int64_t parameter;
+  int leaf;
+  const char *kind;
+} hlo_written_memory;
+
 typedef struct {
   int64_t file_name_id, line;
 } hlo_file_location;
@@ -58,6 +71,7 @@ typedef struct {
   VEC(hlo_pending) pending;
   map annotations; /* The first of each pending instruction, by its address. */
   VEC(hlo_written_donation) donations;
+  VEC(hlo_written_memory) memories;
   int_vec nesting; /* By computation id. */
 
   /* The stack frame tables, whose ids count from 1. */
@@ -101,6 +115,15 @@ meshc_error *hlo_import_module_attribute(hlo_importer *importer, file_place plac
 
 /* Call when a computation has all its instructions and its root. */
 meshc_error *hlo_import_computation(hlo_importer *importer, hlo_computation *computation);
+
+/* For each parameter and then for their end, how many arrays come before it. */
+const int *hlo_import_first_leaves(arena *a, const hlo_computation *computation);
+
+/* Host memory (import_memory.c). A reader calls the first. The second comes before the shardings
+ * are settled, and the third once the module has been verified. */
+void hlo_import_memory(hlo_importer *importer, int64_t parameter, int leaf, const char *kind);
+meshc_error *hlo_import_moves(hlo_importer *importer);
+meshc_error *hlo_import_signature_memories(hlo_importer *importer);
 
 /* Builds the mesh, and settles all that is pending (import_mesh.c). */
 meshc_error *hlo_import_shardings(hlo_importer *importer);

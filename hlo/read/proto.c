@@ -4,6 +4,8 @@
 #include "hlo/read/proto_attrs.h"
 #include "proto/message.h"
 
+enum { TUPLE = 13, TOKEN = 17, HOST_MEMORY_SPACE = 5 };
+
 typedef struct {
   hlo_importer *importer;
   hlo_module *module;
@@ -14,7 +16,6 @@ typedef struct {
 
 static meshc_error *read_shape(reader *r, const hlo_instr *instr, const Xla__Shape *proto,
                                int nesting, const hlo_shape **out) {
-  enum { TUPLE = 13, TOKEN = 17 };
   if (!proto) return hlo_error(MESHC_INVALID_INPUT, instr, "the shape is missing");
   if (nesting > HLO_MAX_NESTING)
     return hlo_error(MESHC_UNSUPPORTED, instr, "tuples nest over %d deep", HLO_MAX_NESTING);
@@ -35,6 +36,27 @@ static meshc_error *read_shape(reader *r, const hlo_instr *instr, const Xla__Sha
   TRY_WITH(hlo_import_array_shape(r->importer, r->place, type, PROTO_INTS(proto, dimensions), out),
            "in %s", instr->name);
   return NULL;
+}
+
+static bool is_on_host(const Xla__Shape *shape) {
+  return shape && shape->layout && shape->layout->memory_space == HOST_MEMORY_SPACE;
+}
+
+/* `*leaf` counts the arrays. A shape that nests too deep is refused elsewhere. */
+static void read_memories(reader *r, int64_t parameter, const Xla__Shape *shape, int nesting,
+                          int *leaf) {
+  if (!shape || shape->element_type == TOKEN || nesting > HLO_MAX_NESTING) return;
+  for (size_t i = 0; i < shape->n_tuple_shapes; i++)
+    read_memories(r, parameter, shape->tuple_shapes[i], nesting + 1, leaf);
+  if (shape->element_type == TUPLE) return;
+  if (is_on_host(shape)) hlo_import_memory(r->importer, parameter, *leaf, HLO_HOST_KIND);
+  ++*leaf;
+}
+
+static void read_signature(reader *r, const Xla__ProgramShape *signature) {
+  for (size_t i = 0; i < signature->n_parameters; i++)
+    read_memories(r, (int64_t)i, signature->parameters[i], 0, &(int){0});
+  read_memories(r, HLO_THE_ROOT, signature->result, 0, &(int){0});
 }
 
 static const hlo_origin *read_origin(reader *r, const Xla__Metadata *metadata) {
@@ -113,6 +135,7 @@ static meshc_error *read_instr(reader *r, const Xla__Instruction *proto,
   if (instr->op == HLO_RANDOM_BITS || instr->op == HLO_FFT ||
       instr->op == HLO_CONVOLUTION) /* Those are written only as text. */
     return hlo_import_refuse_op(instr, proto->custom_call_target);
+  if (instr->op == HLO_COPY && is_on_host(proto->shape)) instr->op = HLO_TO_HOST;
 
   TRY(read_operands(r, proto, instr));
   TRY(read_callees(r, proto, instr));
@@ -178,6 +201,7 @@ meshc_error *hlo_read_proto(hlo_importer *importer) {
   r.module->name = arena_strdup(r.module->arena, proto->name);
   if (proto->stack_frames) read_stack_frames(&r, proto->stack_frames);
   read_donations(&r, proto);
+  if (proto->signature) read_signature(&r, proto->signature);
   const Xla__FrontendAttributes *attributes = proto->frontend_attributes;
   for (size_t i = 0; attributes && i < attributes->n_entries; i++)
     TRY(hlo_import_module_attribute(importer, r.place, attributes->entries[i]->key,

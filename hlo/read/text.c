@@ -1,5 +1,6 @@
 /* Reads HLO text: the header, the stack frame tables, then computations. Definitions come before
- * their uses, so one pass builds the module. Layouts are dropped: values are row-major. */
+ * their uses, so one pass builds the module. Of layouts only the memory space is kept: values are
+ * row-major. */
 #include <ctype.h>
 
 #include "base/file.h"
@@ -12,6 +13,9 @@ typedef struct {
   hlo_module *module;
   map computations, instrs; /* By name; `instrs` are the current computation's. */
   bool saw_dynamic_shape;   /* In this instruction. It is refused once its source line is known. */
+  bool is_in_entry;
+  int num_leaves;      /* The arrays in shapes so far. */
+  int_vec host_leaves; /* Those among them whose layouts have the host's memory space. */
 } reader;
 
 /* Reads "name=" and returns the name. */
@@ -38,7 +42,9 @@ static const hlo_shape *read_array_shape(reader *r) {
     VEC_PUSH(s->arena, &dims, is_unbounded ? 1 : scan_int(s));
   }
   if (scan_accept_adjacent(s, '{'))
-    while (scan_item(s, "}")) scan_value(s);
+    while (scan_item(s, "}"))
+      if (strstr(scan_value(s), "S(5)")) VEC_PUSH(s->arena, &r->host_leaves, r->num_leaves);
+  r->num_leaves++;
   const hlo_shape *shape = hlo_array_shape(&r->module->shapes, DTYPE_PRED, (hlo_ints){0});
   if (!s->error)
     scan_adopt(s, hlo_import_array_shape(r->importer, place, type, (hlo_ints){dims.count, dims.at},
@@ -55,6 +61,20 @@ static const hlo_shape *read_shape(reader *r, int nesting) {
   VEC(const hlo_shape *) elements = {0};
   while (scan_item(s, ")")) VEC_PUSH(s->arena, &elements, read_shape(r, nesting + 1));
   return hlo_tuple_shape(&r->module->shapes, elements.at, elements.count);
+}
+
+/* Also returns the numbers of its arrays that are on the host. */
+static const hlo_shape *read_placed_shape(reader *r, int_vec *host_leaves) {
+  r->num_leaves = 0;
+  r->host_leaves = (int_vec){0};
+  const hlo_shape *shape = read_shape(r, 0);
+  *host_leaves = r->host_leaves;
+  r->host_leaves = (int_vec){0};
+  return shape;
+}
+
+static void put_on_host(reader *r, int64_t parameter, const int_vec *leaves) {
+  VEC_FOR_EACH(leaf, leaves) hlo_import_memory(r->importer, parameter, *leaf, HLO_HOST_KIND);
 }
 
 static bool at_shape(scanner *s) {
@@ -213,7 +233,9 @@ static void read_instr(reader *r, hlo_computation *computation) {
   const char *name = scan_key(s);
   r->saw_dynamic_shape = false;
   hlo_builder b = {r->module, computation, NULL, origin};
-  hlo_instr *instr = hlo_add_unchecked(&b, HLO_TUPLE, read_shape(r, 0), NULL, 0, NULL);
+  int_vec host_leaves;
+  hlo_instr *instr =
+      hlo_add_unchecked(&b, HLO_TUPLE, read_placed_shape(r, &host_leaves), NULL, 0, NULL);
   instr_reading reading = {{instr, computation}, origin, scan_name(s)};
   instr->name = arena_strdup(a, name);
   hlo_import_op(r->importer, instr, reading.opcode, "");
@@ -221,6 +243,10 @@ static void read_instr(reader *r, hlo_computation *computation) {
   while (scan_accept(s, ",")) read_attribute(r, &reading);
   if (!s->error) scan_adopt(s, check_complete(r, &reading));
   hlo_copy_attr_lists(a, instr->op, &instr->attr);
+  if (instr->op == HLO_COPY && host_leaves.count && !hlo_is_tuple(instr->shape))
+    instr->op = HLO_TO_HOST;
+  if (r->is_in_entry && instr->op == HLO_PARAMETER) put_on_host(r, instr->attr.index, &host_leaves);
+  if (r->is_in_entry && is_root) put_on_host(r, HLO_THE_ROOT, &host_leaves);
   hlo_import_pending(r->importer, &reading.pending);
 
   void **slot = map_slot(s->arena, &r->instrs, name, strlen(name));
@@ -283,6 +309,26 @@ static void read_module_attributes(reader *r) {
   }
 }
 
+/* {(parameter, ...)->result}. It repeats the entry's shapes, so it is read only if it says more. */
+static void read_entry_layout(reader *r) {
+  file_place place = scan_place(r->s);
+  const char *layout = scan_value(r->s);
+  if (!strstr(layout, "S(5)")) return;
+  scanner s = scanner_for_string(r->s->arena, place, layout);
+  reader own = {&s, r->importer, r->module};
+  int_vec host_leaves;
+  scan_expect(&s, "{");
+  scan_expect(&s, "(");
+  for (int parameter = 0; scan_item(&s, ")"); parameter++) {
+    read_placed_shape(&own, &host_leaves);
+    put_on_host(r, parameter, &host_leaves);
+  }
+  scan_expect(&s, "->");
+  read_placed_shape(&own, &host_leaves);
+  put_on_host(r, HLO_THE_ROOT, &host_leaves);
+  scan_adopt(r->s, s.error);
+}
+
 static int64_t read_device_count(scanner *s) {
   file_place place = scan_place(s);
   int64_t count = scan_int(s);
@@ -302,6 +348,8 @@ static void read_header(reader *r) {
       read_donations(r, false);
     else if (is(key, "frontend_attributes"))
       read_module_attributes(r);
+    else if (is(key, "entry_computation_layout"))
+      read_entry_layout(r);
     else if (is(key, "num_partitions"))
       r->importer->num_partitions = read_device_count(s);
     else if (is(key, "replica_count"))
@@ -357,11 +405,11 @@ meshc_error *hlo_read_text(hlo_importer *importer) {
   if (scan_accept(s, "FileNames")) read_stack_frames(&r);
   while (scan_peek(s) || s->at < s->end) {
     file_place place = scan_place(s);
-    bool is_entry = scan_accept(s, "ENTRY");
-    if (is_entry && r.module->entry)
+    r.is_in_entry = scan_accept(s, "ENTRY");
+    if (r.is_in_entry && r.module->entry)
       scan_fail_at(s, place, MESHC_INVALID_INPUT, "the module has a second ENTRY");
     hlo_computation *computation = read_computation(&r);
-    if (is_entry) r.module->entry = computation;
+    if (r.is_in_entry) r.module->entry = computation;
   }
   /* Taking the last computation instead, as XLA does, would accept a file that was cut off. */
   if (!r.module->entry) scan_fail_expecting(s, "an ENTRY computation");

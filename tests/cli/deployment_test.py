@@ -16,6 +16,10 @@ NAMED = ACCUMULATE.replace('"total"', "\"params['h'][0]['total']\"").replace(
     '"step"', "\"params['h'][0]['step']\""
 )
 
+PINNED = ACCUMULATE.replace("total = f32[3]", "total = f32[3]{0:S(5)}").replace(
+    "out = (f32[3]", "out = (f32[3]{0:S(5)}"
+)
+
 # Split by columns, so that each device's part is spread over the whole file.
 LARGE = """
 HloModule large, input_output_alias={ {}: (0, {}, may-alias) }, num_partitions=4
@@ -145,6 +149,26 @@ class Standalone(Case):
     def test_it_says_so_if_it_is_cut_off(self) -> None:
         self.write("program", self.read("program")[:-100])
         self.assertIn(b"cut off", self.program("--inputs", "in", status=1))
+
+
+class HostMemory(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.write("pinned.hlo", PINNED.encode())
+
+    def test_state_there_is_read_fed_back_and_saved(self) -> None:
+        for target in "cpu", "h100":
+            run = "run", "pinned.hlo", "--target", target, "--inputs", "in", "--outputs", "out"
+            output = self.meshc(*run, "--repeat", 3, LD_LIBRARY_PATH=os.environ["GPUSIM"])
+            self.assertEqual(losses(output), [6, 12, 18])
+            self.assertEqual(unpack(self.read("out"))["out0"], [3, 6, 9])
+
+    def test_a_trace_has_a_track_for_each_direction(self) -> None:
+        self.meshc("run", "pinned.hlo", "--inputs", "random", "--profile", "trace")
+        events = json.loads(self.read("trace"))["traceEvents"]
+        names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+        tracks = {names[e["tid"]] for e in events if e.get("cat") == "transfer"}
+        self.assertEqual(tracks, {"from host memory", "to host memory"})
 
 
 class Profiles(Case):

@@ -35,6 +35,11 @@ def entry(*lines):
     return "ENTRY main {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
+def placed_in(kind):
+    attributes = f'frontend_attributes={{_xla_buffer_placement="{kind}"}}'
+    return f'custom_call_target="annotate_device_placement", {attributes}'
+
+
 X = "x = f32[4,6] parameter(0)"
 LINE = 'metadata={source_file="model.py" source_line=7}'
 MALFORMED = [
@@ -70,6 +75,10 @@ MALFORMED = [
         "3:3: this is for 4 devices, but the mesh has 2",
     ),
     ("HloModule m, buffer_donor={ (3, {}) }\n" + entry(X), "1:29: the donation of parameter 3"),
+    (
+        "HloModule m, entry_computation_layout={(f32[], f32[]{:S(5)})->f32[]}\n" + entry(X),
+        "the entry's layout gives a memory to an array that the entry lacks",
+    ),
 ]
 UNSUPPORTED = [
     (entry(X, "y = f32[4,6] frobnicate(x), how=well"), '3:3: the op "frobnicate" is not supported'),
@@ -78,6 +87,10 @@ UNSUPPORTED = [
     (
         entry("t = token[] after-all()", f"x = (f32[4], token[]) infeed(t), {LINE}"),
         '3:3: the op "infeed" is not supported\n  in x, from model.py:7',
+    ),
+    (
+        entry(X, f"y = f32[4,6] custom-call(x), {placed_in('unpinned_host')}"),
+        '3:3: the memory kind "unpinned_host" is not supported; use "device" or "pinned_host"',
     ),
     (entry("x = f99[4] parameter(0)"), "2:7: the type f99 is not supported"),
     (entry("x = " + "(" * 200), "tuples nest over 100 deep"),
@@ -125,6 +138,14 @@ class Readers(unittest.TestCase):
             with self.subTest(stage):
                 printed = self.printed((MODULES / "shardy.hlo").read_bytes(), f"--passes={stage}")
                 self.assertEqual(self.printed(printed), printed)
+
+    def test_a_layouts_memory_space_puts_an_argument_or_a_result_on_the_host(self):
+        pair, on_host = "(f32[4], f32[4])", "(f32[4], f32[4]{0:T(128)S(5)})"
+        lines = "y = f32[] parameter(0)", f"ROOT x = {pair} parameter(1)"
+        header = f"HloModule m, entry_computation_layout={{(f32[], {on_host})->{on_host}}}\n"
+        for module in header + entry(*lines), entry(*lines).replace(pair, on_host):
+            report = json.loads(meshc("report", "--format=json", module=module.encode()).stdout)
+            self.assertEqual((report["host_arguments"], report["host_results"]), ([2], [1]))
 
     def test_files_as_editors_save_them(self):
         clean = (MODULES / "shardy.hlo").read_bytes()

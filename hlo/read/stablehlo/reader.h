@@ -71,7 +71,7 @@ meshc_error *stablehlo_read_mesh(stablehlo_reader *r, const mlir_op *op);
 meshc_error *stablehlo_read_shardings(stablehlo_reader *r, int64_t attribute, int64_t manual_axes,
                                       hlo_annotations *out);
 
-/* Takes what a dictionary of an op, an argument or a result says about sharding. */
+/* Takes what a dictionary of an op, an argument or a result says about sharding and placement. */
 meshc_error *stablehlo_annotate(stablehlo_reader *r, int64_t dictionary, hlo_pending *pending);
 
 /* regions.c */

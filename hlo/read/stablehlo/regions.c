@@ -268,6 +268,14 @@ static void note_donation(stablehlo_reader *r, int64_t dictionary, int argument)
              (hlo_written_donation){r->place, argument, {0}, {is_paired, result}, is_paired});
 }
 
+/* For each of the value's arrays, which come after `first_leaf` others. */
+static void note_memory(stablehlo_reader *r, int64_t dictionary, int64_t parameter, int first_leaf,
+                        const hlo_instr *value) {
+  const char *kind = mlir_string(&r->file, mlir_look_up(&r->file, dictionary, "mhlo.memory_kind"));
+  for (int i = 0; *kind && i < value->shape->num_leaves; i++)
+    hlo_import_memory(r->importer, parameter, first_leaf + i, kind);
+}
+
 /* To a caller, a token is an empty array. */
 static const hlo_shape *token_array(op_reading *reading) {
   return hlo_builder_shape(&reading->b, DTYPE_PRED, HLO_INTS(0));
@@ -311,7 +319,9 @@ static meshc_error *add_parameters(op_reading *reading, const region_role *role)
     if (is_token) continue;
     TRY_WITH(stablehlo_annotate(r, dictionary, &pending), "in %s", reading->name);
     hlo_import_pending(r->importer, &pending);
-    if (role->is_entry) note_donation(r, dictionary, number);
+    if (!role->is_entry) continue;
+    note_donation(r, dictionary, number);
+    note_memory(r, dictionary, number, 0, pending.instr);
   }
   return NULL;
 }
@@ -321,11 +331,11 @@ static meshc_error *add_root(op_reading *reading, const region_role *role, const
   hlo_instr_vec results = {0};
   reading->b.origin = stablehlo_origin(r, last->location);
   reading->name = "result";
-  for (int i = 0; i < last->operands.count; i++) {
+  for (int i = 0, num_leaves = 0; i < last->operands.count; i++) {
+    int64_t dictionary = dictionary_at(r, role, "res_attrs", i);
     hlo_instr *result = r->values[last->operands.at[i]];
     hlo_pending pending = {result, reading->b.computation};
-    TRY_WITH(stablehlo_annotate(r, dictionary_at(r, role, "res_attrs", i), &pending),
-             "in result %d", i);
+    TRY_WITH(stablehlo_annotate(r, dictionary, &pending), "in result %d", i);
     if (pending.leaves.count) {
       result = pending.instr =
           stablehlo_add(reading, HLO_CONSTRAINT, result->shape, &result, 1, NULL);
@@ -334,6 +344,8 @@ static meshc_error *add_root(op_reading *reading, const region_role *role, const
     }
     if (role->is_entry && !result->shape->num_leaves)
       result = hlo_build_constant(&reading->b, token_array(reading), "");
+    if (role->is_entry) note_memory(r, dictionary, HLO_THE_ROOT, num_leaves, result);
+    num_leaves += result->shape->num_leaves;
     VEC_PUSH(r->scratch, &results, result);
   }
   for (int i = 0; role->passes_them_on && i < role->captures.count; i++)

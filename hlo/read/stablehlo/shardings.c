@@ -96,6 +96,15 @@ static void drop_those_of_tokens(hlo_pending *pending) {
       pending->leaves.at[pending->leaves.count++] = pending->leaves.at[i];
 }
 
+static void keep_attribute(stablehlo_reader *r, int64_t dictionary, const char *key,
+                           hlo_pending *pending) {
+  int value =
+      mlir_look_up(&r->file, mlir_look_up(&r->file, dictionary, "mhlo.frontend_attributes"), key);
+  if (value >= 0)
+    VEC_PUSH(r->scratch, &pending->attributes,
+             (hlo_frontend_attribute){key, mlir_string(&r->file, value)});
+}
+
 meshc_error *stablehlo_annotate(stablehlo_reader *r, int64_t dictionary, hlo_pending *pending) {
   int shardy = mlir_look_up(&r->file, dictionary, "sdy.sharding");
   const char *gspmd = mlir_string(&r->file, mlir_look_up(&r->file, dictionary, "mhlo.sharding"));
@@ -109,5 +118,7 @@ meshc_error *stablehlo_annotate(stablehlo_reader *r, int64_t dictionary, hlo_pen
     TRY(s.error);
   }
   drop_those_of_tokens(pending);
+  keep_attribute(r, dictionary, HLO_PLACEMENT_KEY, pending);
+  keep_attribute(r, dictionary, HLO_COMPUTE_KEY, pending);
   return NULL;
 }

@@ -20,6 +20,16 @@ enum { PJRT_MAJOR = 0, PJRT_MINOR = 67, PJRT_DECLARED_SLOTS = 112, PJRT_NUM_SLOT
 #define PJRT_HAS(args, field) \
   ((args)->struct_size >= offsetof(__typeof__(*(args)), field) + sizeof((args)->field))
 
+/* The extension through which the devices of a topology have kinds of memory. */
+enum { PJRT_MEMORY_DESCRIPTIONS = 6 };
+
+typedef struct {
+  size_t struct_size;
+  int type;
+  void *next;
+  void *list_memories, *describe_memory;
+} pjrt_memory_extension;
+
 typedef struct {
   PJRT_HEADER;
   struct {
@@ -75,6 +85,15 @@ typedef struct {
   size_t count;
   const void *items, *item_sizes; /* Only some have the second. */
 } pjrt_counted_query;
+
+/* A pjrt_query with one more answer: which memory is the default, or the number of a kind. */
+typedef struct {
+  pjrt_query query;
+  union {
+    size_t index;
+    int id;
+  };
+} pjrt_longer_query;
 
 typedef struct {
   PJRT_HEADER;
@@ -205,7 +224,8 @@ typedef struct {
   PJRT_HEADER;
   void *executable;
   int64_t code_bytes, argument_bytes, output_bytes, alias_bytes, temp_bytes;
-  int64_t host_bytes[5]; /* The same five. */
+  int64_t host_code_bytes, host_argument_bytes, host_output_bytes, host_alias_bytes,
+      host_temp_bytes;
   int64_t peak_bytes, total_bytes;
 } pjrt_compiled_memory;
 

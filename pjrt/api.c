@@ -86,10 +86,13 @@ static meshc_error *refuse(void *args) {
   return error_new(MESHC_UNSUPPORTED, "meshc does not have this function of the PJRT API");
 }
 
+static pjrt_memory_extension memory_descriptions = {
+    sizeof memory_descriptions, PJRT_MEMORY_DESCRIPTIONS, NULL, (void *)pjrt_device_describe_spaces,
+    (void *)pjrt_space_describe};
 static pjrt_api api;
 
 static void fill_api(void) {
-  api = (pjrt_api){offsetof(pjrt_api, slots[PJRT_DECLARED_SLOTS]),
+  api = (pjrt_api){offsetof(pjrt_api, slots[PJRT_DECLARED_SLOTS]), &memory_descriptions,
                    .version = {sizeof api.version, NULL, PJRT_MAJOR, PJRT_MINOR}};
   for (int i = 0; i < PJRT_NUM_SLOTS; i++) api.slots[i] = (void *)refuse;
 #define SLOT(number, name, args) api.slots[number] = (void *)pjrt_##name;

@@ -46,10 +46,10 @@ int pjrt_type_number(const char *name) {
   return 0;
 }
 
-meshc_error *pjrt_buffer_new(pjrt_device *device, int type, const int64_t *dims, size_t rank,
+meshc_error *pjrt_buffer_new(pjrt_space *space, int type, const int64_t *dims, size_t rank,
                              pjrt_buffer **out) {
   *out = NULL;
-  if (!device || !device->client)
+  if (!space || !space->device->client)
     return error_new(MESHC_INVALID_OPTION, "a buffer must be on one of this process's devices");
   if (!pjrt_type_numbered(type))
     return error_new(MESHC_UNSUPPORTED, "the type that PJRT numbers %d is not supported", type);
@@ -59,7 +59,7 @@ meshc_error *pjrt_buffer_new(pjrt_device *device, int type, const int64_t *dims,
       return error_new(MESHC_INVALID_OPTION, "a buffer has a negative size, or is too large");
   pjrt_buffer *buffer = *out = malloc(sizeof *buffer + 2 * rank * sizeof *dims);
   if (!buffer) return error_out_of_memory();
-  *buffer = (pjrt_buffer){device, type, rank, size, pjrt_event_done(), .holders = 1};
+  *buffer = (pjrt_buffer){space, type, rank, size, pjrt_event_done(), .holders = 1};
   for (size_t d = 0; d < rank; d++) {
     buffer->dims[d] = dims[d];
     buffer->dims[rank + d] = (int64_t)(rank - 1 - d);
@@ -67,21 +67,22 @@ meshc_error *pjrt_buffer_new(pjrt_device *device, int type, const int64_t *dims,
   return NULL;
 }
 
-static void lock(const pjrt_buffer *buffer) { pthread_mutex_lock(&buffer->device->client->lock); }
+static pjrt_client *client_of(const pjrt_buffer *buffer) { return buffer->space->device->client; }
+static void lock(const pjrt_buffer *buffer) { pthread_mutex_lock(&client_of(buffer)->lock); }
 
 void pjrt_buffer_adopt(pjrt_buffer *buffer, meshc_buffer *memory) {
   lock(buffer);
   buffer->memory = memory;
-  buffer->next = buffer->device->buffers;
+  buffer->next = buffer->space->buffers;
   if (buffer->next) buffer->next->previous = buffer;
-  buffer->device->buffers = buffer;
-  pthread_mutex_unlock(&buffer->device->client->lock);
+  buffer->space->buffers = buffer;
+  pthread_mutex_unlock(&client_of(buffer)->lock);
 }
 
 static meshc_buffer *take_memory(pjrt_buffer *buffer) {
   meshc_buffer *memory = buffer->memory;
   if (!memory) return NULL;
-  *(buffer->previous ? &buffer->previous->next : &buffer->device->buffers) = buffer->next;
+  *(buffer->previous ? &buffer->previous->next : &buffer->space->buffers) = buffer->next;
   if (buffer->next) buffer->next->previous = buffer->previous;
   buffer->memory = NULL;
   return memory;
@@ -91,7 +92,7 @@ static meshc_buffer *take_memory(pjrt_buffer *buffer) {
 static void unlock(pjrt_buffer *buffer) {
   meshc_buffer *memory = buffer->is_deleted && !buffer->readers ? take_memory(buffer) : NULL;
   bool is_gone = !buffer->holders;
-  pthread_mutex_unlock(&buffer->device->client->lock);
+  pthread_mutex_unlock(&client_of(buffer)->lock);
   meshc_buffer_destroy(memory);
   if (!is_gone) return;
   pjrt_event_release(buffer->ready);
@@ -110,7 +111,7 @@ meshc_error *pjrt_buffer_begin_read(pjrt_buffer *buffer, meshc_buffer **memory) 
   lock(buffer);
   *memory = buffer->is_deleted ? NULL : buffer->memory;
   if (*memory) buffer->readers++, buffer->holders++;
-  pthread_mutex_unlock(&buffer->device->client->lock);
+  pthread_mutex_unlock(&client_of(buffer)->lock);
   return *memory ? NULL : error_new(MESHC_INVALID_INPUT, "Buffer has been deleted or donated.");
 }
 
@@ -118,12 +119,12 @@ void pjrt_buffer_end_read(pjrt_buffer *buffer) {
   lock(buffer);
   buffer->readers--;
   buffer->holders--;
-  pthread_cond_broadcast(&buffer->device->client->has_released);
+  pthread_cond_broadcast(&client_of(buffer)->has_released);
   unlock(buffer);
 }
 
 meshc_error *pjrt_buffer_begin_donation(pjrt_buffer *buffer, meshc_buffer **memory) {
-  pjrt_client *client = buffer->device->client;
+  pjrt_client *client = client_of(buffer);
   lock(buffer);
   while (buffer->readers) pthread_cond_wait(&client->has_released, &client->lock);
   *memory = buffer->is_deleted ? NULL : take_memory(buffer);
@@ -136,7 +137,7 @@ void pjrt_buffer_undo_donation(pjrt_buffer *buffer, meshc_buffer *memory) {
   lock(buffer);
   buffer->is_deleted = false;
   buffer->previous = NULL;
-  pthread_mutex_unlock(&buffer->device->client->lock);
+  pthread_mutex_unlock(&client_of(buffer)->lock);
   pjrt_buffer_adopt(buffer, memory);
 }
 
@@ -182,7 +183,12 @@ meshc_error *pjrt_buffer_size(pjrt_query *query) {
 }
 
 meshc_error *pjrt_buffer_device(pjrt_query *query) {
-  query->pointer = buffer_of(query)->device;
+  query->pointer = buffer_of(query)->space->device;
+  return NULL;
+}
+
+meshc_error *pjrt_buffer_space(pjrt_query *query) {
+  query->pointer = buffer_of(query)->space;
   return NULL;
 }
 

@@ -114,6 +114,7 @@ static meshc_error *choose_devices(const pjrt_create_client *args, meshc_client_
   config->num_cores = small_option(args, "num_cores", 0);
   config->timeout_seconds = small_option(args, "timeout_seconds", 0);
   config->memory_limit = max64(integer_option(args, "memory_limit", 0), 0);
+  config->host_memory_limit = max64(integer_option(args, "host_memory_limit", 0), 0);
   return NULL;
 }
 
@@ -141,10 +142,14 @@ static meshc_error *open_client(pjrt_client *client, pjrt_create_client *args) {
       &client->topology, config.platform == MESHC_PLATFORM_CPU ? "cpu" : "native",
       meshc_client_device_name(client->runtime, 0),
       client->hosts ? meshc_hosts_count(client->hosts) : 1, client->num_own_devices));
+  pjrt_space **next = client->own_spaces =
+      calloc(client->num_own_devices, sizeof client->topology.devices->space_list);
+  if (!next) return error_out_of_memory();
   for (int number = 0; number < client->num_own_devices; number++) {
     pjrt_device *own = client->topology.list[client->process * client->num_own_devices + number];
     own->client = client;
     own->number = number;
+    for (int kind = 0; kind < PJRT_NUM_SPACES; kind++) *next++ = own->space_list[kind];
   }
   return NULL;
 }
@@ -169,6 +174,7 @@ meshc_error *pjrt_client_destroy(pjrt_query *query) {
   meshc_client_destroy(client->runtime);
   meshc_hosts_destroy(client->hosts);
   pjrt_topology_clear(&client->topology);
+  free((void *)client->own_spaces);
   free(client);
   return NULL;
 }
@@ -183,6 +189,12 @@ meshc_error *pjrt_client_own_devices(pjrt_query *query) {
   return pjrt_answer_list(
       query, (const void *)&client->topology.list[client->process * client->num_own_devices],
       client->num_own_devices);
+}
+
+meshc_error *pjrt_client_own_spaces(pjrt_query *query) {
+  const pjrt_client *client = query->object;
+  return pjrt_answer_list(query, (const void *)client->own_spaces,
+                          (size_t)client->num_own_devices * PJRT_NUM_SPACES);
 }
 
 static meshc_error *find_device(pjrt_lookup *args, int first, int count) {

@@ -51,7 +51,7 @@ static meshc_error *take_arguments(launch *l, bool donated) {
     if ((use == DONATED) != donated) continue;
     pjrt_buffer *buffer = argument_at(l, slot);
     TRY_WITH(use == DONATED  ? pjrt_buffer_begin_donation(buffer, &l->memory[slot])
-             : use == COPIED ? pjrt_clone_memory(buffer->device, buffer, &l->memory[slot], NULL)
+             : use == COPIED ? pjrt_clone_memory(buffer->space, buffer, &l->memory[slot], NULL)
                              : pjrt_buffer_begin_read(buffer, &l->memory[slot]),
              "in argument %zu; a donated buffer cannot be given twice in one call, either",
              slot / l->num_devices);
@@ -65,7 +65,8 @@ static meshc_error *describe_results(launch *l) {
   for (size_t slot = 0; slot < l->num_result_slots; slot++) {
     int index = (int)(slot / l->num_devices);
     const meshc_tensor *result = meshc_executable_result(program->description, index);
-    TRY(pjrt_buffer_new(l->loaded->own[slot % l->num_devices], program->types[index],
+    pjrt_device *device = l->loaded->own[slot % l->num_devices];
+    TRY(pjrt_buffer_new(&device->spaces[meshc_tensor_memory(result)], program->types[index],
                         meshc_tensor_shard_dims(result), program->ranks[index], &l->results[slot]));
   }
   return NULL;
@@ -92,7 +93,8 @@ static meshc_error *start(launch *l) {
   l->num_result_slots = meshc_executable_num_results(l->loaded->executable) * l->num_devices;
   uint64_t copied_bytes = 0;
   for (size_t slot = 0; slot < l->num_argument_slots; slot += l->num_devices)
-    if (meshc_tensor_alias(tensor_at(l, slot)) >= 0 && must_be_kept(l, slot))
+    if (meshc_tensor_alias(tensor_at(l, slot)) >= 0 && must_be_kept(l, slot) &&
+        meshc_tensor_memory(tensor_at(l, slot)) == MESHC_MEMORY_DEVICE)
       copied_bytes += meshc_tensor_shard_size(tensor_at(l, slot));
   TRY(pjrt_make_room_to_run(l->loaded, copied_bytes));
   l->memory = calloc(l->num_argument_slots + l->num_result_slots + 1, sizeof *l->memory);

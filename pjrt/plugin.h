@@ -16,7 +16,6 @@
 #include "pjrt/slots.def"
 #undef SLOT
 
-#define PJRT_MEMORY_KIND "device"
 #define PJRT_CALLBACK_TARGET "meshc_host_callback"
 
 meshc_error *pjrt_answer_list(pjrt_query *query, const void *items, size_t count);
@@ -27,13 +26,25 @@ meshc_error *pjrt_copy_error(const meshc_error *error); /* NULL for NULL. */
 const pjrt_value *pjrt_find_option(const pjrt_value *options, size_t count, const char *name,
                                    pjrt_value_type type);
 
-/* ---- Devices (topology.c, client.c). A device is also its own description, and its one memory. */
+/* ---- Devices (topology.c, client.c). A device is also its own description, and so is each of
+ * its spaces, which PJRT calls memories. */
 
 typedef struct pjrt_client pjrt_client;
 typedef struct pjrt_buffer pjrt_buffer;
 
-typedef struct pjrt_device {
-  struct pjrt_device *self;
+typedef struct pjrt_device pjrt_device;
+
+enum { PJRT_NUM_SPACES = 2 };
+
+typedef struct {
+  pjrt_device *device;
+  meshc_memory kind;
+  char name[40];
+  pjrt_buffer *buffers; /* Those that hold memory. Under the client's lock. */
+} pjrt_space;
+
+struct pjrt_device {
+  pjrt_space spaces[PJRT_NUM_SPACES], *space_list[PJRT_NUM_SPACES]; /* By kind. */
   int id, process;
   const char *kind;
   char name[32], short_name[24];
@@ -41,9 +52,12 @@ typedef struct pjrt_device {
   /* The rest is for this process's own. */
   pjrt_client *client;
   int number;                      /* To the runtime. */
-  pjrt_buffer *buffers;            /* Those that hold memory. Under the client's lock. */
   _Atomic uint64_t arena_promised; /* To launches since the arena was last released. */
-} pjrt_device;
+};
+
+const char *pjrt_memory_kind(meshc_memory kind); /* As JAX spells it. */
+meshc_error *pjrt_device_describe_spaces(pjrt_longer_query *args);
+meshc_error *pjrt_space_describe(pjrt_longer_query *args);
 
 typedef struct {
   char *target, *kind, *description;
@@ -61,6 +75,7 @@ struct pjrt_client {
   meshc_hosts *hosts;
   meshc_client *runtime;
   int process, num_own_devices;
+  pjrt_space **own_spaces;
 
   pthread_mutex_t
       lock; /* For its buffers and the count. Nothing waits for a launch while holding it. */
@@ -97,7 +112,7 @@ const pjrt_type *pjrt_type_numbered(int number);
 int pjrt_type_number(const char *name);
 
 struct pjrt_buffer {
-  pjrt_device *device;
+  pjrt_space *space;
   int type;
   size_t rank, size;
   pjrt_event *ready;
@@ -113,7 +128,7 @@ struct pjrt_buffer {
 };
 
 /* It has no memory yet, and is ready. */
-meshc_error *pjrt_buffer_new(pjrt_device *device, int type, const int64_t *dims, size_t rank,
+meshc_error *pjrt_buffer_new(pjrt_space *space, int type, const int64_t *dims, size_t rank,
                              pjrt_buffer **out);
 void pjrt_buffer_adopt(pjrt_buffer *buffer, meshc_buffer *memory);
 void pjrt_buffer_release(pjrt_buffer *buffer);
@@ -126,8 +141,8 @@ void pjrt_buffer_end_read(pjrt_buffer *buffer);
 meshc_error *pjrt_buffer_begin_donation(pjrt_buffer *buffer, meshc_buffer **memory);
 void pjrt_buffer_undo_donation(pjrt_buffer *buffer, meshc_buffer *memory);
 
-/* New memory on `device`, which will have the same contents. `done` may be NULL. */
-meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buffer **out,
+/* New memory in `space`, which will have the same contents. `done` may be NULL. */
+meshc_error *pjrt_clone_memory(pjrt_space *space, pjrt_buffer *from, meshc_buffer **out,
                                meshc_event **done);
 
 /* ---- Room on a device (room.c). */
@@ -137,12 +152,12 @@ meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buf
  */
 meshc_error *pjrt_find_room(pjrt_device *device, uint64_t wanted, uint64_t arena_wanted,
                             uint64_t *room);
-meshc_error *pjrt_allocate(pjrt_device *device, size_t size, meshc_buffer **out);
+meshc_error *pjrt_allocate(pjrt_space *space, size_t size, meshc_buffer **out);
 
 /* The bytes of the program's arguments for which the device holds a buffer of the right shape. */
 uint64_t pjrt_resident_argument_bytes(pjrt_device *device, const meshc_executable *program);
 
-/* Adds a list of what fills the device, if the error is a lack of memory. */
+/* Adds a list of what fills the device's spaces, if the error is a lack of memory. */
 meshc_error *pjrt_explain_shortage(pjrt_device *device, meshc_error *error);
 
 /* ---- Programs, which PJRT calls executables (compile.c, program.c, loaded.c). */

@@ -27,7 +27,8 @@ static void describe_results(pjrt_program *program) {
     const meshc_tensor *result = meshc_executable_result(program->description, i);
     program->types[i] = pjrt_type_number(meshc_tensor_type(result));
     program->ranks[i] = meshc_tensor_rank(result);
-    program->memory_kind_sizes[i] = strlen(program->memory_kinds[i] = PJRT_MEMORY_KIND);
+    program->memory_kinds[i] = pjrt_memory_kind(meshc_tensor_memory(result));
+    program->memory_kind_sizes[i] = strlen(program->memory_kinds[i]);
     next = mempcpy(next, meshc_tensor_shard_dims(result), program->ranks[i] * sizeof *next);
   }
 }
@@ -202,6 +203,23 @@ meshc_error *pjrt_program_costs(pjrt_counted_query *query) {
   return NULL;
 }
 
+static int64_t host_bytes(const meshc_tensor *tensor) {
+  return meshc_tensor_memory(tensor) == MESHC_MEMORY_DEVICE
+             ? 0
+             : (int64_t)meshc_tensor_shard_size(tensor);
+}
+
+static void count_host_bytes(const pjrt_program *program, pjrt_compiled_memory *answer) {
+  const meshc_tensor *tensor;
+  for (int i = 0; (tensor = meshc_executable_argument(program->description, i)); i++)
+    answer->host_argument_bytes += host_bytes(tensor);
+  for (int i = 0; (tensor = meshc_executable_result(program->description, i)); i++) {
+    answer->host_output_bytes += host_bytes(tensor);
+    if (meshc_tensor_alias(tensor) >= 0) answer->host_alias_bytes += host_bytes(tensor);
+  }
+  answer->host_temp_bytes = (int64_t)pjrt_figure(program, "host_arena_bytes");
+}
+
 meshc_error *pjrt_program_memory(pjrt_compiled_memory *args) {
   const pjrt_program *program = args->executable;
   int64_t peak = (int64_t)pjrt_figure(program, "peak_bytes");
@@ -215,6 +233,7 @@ meshc_error *pjrt_program_memory(pjrt_compiled_memory *args) {
                                  (int64_t)pjrt_figure(program, "temp_bytes"),
                                  .peak_bytes = peak,
                                  .total_bytes = peak};
+  count_host_bytes(program, &answer);
   memset(args, 0, args->struct_size);
   memcpy(args, &answer, min64((int64_t)answer.struct_size, sizeof answer));
   return NULL;

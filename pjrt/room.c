@@ -12,48 +12,65 @@
 
 enum { SHAPES_SHOWN = 8 };
 
-static meshc_error *read_stats(const pjrt_device *device, meshc_memory_stats *stats) {
+static meshc_error *read_stats(const pjrt_space *space, meshc_memory_stats *stats) {
   *stats = (meshc_memory_stats)MESHC_MEMORY_STATS_INIT;
-  return meshc_client_memory_stats(device->client->runtime, device->number, MESHC_MEMORY_DEVICE,
-                                   stats);
+  return meshc_client_memory_stats(space->device->client->runtime, space->device->number,
+                                   space->kind, stats);
 }
 
-static meshc_error *free_what_can_be(const pjrt_device *device) {
-  pjrt_await_unloading(device->client);
-  return meshc_client_release_arenas(device->client->runtime, MESHC_MEMORY_DEVICE);
+static meshc_error *free_what_can_be(const pjrt_space *space) {
+  pjrt_await_unloading(space->device->client);
+  return meshc_client_release_arenas(space->device->client->runtime, space->kind);
 }
 
 meshc_error *pjrt_find_room(pjrt_device *device, uint64_t wanted, uint64_t arena_wanted,
                             uint64_t *room) {
+  const pjrt_space *own = &device->spaces[MESHC_MEMORY_DEVICE];
   meshc_memory_stats stats;
-  TRY(read_stats(device, &stats));
+  TRY(read_stats(own, &stats));
   /* Launches that are pending may yet grow the arena. */
   uint64_t coming = max64((int64_t)device->arena_promised, (int64_t)stats.arena_bytes);
   uint64_t largest = max64((int64_t)coming, (int64_t)arena_wanted);
   *room = wanted + arena_wanted;
   if (wanted + largest <= stats.free_bytes + stats.arena_bytes) return NULL;
-  TRY(free_what_can_be(device));
+  TRY(free_what_can_be(own));
   for (int d = 0; d < device->client->topology.num_devices; d++)
     device->client->topology.devices[d].arena_promised = 0;
-  TRY(read_stats(device, &stats));
+  TRY(read_stats(own, &stats));
   *room = stats.free_bytes;
   return NULL;
 }
 
-meshc_error *pjrt_allocate(pjrt_device *device, size_t size, meshc_buffer **out) {
-  uint64_t room;
-  *out = NULL;
-  TRY(pjrt_find_room(device, size, 0, &room));
-  meshc_error *error =
-      size <= room
-          ? meshc_buffer_create(device->client->runtime, device->number, MESHC_MEMORY_DEVICE, size,
-                                out)
-          : error_new(MESHC_OUT_OF_MEMORY, "a buffer needs %s, and only %s is free",
-                      format_bytes((int64_t)size).chars, format_bytes((int64_t)room).chars);
-  return pjrt_explain_shortage(device, error);
+static meshc_error *create_buffer(const pjrt_space *space, size_t size, meshc_buffer **out) {
+  return meshc_buffer_create(space->device->client->runtime, space->device->number, space->kind,
+                             size, out);
 }
 
-/* The buffers of one shape on a device. */
+static meshc_error *allocate_on_device(pjrt_space *space, size_t size, meshc_buffer **out) {
+  uint64_t room;
+  TRY(pjrt_find_room(space->device, size, 0, &room));
+  if (size <= room) return create_buffer(space, size, out);
+  return error_new(MESHC_OUT_OF_MEMORY, "a buffer needs %s, and only %s is free",
+                   format_bytes((int64_t)size).chars, format_bytes((int64_t)room).chars);
+}
+
+/* A device may take more than its share of the host, so only trying tells if there is room. */
+static meshc_error *allocate_on_host(pjrt_space *space, size_t size, meshc_buffer **out) {
+  meshc_error *error = create_buffer(space, size, out);
+  if (!error || meshc_error_code(error) != MESHC_OUT_OF_MEMORY) return error;
+  meshc_error_free(error);
+  TRY(free_what_can_be(space));
+  return create_buffer(space, size, out);
+}
+
+meshc_error *pjrt_allocate(pjrt_space *space, size_t size, meshc_buffer **out) {
+  *out = NULL;
+  return pjrt_explain_shortage(
+      space->device, (space->kind == MESHC_MEMORY_DEVICE ? allocate_on_device : allocate_on_host)(
+                         space, size, out));
+}
+
+/* The buffers of one shape in a space. */
 typedef struct {
   const char *shape;
   uint64_t count, bytes;
@@ -73,9 +90,9 @@ static text shape_of(arena *a, const char *type, const int64_t *dims, size_t ran
   return shape;
 }
 
-static void take_stock(inventory *stock, const pjrt_device *device) {
+static void take_stock(inventory *stock, const pjrt_space *space) {
   arena *a = &stock->arena;
-  for (const pjrt_buffer *buffer = device->buffers; buffer; buffer = buffer->next) {
+  for (const pjrt_buffer *buffer = space->buffers; buffer; buffer = buffer->next) {
     text shape = shape_of(a, pjrt_type_numbered(buffer->type)->name, buffer->dims, buffer->rank);
     holding **slot = (holding **)map_slot(a, &stock->by_shape, shape.chars, shape.length);
     if (!*slot)
@@ -87,20 +104,20 @@ static void take_stock(inventory *stock, const pjrt_device *device) {
 
 typedef void inventory_fn(inventory *stock, void *context);
 
-static void use_or_unwind(inventory *stock, const pjrt_device *device, inventory_fn *use,
+static void use_or_unwind(inventory *stock, const pjrt_space *space, inventory_fn *use,
                           void *context) {
   if (setjmp(*stock->arena.on_exhaustion)) return;
-  take_stock(stock, device);
+  take_stock(stock, space);
   use(stock, context);
 }
 
 /* Without the memory for it, `use` is cut short or skipped. */
-static void with_inventory(const pjrt_device *device, inventory_fn *use, void *context) {
+static void with_inventory(const pjrt_space *space, inventory_fn *use, void *context) {
   jmp_buf unwind;
   inventory stock = {{.on_exhaustion = &unwind}};
-  pthread_mutex_lock(&device->client->lock);
-  use_or_unwind(&stock, device, use, context);
-  pthread_mutex_unlock(&device->client->lock);
+  pthread_mutex_lock(&space->device->client->lock);
+  use_or_unwind(&stock, space, use, context);
+  pthread_mutex_unlock(&space->device->client->lock);
   arena_release(&stock.arena);
 }
 
@@ -116,7 +133,7 @@ static void match_arguments(inventory *stock, void *context) {
     text shape = shape_of(&stock->arena, meshc_tensor_type(argument),
                           meshc_tensor_shard_dims(argument), meshc_tensor_rank(argument));
     holding *alike = map_get(&stock->by_shape, shape.chars, shape.length);
-    if (!alike || !alike->count) continue;
+    if (!alike || !alike->count || meshc_tensor_memory(argument) != MESHC_MEMORY_DEVICE) continue;
     alike->count--;
     m->bytes += meshc_tensor_shard_size(argument);
   }
@@ -124,7 +141,7 @@ static void match_arguments(inventory *stock, void *context) {
 
 uint64_t pjrt_resident_argument_bytes(pjrt_device *device, const meshc_executable *program) {
   matching m = {program};
-  with_inventory(device, match_arguments, &m);
+  with_inventory(&device->spaces[MESHC_MEMORY_DEVICE], match_arguments, &m);
   return m.bytes;
 }
 
@@ -148,15 +165,26 @@ static void list_holdings(inventory *stock, void *context) {
   *error = add_line(*error, rest, "other arrays");
 }
 
-meshc_error *pjrt_explain_shortage(pjrt_device *device, meshc_error *error) {
-  meshc_code code = error ? meshc_error_code(error) : MESHC_INTERNAL;
-  if (code != MESHC_OUT_OF_MEMORY && code != MESHC_DOES_NOT_FIT) return error;
+static meshc_error *describe_space(const pjrt_space *space, meshc_error *error) {
   meshc_memory_stats stats;
-  meshc_error_free(read_stats(device, &stats));
-  error = error_add_context(error, "What fills device %d now:", device->id);
-  with_inventory(device, list_holdings, &error);
+  meshc_error_free(read_stats(space, &stats));
+  if (space->kind == MESHC_MEMORY_DEVICE)
+    error = error_add_context(error, "What fills device %d now:", space->device->id);
+  else if (stats.buffer_bytes || stats.arena_bytes)
+    error = error_add_context(error, "And its pinned host memory:");
+  else
+    return error;
+  with_inventory(space, list_holdings, &error);
   error = add_line(error, stats.constant_bytes, "constants of compiled programs");
   error = add_line(error, stats.arena_bytes, "temporaries");
   error = add_line(error, stats.reserve_bytes, "the driver, libraries and other processes");
   return add_line(error, stats.free_bytes, "free");
+}
+
+meshc_error *pjrt_explain_shortage(pjrt_device *device, meshc_error *error) {
+  meshc_code code = error ? meshc_error_code(error) : MESHC_INTERNAL;
+  if (code != MESHC_OUT_OF_MEMORY && code != MESHC_DOES_NOT_FIT) return error;
+  for (int kind = 0; kind < PJRT_NUM_SPACES; kind++)
+    error = describe_space(&device->spaces[kind], error);
+  return error;
 }

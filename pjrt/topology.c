@@ -7,6 +7,19 @@
 
 enum { MAX_DEVICES = 1 << 16 };
 
+const char *pjrt_memory_kind(meshc_memory kind) {
+  return kind == MESHC_MEMORY_DEVICE ? "device" : "pinned_host";
+}
+
+static void add_spaces(pjrt_device *device) {
+  for (int kind = 0; kind < PJRT_NUM_SPACES; kind++) {
+    pjrt_space *space = device->space_list[kind] = &device->spaces[kind];
+    *space = (pjrt_space){device, kind};
+    (void)snprintf(space->name, sizeof space->name, "%s:%s", device->short_name,
+                   pjrt_memory_kind(kind));
+  }
+}
+
 meshc_error *pjrt_topology_fill(pjrt_topology *topology, const char *target, const char *kind,
                                 int num_processes, int devices_each) {
   int count = topology->num_devices = num_processes * devices_each;
@@ -21,9 +34,10 @@ meshc_error *pjrt_topology_fill(pjrt_topology *topology, const char *target, con
     return error_out_of_memory();
   for (int id = 0; id < count; id++) {
     pjrt_device *device = topology->list[id] = &topology->devices[id];
-    *device = (pjrt_device){device, id, id / devices_each, topology->kind, .number = -1};
+    *device = (pjrt_device){.id = id, id / devices_each, topology->kind, .number = -1};
     (void)snprintf(device->name, sizeof device->name, "MeshcDevice(id=%d)", id);
     (void)snprintf(device->short_name, sizeof device->short_name, "meshc:%d", id);
+    add_spaces(device);
   }
   return NULL;
 }
@@ -128,11 +142,44 @@ meshc_error *pjrt_device_short_name(pjrt_query *query) {
   return pjrt_answer_text(query, device_of(query)->short_name);
 }
 
-meshc_error *pjrt_device_memories(pjrt_query *query) {
-  return pjrt_answer_list(query, (const void *)&device_of(query)->self, 1);
+meshc_error *pjrt_device_spaces(pjrt_query *query) {
+  return pjrt_answer_list(query, (const void *)device_of(query)->space_list, PJRT_NUM_SPACES);
 }
 
-meshc_error *pjrt_memory_kind(pjrt_query *query) {
-  return pjrt_answer_text(query, PJRT_MEMORY_KIND);
+meshc_error *pjrt_device_default_space(pjrt_query *query) {
+  query->pointer = device_of(query)->space_list[MESHC_MEMORY_DEVICE];
+  return NULL;
 }
-meshc_error *pjrt_memory_kind_id(pjrt_query *query) { return answer_integer(query, 0); }
+
+meshc_error *pjrt_device_describe_spaces(pjrt_longer_query *args) {
+  args->index = MESHC_MEMORY_DEVICE;
+  return pjrt_device_spaces(&args->query);
+}
+
+static const pjrt_space *space_of(const pjrt_query *query) { return query->object; }
+
+meshc_error *pjrt_space_id(pjrt_query *query) {
+  return answer_integer(query,
+                        space_of(query)->device->id * PJRT_NUM_SPACES + (int)space_of(query)->kind);
+}
+
+meshc_error *pjrt_space_name(pjrt_query *query) {
+  return pjrt_answer_text(query, space_of(query)->name);
+}
+
+meshc_error *pjrt_space_devices(pjrt_query *query) {
+  return pjrt_answer_list(query, (const void *)&space_of(query)->device, 1);
+}
+
+meshc_error *pjrt_space_kind(pjrt_query *query) {
+  return pjrt_answer_text(query, pjrt_memory_kind(space_of(query)->kind));
+}
+
+meshc_error *pjrt_space_kind_id(pjrt_query *query) {
+  return answer_integer(query, (int)space_of(query)->kind);
+}
+
+meshc_error *pjrt_space_describe(pjrt_longer_query *args) {
+  args->id = (int)space_of(&args->query)->kind;
+  return pjrt_space_kind(&args->query);
+}

@@ -87,14 +87,18 @@ static meshc_error *fill_from_host(pjrt_buffer *buffer, const pjrt_from_host *ar
   host_array host;
   meshc_buffer *memory;
   TRY(describe_host(buffer, (char *)args->data, args->num_strides ? args->strides : NULL, &host));
-  TRY(pjrt_allocate(buffer->device, buffer->size, &memory));
+  TRY(pjrt_allocate(buffer->space, buffer->size, &memory));
   pjrt_buffer_adopt(buffer, memory);
   return copy_with_host(memory, &host, false);
 }
 
+static pjrt_space *default_space(pjrt_device *device) {
+  return device ? &device->spaces[MESHC_MEMORY_DEVICE] : NULL;
+}
+
 meshc_error *pjrt_buffer_from_host(pjrt_from_host *args) {
-  TRY(pjrt_buffer_new(args->memory ? args->memory : args->device, args->type, args->dims,
-                      args->rank, &args->buffer));
+  TRY(pjrt_buffer_new(args->memory ? args->memory : default_space(args->device), args->type,
+                      args->dims, args->rank, &args->buffer));
   meshc_error *error = fill_from_host(args->buffer, args);
   if (error) pjrt_buffer_release(args->buffer);
   args->done_with_data = error ? NULL : pjrt_event_done();
@@ -164,13 +168,13 @@ meshc_error *pjrt_buffer_to_host(pjrt_to_host *args) {
 }
 
 /* It must not wait for `from`: the caller may hold a lock that a host callback needs. */
-meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buffer **out,
+meshc_error *pjrt_clone_memory(pjrt_space *space, pjrt_buffer *from, meshc_buffer **out,
                                meshc_event **done) {
   meshc_buffer *memory;
   *out = NULL;
   TRY(meshc_pjrt_refuse_within_callback());
   TRY(pjrt_buffer_begin_read(from, &memory));
-  meshc_error *error = pjrt_allocate(device, from->size, out);
+  meshc_error *error = pjrt_allocate(space, from->size, out);
   if (!error) error = meshc_buffer_copy(memory, *out, done);
   pjrt_buffer_end_read(from);
   if (!error) return NULL;
@@ -179,14 +183,14 @@ meshc_error *pjrt_clone_memory(pjrt_device *device, pjrt_buffer *from, meshc_buf
   return error;
 }
 
-meshc_error *pjrt_buffer_copy(pjrt_copy *args) {
+static meshc_error *copy_to(pjrt_space *space, pjrt_copy *args) {
   pjrt_buffer *from = args->buffer, *copy;
-  TRY(pjrt_buffer_new(args->destination, from->type, from->dims, from->rank, &copy));
+  TRY(pjrt_buffer_new(space, from->type, from->dims, from->rank, &copy));
   meshc_buffer *memory;
   meshc_event *copied;
   pjrt_event *ready = pjrt_event_new();
   meshc_error *error =
-      ready ? pjrt_clone_memory(args->destination, from, &memory, &copied) : error_out_of_memory();
+      ready ? pjrt_clone_memory(space, from, &memory, &copied) : error_out_of_memory();
   if (error) {
     pjrt_event_release(ready);
     pjrt_buffer_release(copy);
@@ -197,4 +201,10 @@ meshc_error *pjrt_buffer_copy(pjrt_copy *args) {
   pjrt_buffer_adopt(args->copy = copy, memory);
   pjrt_event_follow(ready, copied);
   return NULL;
+}
+
+meshc_error *pjrt_buffer_copy(pjrt_copy *args) { return copy_to(args->destination, args); }
+
+meshc_error *pjrt_buffer_copy_to_device(pjrt_copy *args) {
+  return copy_to(default_space(args->destination), args);
 }

@@ -49,6 +49,7 @@ def client_options() -> dict[str, Any]:
         "MESHC_DEVICES": ("num_devices", parse_count),
         "MESHC_THREADS": ("num_cores", parse_count),
         "MESHC_MEMORY_LIMIT": ("memory_limit", parse_size),
+        "MESHC_HOST_MEMORY_LIMIT": ("host_memory_limit", parse_size),
         "MESHC_TIMEOUT": ("timeout_seconds", parse_count),
         "MESHC_ADDRESS": ("address", str),
     }

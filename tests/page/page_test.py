@@ -14,6 +14,7 @@ from reports import (
     alive_at,
     buffer,
     four_layers,
+    parked,
     place,
     report,
     report_in,
@@ -324,6 +325,54 @@ class Steps(PageTest):
         self.assertEqual(self.chosen(), "logits")
         self.button(".life", "step 5").click()
         self.assertEqual(self.step(), 5)
+
+
+class HostMemory(PageTest):
+    def test_the_device_and_the_host_are_counted_apart(self):
+        self.open(page := run_report(*LLAMA[:3], "--hbm-limit=12GiB", "--host-limit=48GiB"))
+        made = report_in(page)
+        pinned = format_bytes(made["host_bytes"])
+        self.assertIn(f"Fits {format_bytes(made['peak_bytes'])} of", self.text("#verdict-text"))
+        self.assertIn(f"{pinned} of 48.00 GiB of pinned host memory", self.text("#host-verdict"))
+        self.assertIn(f"To the host{format_bytes(made['to_host_bytes'])}", self.text("#figures"))
+        self.assertIn("offload", [row[3] for row in self.rows("#moves")])
+        for plot, across in ("#host-timeline", 0.1), ("#transfers", 0.6), ("#timeline", 0.9):
+            self.click_at(plot, across)
+            self.assertAlmostEqual(self.step(), across * made["steps"], delta=2)
+            alive = alive_at(made["buffers"], self.step())
+            own, host = (
+                format_bytes(sum(b["bytes"] for b in alive if (b["space"] == "host") == wanted))
+                for wanted in (False, True)
+            )
+            self.assertIn(f"{own} and {host} on the host", self.text("#buffers-total"))
+            self.assertIn(f"{own} in use", self.text("#step-text"))
+            self.assertIn(f"{host} on the host", self.text("#step-text"))
+
+    def test_a_copy_is_under_way_until_its_wait(self):
+        self.open_report(parked())
+        for step, to_host, back in (0, 0, 0), (1, MIB, 0), (3, MIB, 0), (4, 0, 0), (7, 0, MIB):
+            self.point_at("#transfers", (step + 0.5) / 10, 0.5).perform()
+            self.assertEqual(
+                self.text("#tooltip").splitlines()[-4:],
+                ["To the host", format_bytes(to_host), "From the host", format_bytes(back)],
+            )
+
+    def test_a_temporary_there_is_chosen_in_its_own_arena(self):
+        self.open_report(parked())
+        self.click_at("#host-arena", 0.5)
+        self.assertEqual(self.chosen(), "parked")
+        self.assertIn("Saved activations, on the host", self.text("#inspector"))
+        self.assertIn("Made at step 1", self.text("#inspector"))
+
+    def test_a_plan_over_the_host_limit_does_not_fit(self):
+        self.open_report(parked(host_limit_bytes=MIB // 2))
+        self.assertIn("Does not fit", self.text("#verdict-text"))
+        self.assertIn("over by 512.00 KiB", self.text("#host-verdict"))
+
+    def test_a_plan_without_it_shows_none(self):
+        self.open(self.llama)
+        for part in "#host-verdict", "#host-part", "#host-arena-part":
+            self.assertFalse(self.find(part).is_displayed())
 
 
 class Tables(PageTest):

@@ -95,3 +95,15 @@ def four_layers(**fields):
     ]
     weights = buffer("embedding", 2 * MIB, 0, 9, space="argument", kind="weights", uses=[0])
     return report([weights, *saved, buffer("logits", 6 * MIB, 4, 5)], 10, **fields)
+
+
+def parked(**fields):
+    """The four layers, and 1 MiB that leaves for the host in steps 1 to 3 and is back in 6 to 8."""
+    made = four_layers(host_bytes=MIB, host_arena_bytes=MIB, **fields)
+    on_host = {"space": "host", "host_role": "temp", "kind": "activations"}
+    made["buffers"].append(buffer("parked", MIB, 1, 8, **on_host))
+    for start, direction in (1, "host"), (6, "device"):
+        copy = {"op": f"copy-to-{direction}", **place(50)}
+        made["schedule"][start] |= copy | {f"to_{direction}_bytes": MIB}
+        made["schedule"][start + 2] |= copy | {"op": f"{copy['op']} wait"}
+    return made

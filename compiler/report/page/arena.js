@@ -1,11 +1,11 @@
-// The arena as a map: each temporary is a box, as wide as its life and as tall as its bytes.
+// An arena as a map: each temporary is a box, as wide as its life and as tall as its bytes.
 
 class ArenaMap extends Plot {
-  zoomsBytes = true;
   #boxes = []; // Those in view, as last drawn.
 
-  constructor(container, plan, choices) {
+  constructor(container, plan, choices, memory) {
     super(container, plan, choices);
+    Object.assign(this, { memory, totals: memory.totals, zoomsBytes: memory === plan.device });
     choices.watch(["matches", "kind"], () => this.draw());
     onKeys(container, {
       ArrowUp: () => this.#chooseNeighbour(1),
@@ -14,7 +14,8 @@ class ArenaMap extends Plot {
   }
 
   byteRange() {
-    return [this.choices.view.low, this.choices.view.high];
+    const { low, high } = this.choices.view;
+    return this.zoomsBytes ? [low, high] : [0, Math.max(1, this.plan.report.host_arena_bytes)];
   }
 
   // At least a pixel each way, so that every buffer can be seen and pointed at.
@@ -27,11 +28,12 @@ class ArenaMap extends Plot {
   }
 
   drawData(context) {
-    const { first, count, low, high } = this.choices.view;
+    const { first, count } = this.choices.view;
+    const [low, high] = this.byteRange();
     const isInView = ({ first_step, last_step, offset, bytes }) =>
       first_step < first + count && last_step >= first && offset < high && offset + bytes > low;
-    this.#boxes = this.plan.temporaries.filter(isInView).map((buffer) => this.#boxOf(buffer));
-    const kinds = [...this.plan.bytesByKind.keys()];
+    this.#boxes = this.memory.temporaries.filter(isInView).map((buffer) => this.#boxOf(buffer));
+    const kinds = [...this.memory.bytesByKind.keys()];
     const colors = new Map(kinds.map((kind) => [kind, themeValue(kindColorName(kind))]));
     const faded = themeValue("rule");
     const paint = ({ x, y, width, height }, color) => {
@@ -48,7 +50,7 @@ class ArenaMap extends Plot {
   }
 
   drawChosen(context) {
-    if (this.choices.buffer?.space !== "temp") return;
+    if (!this.memory.temporaries.includes(this.choices.buffer)) return;
     const { x, y, width, height } = this.#boxOf(this.choices.buffer);
     for (const [color, lineWidth] of [["card", 4], ["ink", 2]]) {
       Object.assign(context, { strokeStyle: themeValue(color), lineWidth });
@@ -70,7 +72,7 @@ class ArenaMap extends Plot {
   tooltipAt(point) {
     const buffer = this.#bufferAt(point);
     if (!buffer) return null;
-    const kind = element("span", labelledSwatch(buffer.kind));
+    const kind = element("span", bufferKind(buffer));
     return [
       element("strong", element("div.pair", kind, formatBytes(buffer.bytes))),
       element("div.code", clipped(bufferTitle(buffer))),
@@ -87,7 +89,7 @@ class ArenaMap extends Plot {
   // The next buffer up or down among those alive at the chosen step.
   #chooseNeighbour(direction) {
     const { step, buffer } = this.choices;
-    const alive = this.plan.temporaries
+    const alive = this.memory.temporaries
       .filter((other) => isAlive(other, step) && this.choices.isWanted(other))
       .sort((a, b) => direction * (a.offset - b.offset));
     const next = alive[alive.indexOf(buffer) + 1];

@@ -8,9 +8,9 @@ function bufferText(buffer) {
 
 // The same for buffers that differ only in the numbers in their names.
 function layerKey(buffer) {
-  const { kind, bytes, shape, sharding, op } = buffer;
+  const { kind, space, bytes, shape, sharding, op } = buffer;
   const title = bufferTitle(buffer).replace(/\d+/g, "0");
-  return [kind, bytes, shape, sharding, op, sourceOf(buffer), title].join("\n");
+  return [kind, space, bytes, shape, sharding, op, sourceOf(buffer), title].join("\n");
 }
 
 // `buffer` speaks for the row. In a folded one, it is the member that is needed soonest.
@@ -32,7 +32,7 @@ function foldLayers(buffers, step) {
 
 function nextUseCell(plan, step, { buffer, use }) {
   if (use === Infinity) {
-    if (buffer.space !== "temp") return element("span.muted", "held to the end");
+    if (roleOf(buffer) !== "temp") return element("span.muted", "held to the end");
     return element("span.muted", isAlive(buffer, step) ? "in the next trip" : "no more");
   }
   const when = use === step ? "now" : `in ${counted(use - step, "step")}`;
@@ -54,7 +54,7 @@ function bufferColumns(plan, choices) {
       style: "widest",
       value: (row) => row.title,
       cell: ({ title, buffer }) =>
-        twoLines(element("span.code", clipped(title)), labelledSwatch(buffer.kind)),
+        twoLines(element("span.code", clipped(title)), bufferKind(buffer)),
     },
     {
       title: "Shard",
@@ -68,7 +68,7 @@ function bufferColumns(plan, choices) {
       value: ({ buffer }) => `${sourceOf(buffer)} ${buffer.op}`,
       cell: ({ buffer }) =>
         twoLines(
-          buffer.space === "argument" ? "the caller" : titled(buffer.op),
+          roleOf(buffer) === "argument" ? "the caller" : titled(buffer.op),
           element("span.code", clipped(sourceOf(buffer))),
         ),
     },
@@ -99,7 +99,10 @@ function showBuffers(plan, choices) {
       (buffer) => (listsAll || isAlive(buffer, step)) && choices.isWanted(buffer),
     );
     table.setRows(foldLayers(buffers, step));
-    const bytes = formatBytes(sumOf(buffers, (buffer) => buffer.bytes));
+    const [own, pinned] = [false, true].map((wanted) =>
+      sumOf(buffers, (buffer) => (isOnHost(buffer) === wanted ? buffer.bytes : 0)),
+    );
+    const bytes = formatBytes(own) + (pinned ? ` and ${formatBytes(pinned)} on the host` : "");
     const only = kind === null ? "" : `, only ${kindLabel(kind).toLowerCase()}`;
     byId("buffers-total").textContent = `${counted(buffers.length, "buffer")}, ${bytes}${only}`;
     byId("list-alive").textContent = `Alive at step ${formatCount(step)}`;

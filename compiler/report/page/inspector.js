@@ -1,6 +1,6 @@
 // Everything about the chosen buffer, and why it is alive at the chosen step.
 
-const LIFETIME_OF_SPACE = new Map([
+const LIFETIME_OF_ROLE = new Map([
   ["argument", "An argument: the caller holds it for the whole run."],
   ["output", "A result: its memory is set aside for the whole run."],
   ["constant", "A constant: it is loaded with the program."],
@@ -20,7 +20,7 @@ function lifeEvent(plan, choices, what, step) {
 function lifeOf(plan, choices) {
   const { buffer, step } = choices;
   const event = (what, at) => lifeEvent(plan, choices, what, at);
-  const isTemporary = buffer.space === "temp";
+  const isTemporary = roleOf(buffer) === "temp";
   const next = nextUse(buffer, Math.max(step, isTemporary ? buffer.first_step + 1 : 0));
   const last = buffer.uses.at(-1);
   const isUsedLater = last !== undefined && !(isTemporary && last === buffer.first_step);
@@ -31,7 +31,7 @@ function lifeOf(plan, choices) {
       "ol.life",
       isTemporary
         ? event("Made", buffer.first_step)
-        : element("li", LIFETIME_OF_SPACE.get(buffer.space)),
+        : element("li", LIFETIME_OF_ROLE.get(roleOf(buffer))),
       next !== undefined && event("Next needed", next),
       isUsedLater && last !== next && event("Last needed", last),
       isTemporary && buffer.last_step > (last ?? -1) && event("Freed", buffer.last_step),
@@ -50,7 +50,7 @@ function factsOf(buffer, deviceCount) {
   const shard = shardShape(buffer, deviceCount);
   const madeFor = buffer.kind === "gathered_weights" && shortOpName(buffer.op_name);
   const fact = (term, value) => Boolean(value) && definition(term, value);
-  const { bytes, padding_bytes, pieces, space, offset } = buffer;
+  const { bytes, padding_bytes, pieces, offset } = buffer;
   const padding = `${formatBytes(padding_bytes)}, ${formatShare(padding_bytes, bytes)} of it`;
   return element(
     "dl.facts",
@@ -63,7 +63,7 @@ function factsOf(buffer, deviceCount) {
     fact("Source", sourceOf(buffer)),
     fact("Made for", madeFor && wrapped(madeFor)),
     fact("In the HLO", buffer.name !== bufferTitle(buffer) && buffer.name),
-    fact("Offset", space === "temp" && formatBytes(offset)),
+    fact("Offset", roleOf(buffer) === "temp" && formatBytes(offset)),
   );
 }
 
@@ -79,7 +79,7 @@ function showInspector(plan, choices) {
     const { buffer } = choices;
     byId("inspector").hidden = !buffer;
     if (!buffer) return;
-    const kind = element("span", labelledSwatch(buffer.kind));
+    const kind = element("span", bufferKind(buffer));
     fill(
       byId("buffer-facts"),
       element("div.pair", kind, element("strong", formatBytes(buffer.bytes))),

@@ -31,3 +31,5 @@ function swatch(kind) {
 }
 
 const labelledSwatch = (kind) => [swatch(kind), kindLabel(kind)];
+
+const bufferKind = (buffer) => [labelledSwatch(buffer.kind), isOnHost(buffer) && ", on the host"];

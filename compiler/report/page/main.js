@@ -1,8 +1,8 @@
 // Reads the embedded report and sets up each part of the page. docs/report.md defines its fields.
 
 // The largest temporary at the peak, which is the likeliest thing to be asked about.
-function firstBufferShown({ report, temporaries }) {
-  const candidates = temporaries.length ? temporaries : report.buffers;
+function firstBufferShown({ report, device }) {
+  const candidates = device.temporaries.length ? device.temporaries : report.buffers;
   return candidates
     .filter((buffer) => isAlive(buffer, report.peak_step))
     .reduce((largest, buffer) => (largest?.bytes >= buffer.bytes ? largest : buffer), null);

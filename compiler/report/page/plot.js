@@ -1,8 +1,8 @@
-// What the timeline and the arena share: steps across, bytes up, a cursor, zooming and the keys.
+// What the schedule's plots share: steps across, bytes up, a cursor, zooming and the keys.
 // The data is drawn on one canvas and the cursor on another, so moving it costs little.
 //
-// A subclass has byteRange(), drawData(context), drawChosen(context), tooltipAt(point) and
-// chooseAt(point).
+// A subclass has `totals`, its bytes at each step; byteRange(), drawData(context),
+// drawChosen(context) and tooltipAt(point).
 
 const PLOT_MARGIN = { left: 66, right: 10, top: 8, bottom: 22 };
 const SHORTEST_DRAG = 5;
@@ -17,6 +17,15 @@ function tickSpacing(span, most) {
 function* multiplesBetween(spacing, low, high) {
   for (let tick = Math.ceil(low / spacing) * spacing; tick <= high; tick += spacing) yield tick;
 }
+
+// The first of the steps from `first` to `last` at which `bytes` is highest.
+function fullestStep(bytes, first, last) {
+  let fullest = first;
+  for (let step = first + 1; step <= last; step++) if (bytes[step] > bytes[fullest]) fullest = step;
+  return fullest;
+}
+
+const bytesLine = (name, bytes) => element("div.pair", element("span", name), formatBytes(bytes));
 
 class Plot {
   #data = element("canvas");
@@ -63,6 +72,25 @@ class Plot {
     return first + clamp(along, 0, count - 1);
   }
 
+  // The first and the last in the column of pixels at `x`.
+  stepsInColumn(x) {
+    const { first, count } = this.choices.view;
+    const { left, width } = this.area;
+    const column = clamp(Math.floor(x - left), 0, width - 1);
+    if (count <= width) return Array(2).fill(this.stepAt(left + column + 0.5));
+    const start = (at) => first + Math.floor((at * count) / width);
+    return [start(column), start(column + 1) - 1];
+  }
+
+  // The fullest of those, so that no peak is drawn over.
+  stepShownAt(x) {
+    return fullestStep(this.totals, ...this.stepsInColumn(x));
+  }
+
+  chooseAt({ x }) {
+    this.choices.goTo(this.stepShownAt(x));
+  }
+
   bytesAt(y) {
     const [low, high] = this.byteRange();
     return low + clamp((this.area.bottom - y) / this.area.height, 0, 1) * (high - low);
@@ -84,20 +112,25 @@ class Plot {
     context.clip();
   }
 
-  #drawAxes(context) {
-    const { left, width, height, bottom } = this.area;
+  byteTicks() {
     const [low, high] = this.byteRange();
     const [span, unitName] = inUnits(high - low, 1024, BYTE_UNITS);
     const unit = 1024 ** Math.max(0, BYTE_UNITS.indexOf(unitName));
-    const spacing = span >= 4 ? tickSpacing(span, height / 32) * unit : Math.ceil(unit / 2);
+    const most = Math.max(4, this.area.height / 32);
+    const spacing = span >= 4 ? tickSpacing(span, most) * unit : Math.ceil(unit / 2);
+    return multiplesBetween(spacing, low, high);
+  }
+
+  #drawAxes(context) {
+    const { left, width, bottom } = this.area;
     const [rule, muted] = [themeValue("rule"), themeValue("muted")];
     context.textAlign = "right";
-    for (const bytes of multiplesBetween(spacing, low, high)) {
+    for (const bytes of this.byteTicks()) {
       const y = Math.round(this.yOf(bytes));
       context.fillStyle = rule;
       context.fillRect(left, y, width, 1);
       context.fillStyle = muted;
-      context.fillText(bytes ? formatRoundBytes(bytes) : "0", left - 6, y);
+      context.fillText(bytes ? formatRoundBytes(Math.abs(bytes)) : "0", left - 6, y);
     }
     const { first, count } = this.choices.view;
     context.textAlign = "center";
@@ -108,7 +141,7 @@ class Plot {
   #drawOverlay() {
     const { step } = this.choices;
     this.container.ariaValueNow = step;
-    this.container.ariaValueText = `Step ${step}, ${formatBytes(this.plan.totals[step])}`;
+    this.container.ariaValueText = `Step ${step}, ${formatBytes(this.totals[step])}`;
     if (!(this.area.width > 0)) return;
     const context = clearedContext(this.#overlay, this.width, this.height);
     const { top, height } = this.area;

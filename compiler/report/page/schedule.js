@@ -1,21 +1,26 @@
-// The card that holds the two plots: its controls, and what it says about the chosen step.
+// The card that holds the plots: its controls, and what it says about the chosen step.
 
 function showStep(plan, choices) {
   const { step } = choices;
   const entry = plan.report.schedule[step];
+  const inUse = plan.device.totals[step];
   const loss = plan.report.kinds.find(({ kind }) => kind === "packing")?.bytes;
   const peak = formatBytes(plan.report.peak_bytes);
-  const isLossVisible = loss > 0 && peak !== formatBytes(plan.totals[step]);
+  const isLossVisible = loss > 0 && peak !== formatBytes(inUse);
+  const pinned = plan.host.totals[step];
+  const copied = (entry?.to_host_bytes ?? 0) + (entry?.to_device_bytes ?? 0);
   const tags = [
     step === plan.report.peak_step && (isLossVisible ? `peak: ${peak} with packing loss` : "peak"),
+    pinned > 0 && `${formatBytes(pinned)} on the host`,
     entry?.is_backward && "backward",
+    copied > 0 && `copies ${formatBytes(copied)}`,
     entry?.trips > 1 && `runs ${formatCount(entry.trips)} times`,
     entry?.nanoseconds > 0 && `about ${formatTime(entry.nanoseconds)}`,
   ];
   byId("step").value = step;
   fill(
     byId("step-text"),
-    element("strong", `${formatBytes(plan.totals[step])} in use at step ${formatCount(step)}`),
+    element("strong", `${formatBytes(inUse)} in use at step ${formatCount(step)}`),
     tags.filter(Boolean).map((tag) => element("span.tag", tag)),
     element("span.code", plan.describeStep(step)),
     element("span.code.muted.rest", clipped(shortOpName(entry?.op_name ?? ""))),
@@ -25,13 +30,18 @@ function showStep(plan, choices) {
 // The plots' legend, which also gives each kind's bytes at the step and filters by kind.
 function showLegend(plan, choices) {
   const updates = [];
-  const buttons = [...plan.bytesByKind].map(([kind, bytes]) => {
+  const { device, host } = plan;
+  const kinds = new Set([...device.bytesByKind.keys(), ...host.bytesByKind.keys()]);
+  const buttons = [...kinds].map((kind) => {
     const amount = element("span.amount");
     const toggle = () => choices.set({ kind: choices.kind === kind ? null : kind });
     const made = button("button", toggle, labelledSwatch(kind), amount);
     made.title = "List only this kind";
     updates.push(() => {
-      amount.textContent = formatBytes(bytes[choices.step]);
+      const bytesIn = (memory) => memory.bytesByKind.get(kind)?.[choices.step];
+      const [own, pinned] = [device, host].map(bytesIn);
+      const onHost = pinned !== undefined && element("div", `host ${formatBytes(pinned)}`);
+      fill(amount, formatBytes(own ?? 0), onHost);
       made.ariaPressed = choices.kind === kind;
     });
     return made;
@@ -63,11 +73,20 @@ function connectScheduleControls(plan, choices) {
   });
 }
 
+function showHost(plan, choices) {
+  byId("host-part").hidden = false;
+  byId("host-arena-part").hidden = plan.host.temporaries.length === 0;
+  new TransferPlot(byId("transfers"), plan, choices);
+  new Timeline(byId("host-timeline"), plan, choices, plan.host);
+  new ArenaMap(byId("host-arena"), plan, choices, plan.host);
+}
+
 function showSchedule(plan, choices) {
   byId("schedule").hidden = plan.report.steps === 0;
-  byId("arena-part").hidden = plan.temporaries.length === 0;
-  new Timeline(byId("timeline"), plan, choices);
-  new ArenaMap(byId("arena"), plan, choices);
+  byId("arena-part").hidden = plan.device.temporaries.length === 0;
+  new Timeline(byId("timeline"), plan, choices, plan.device);
+  new ArenaMap(byId("arena"), plan, choices, plan.device);
+  if (plan.host.buffers.length) showHost(plan, choices);
   connectScheduleControls(plan, choices);
   showLegend(plan, choices);
   choices.watch(["step"], () => showStep(plan, choices));

@@ -1,33 +1,30 @@
 // Memory in use over the schedule, stacked by kind, under the peak and the limit.
 
-// A limit far above the peak would flatten everything else, so it is drawn off the scale.
-function isLimitInScale({ limit_bytes, peak_bytes }) {
-  return limit_bytes !== undefined && limit_bytes <= 3 * peak_bytes;
-}
-
 class Timeline extends Plot {
-  byteRange() {
-    const { report } = this.plan;
-    const highest = Math.max(1, report.peak_bytes, isLimitInScale(report) ? report.limit_bytes : 0);
-    return [0, 1.12 * highest];
+  constructor(container, plan, choices, memory) {
+    super(container, plan, choices);
+    Object.assign(this, { memory, totals: memory.totals });
   }
 
-  // The fullest of the steps in the column of pixels at `x`, so that no peak is drawn over.
-  #stepShownAt(x) {
-    const { first, count } = this.choices.view;
-    const { left, width } = this.area;
-    const column = clamp(Math.floor(x - left), 0, width - 1);
-    if (count <= width) return this.stepAt(left + column + 0.5);
-    const start = (at) => first + Math.floor((at * count) / width);
-    return this.plan.fullestStep(start(column), start(column + 1) - 1);
+  byteRange() {
+    const { peak, limit, isLimitInScale } = this.memory;
+    const highest = Math.max(1, peak, isLimitInScale ? limit : 0);
+    // The levels' labels go above them.
+    return [0, highest * (1 + 26 / this.area.height)];
+  }
+
+  stepShownAt(x) {
+    const [first, last] = this.stepsInColumn(x);
+    const { peakStep } = this.memory;
+    return first <= peakStep && peakStep <= last ? peakStep : super.stepShownAt(x);
   }
 
   drawData(context) {
     const { left, width, bottom } = this.area;
-    const steps = Array.from({ length: width }, (_, column) => this.#stepShownAt(left + column));
+    const steps = Array.from({ length: width }, (_, column) => this.stepShownAt(left + column));
     // From the top down, each kind over the one before, so that no seam shows between them.
-    const heights = steps.map((step) => this.plan.totals[step]);
-    for (const [kind, bytes] of [...this.plan.bytesByKind].reverse()) {
+    const heights = steps.map((step) => this.totals[step]);
+    for (const [kind, bytes] of [...this.memory.bytesByKind].reverse()) {
       context.beginPath();
       context.moveTo(left, bottom);
       steps.forEach((step, column) => {
@@ -49,7 +46,7 @@ class Timeline extends Plot {
   }
 
   #drawLevels(context) {
-    const { report } = this.plan;
+    const { peak, limit, isLimitInScale } = this.memory;
     const { left, right, top } = this.area;
     const line = (y, lineWidth, dashes, color) => {
       Object.assign(context, { lineWidth, strokeStyle: themeValue(color) });
@@ -66,19 +63,19 @@ class Timeline extends Plot {
     };
     context.textAlign = "left";
     context.font = `600 ${context.font}`;
-    const limit = report.limit_bytes !== undefined && `limit ${formatBytes(report.limit_bytes)}`;
-    const [peakY, limitY] = [this.yOf(report.peak_bytes), this.yOf(report.limit_bytes)];
+    const limitText = limit !== undefined && `limit ${formatBytes(limit)}`;
+    const [peakY, limitY] = [this.yOf(peak), this.yOf(limit)];
     line(peakY, 1, [3, 3], "muted");
-    if (isLimitInScale(report)) {
+    if (isLimitInScale) {
       line(limitY + 1, 4, [], "card"); // Sets it off from whatever kind it crosses.
       line(limitY, 2, [], "bad");
-      label(limit, right, limitY, "bad");
-    } else if (limit) {
-      label(`↑ ${limit}`, right, top + 15, "muted");
+      label(limitText, right, limitY, "bad");
+    } else if (limitText) {
+      label(`↑ ${limitText}`, right, top + 15, "muted");
     }
     const isLimitInTheWay = limitY < peakY && limitY > peakY - 20;
     const labelY = isLimitInTheWay ? peakY + 20 : peakY;
-    label(`peak ${formatBytes(report.peak_bytes)}`, left, labelY, "ink");
+    label(`peak ${formatBytes(peak)}`, left, labelY, "ink");
   }
 
   // The cursor would otherwise hide a spike that is one pixel wide.
@@ -86,23 +83,18 @@ class Timeline extends Plot {
     const { step } = this.choices;
     const x = Math.floor(this.xOf(step + 0.5)) + 0.5;
     context.beginPath();
-    context.arc(x, this.yOf(this.plan.totals[step]), 3, 0, 2 * Math.PI);
+    context.arc(x, this.yOf(this.totals[step]), 3, 0, 2 * Math.PI);
     context.fillStyle = themeValue("ink");
     context.fill();
   }
 
   tooltipAt({ x }) {
-    const step = this.#stepShownAt(x);
-    const line = (name, bytes) => element("div.pair", element("span", name), formatBytes(bytes));
-    const kinds = this.plan.kindsAt(step).filter(({ bytes }) => bytes);
+    const step = this.stepShownAt(x);
+    const kinds = this.memory.kindsAt(step).filter(({ bytes }) => bytes);
     return [
-      element("strong", line(`Step ${formatCount(step)}`, this.plan.totals[step])),
+      element("strong", bytesLine(`Step ${formatCount(step)}`, this.totals[step])),
       element("div.detail", this.plan.describeStep(step)),
-      kinds.reverse().map(({ kind, bytes }) => line(labelledSwatch(kind), bytes)),
+      kinds.reverse().map(({ kind, bytes }) => bytesLine(labelledSwatch(kind), bytes)),
     ];
-  }
-
-  chooseAt({ x }) {
-    this.choices.goTo(this.#stepShownAt(x));
   }
 }

@@ -1,33 +1,31 @@
 // The top of the page: whether the program fits, and what fills the peak.
 
-function verdictText({ peak_bytes, limit_bytes }) {
+function standing({ peak, limit, fits }, where) {
   const strong = (bytes) => element("strong", formatBytes(bytes));
-  if (limit_bytes === undefined)
-    return ["Needs ", strong(peak_bytes), " on each device. There is no limit."];
-  const fits = peak_bytes <= limit_bytes;
+  if (limit === undefined) return ["Needs ", strong(peak), ` ${where}. There is no limit.`];
   return [
-    fits ? element("span.badge.good", "Fits") : element("span.badge.bad", "Does not fit"),
-    " ",
-    strong(peak_bytes),
-    ` of ${formatBytes(limit_bytes)} on each device, `,
-    fits
-      ? ["with ", strong(limit_bytes - peak_bytes), " to spare."]
-      : ["over by ", strong(peak_bytes - limit_bytes), "."],
+    strong(peak),
+    ` of ${formatBytes(limit)} ${where}, `,
+    fits ? ["with ", strong(limit - peak), " to spare."] : ["over by ", strong(peak - limit), "."],
   ];
 }
 
-function peakBar(report, kinds) {
-  const hasMark = isLimitInScale(report);
-  const whole = Math.max(report.peak_bytes, hasMark ? report.limit_bytes : 0);
+function verdictBadge({ device, host }) {
+  if (!device.fits || !host.fits) return [element("span.badge.bad", "Does not fit"), " "];
+  return device.limit !== undefined && [element("span.badge.good", "Fits"), " "];
+}
+
+function peakBar({ peak, limit, isLimitInScale }, kinds) {
+  const whole = Math.max(peak, isLimitInScale ? limit : 0);
   const parts = kinds.map(({ kind, bytes }) => {
     const part = block("div", bytes / whole, kindCssColor(kind));
     part.title = `${kindLabel(kind)}: ${formatBytes(bytes)}`;
     return part;
   });
-  const share = report.limit_bytes / whole;
-  const mark = hasMark
+  const share = limit / whole;
+  const mark = isLimitInScale
     ? fill(block(share < 0.1 ? "div.limit.early" : "div.limit", share), element("span", "limit"))
-    : report.limit_bytes !== undefined && element("div.limit.far", element("span", "limit →"));
+    : limit !== undefined && element("div.limit.far", element("span", "limit →"));
   return [element("div.parts", parts), mark];
 }
 
@@ -49,7 +47,8 @@ function showPeakKinds(kinds, peakBytes) {
 
 function figuresOf(report) {
   const figure = (term, value, note) => definition(term, element("strong", value), note);
-  const waiting = `, ${formatTime(report.exposed_nanoseconds)} of it waiting for collectives`;
+  const awaited = report.host_bytes > 0 ? "collectives and copies" : "collectives";
+  const waiting = `, ${formatTime(report.exposed_nanoseconds)} of it waiting for ${awaited}`;
   return [
     report.reserve_bytes > 0 &&
       figure("Reserve", formatBytes(report.reserve_bytes), " outside the plan, estimated"),
@@ -60,18 +59,24 @@ function figuresOf(report) {
       report.exposed_nanoseconds > 0 && waiting,
     ),
     report.wire_bytes > 0 && figure("Sent", formatBytes(report.wire_bytes)),
+    DIRECTIONS.map(
+      ({ field, label }) => report[field] > 0 && figure(label, formatBytes(report[field])),
+    ),
     report.flops > 0 && figure("Matmuls", formatFlops(report.flops)),
   ];
 }
 
-function showVerdict({ report, deviceCount }) {
+function showVerdict(plan) {
+  const { report, deviceCount, device, host } = plan;
   const axes = report.mesh.map(({ name, size }) => `${name}=${size}`).join(", ");
   const kinds = report.kinds.filter(({ bytes }) => bytes);
   document.title = `${report.name}: meshc memory report`;
   fill(byId("program"), report.name);
   fill(byId("devices"), `on ${formatCount(deviceCount)} × ${report.target}`, axes && ` (${axes})`);
-  fill(byId("verdict-text"), verdictText(report));
-  fill(byId("peak-bar"), peakBar(report, kinds));
+  fill(byId("verdict-text"), verdictBadge(plan), standing(device, "on each device"));
+  byId("host-verdict").hidden = !host.peak && !host.limit;
+  fill(byId("host-verdict"), standing(host, "of pinned host memory for each device"));
+  fill(byId("peak-bar"), peakBar(device, kinds));
   showPeakKinds(kinds, report.peak_bytes);
   fill(byId("figures"), figuresOf(report));
 }

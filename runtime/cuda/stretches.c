@@ -1,7 +1,7 @@
 /* Divides each list of commands into the stretches that can be graphs. Branches, loops on a
  * predicate and custom calls need the host, and lie between stretches. A counted loop is unrolled
- * into its stretch unless it is long; then its body has stretches of its own, or none if it
- * moves a transfer's address from trip to trip. */
+ * into its stretch unless it is long; then its body has stretches of its own. A list whose
+ * transfers graphs would get in the way of has none. */
 #include "runtime/cuda/gpu.h"
 
 /* A transfer comes with events. A collective has a note too, and NCCL adds more. */
@@ -125,9 +125,22 @@ static void look_into(meshc_executable *exe, const Mexe__Command *command, list_
   }
 }
 
+/* A graph would end only once that transfer had, and the plan counts on its being hidden. */
+static bool has_transfer_across_stretches(const meshc_executable *exe,
+                                          Mexe__Command *const *commands, size_t count) {
+  int under_way = 0;
+  for (size_t i = 0; i < count; i++) {
+    under_way += commands[i]->kind_case == MEXE__COMMAND__KIND_TRANSFER;
+    under_way -= commands[i]->kind_case == MEXE__COMMAND__KIND_TRANSFER_WAIT;
+    if (under_way && count_unrolled(exe, commands[i]) == NEEDS_HOST) return true;
+  }
+  return false;
+}
+
 static void divide(meshc_executable *exe, Mexe__Command *const *commands, size_t count,
                    list_place place) {
   gpu_stretch *open = NULL;
+  if (!place.is_undivided) place.is_undivided = has_transfer_across_stretches(exe, commands, count);
   for (size_t i = 0; i < count; i++) {
     uint64_t launches = place.is_undivided ? 0 : count_unrolled(exe, commands[i]);
     look_into(exe, commands[i], (list_place){place.depth, launches != NEEDS_HOST});

@@ -44,6 +44,15 @@ ENTRY main {
 }
 """
 
+PINNED = """
+HloModule pinned, input_output_alias={ {}: (0, {}, may-alias) }, num_partitions=4
+ENTRY main {
+  x = f32[63]{0:S(5)} parameter(0), sharding={devices=[4]<=[4]}
+  back = f32[63] reverse(x), dimensions={0}
+  ROOT y = f32[63]{0:S(5)} add(x, back), sharding={devices=[4]<=[4]}
+}
+"""
+
 SPREAD = """
 HloModule spread, num_partitions=4
 ENTRY main {
@@ -149,6 +158,15 @@ class OnCpus(Case):
         suite = BUILD / "tests/runtime/seating_test"
         for host in [self.start_host(rank, 2, suite) for rank in range(2)]:
             self.finish(host)
+
+    def test_arguments_and_results_in_host_memory_cross_hosts(self):
+        (self.folder / "pinned.hlo").write_text(PINNED)
+        self.compile("pinned.hlo", "pinned", "--standalone")
+        run = "./pinned", "--inputs", "random", "--outputs"
+        self.finish(self.start(*run, "once"))
+        self.finish(self.launch("-n", 2, *run, "thrice", "--repeat", 3))
+        expected = [4 * value for value in floats_in(self.folder / "once")]
+        self.assertEqual(floats_in(self.folder / "thrice"), expected)
 
     def test_training_agrees_with_one_process(self):
         self.compile(TINY, "train", "--standalone")

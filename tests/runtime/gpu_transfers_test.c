@@ -96,6 +96,20 @@ static void a_long_loop_replays_its_body_unless_a_transfer_moves(void **state) {
   check_long_loop(state, WORD, 2);
 }
 
+static void no_graph_cuts_short_a_transfer_that_spans_a_loop(void **state) {
+  fixture *f = program_begin(state, DEVICES);
+  Mexe__Slice *parked = fixture_temporary(f, HOST, WORD), *busy = program_temporary(f, 1);
+  Mexe__Transfer *store = fixture_store(f, program_argument(f), parked);
+  program_increment(f, program_argument(f), busy);
+  fixture_loop(f, 1, 5L * LONG_LOOP);
+  fixture_await(f, store);
+  fixture_await(f, fixture_fetch(f, parked, program_result(f)));
+  assert_ok(fixture_load(f));
+  take_counts();
+  for (int step = 0; step < 3; step++) program_check(f, step, step);
+  assert_int_equal(take_counts().captures, 0);
+}
+
 static void a_profile_has_a_lane_for_each_direction(void **state) {
   fixture *f = begin_detour(state, NO_MISTAKE);
   assert_ok(fixture_load(f));
@@ -180,6 +194,7 @@ int main(void) {
       GPU_TEST(a_late_wait_always_shows),
       GPU_TEST(a_graph_follows_the_host_arena),
       GPU_TEST(a_long_loop_replays_its_body_unless_a_transfer_moves),
+      GPU_TEST(no_graph_cuts_short_a_transfer_that_spans_a_loop),
       GPU_TEST(a_profile_has_a_lane_for_each_direction),
       GPU_TEST(the_callers_pinned_memory_is_in_order_with_its_stream),
       GPU_TEST(a_transfer_behind_a_stuck_collective_meets_the_deadline),

@@ -10,7 +10,7 @@ class Report:
     """What one run of a program needs on each device.
 
     Attributes:
-        fits: Whether the peak is within the limit.
+        fits: Whether the peak is within the limit, and host memory within its own.
         figures: The JSON report, parsed: `figures["peak_bytes"]`, `figures["buffers"]`...
         warnings: What to know about the plan, one line each.
         text: The report as `meshc report` prints it.

@@ -29,9 +29,12 @@ class Node:
 
 
 class Graph:
-    def __init__(self, rng: random.Random) -> None:
-        self.nodes = [Node((rng.choice(SIDES), rng.choice(SIDES)))]
-        while sum(bool(node.operands) for node in self.nodes) < MATMULS:
+    def __init__(
+        self, rng: random.Random, matmuls: int = MATMULS, sides: tuple[int, ...] = SIDES
+    ) -> None:
+        self.sides = sides
+        self.nodes = [Node((rng.choice(sides), rng.choice(sides)))]
+        while sum(bool(node.operands) for node in self.nodes) < matmuls:
             self.add_matmul(rng)
         used = {operand for node in self.nodes for operand in node.operands}
         made = [i for i, node in enumerate(self.nodes) if node.operands]
@@ -46,7 +49,7 @@ class Graph:
         matching = [i for i, node in enumerate(self.nodes) if depth in node.shape and i != lhs]
         if not matching or rng.random() < 0.4:
             matching = [len(self.nodes)]
-            self.nodes.append(Node((depth, rng.choice(SIDES))))
+            self.nodes.append(Node((depth, rng.choice(self.sides))))
         rhs = rng.choice(matching)
         other = self.nodes[rhs].shape.index(depth)
         shape = self.nodes[lhs].shape[1 - side], self.nodes[rhs].shape[1 - other]
@@ -95,18 +98,15 @@ class Graph:
         return None
 
 
-def plan(meshc: Path, graph: Graph, limit: object, moves: str) -> dict[str, int]:
-    command = [
-        str(meshc),
-        "report",
-        "-",
-        "--format=json",
-        f"--hbm-limit={limit}",
-        f"--moves={moves}",
-    ]
+def report(meshc: Path, graph: Graph, *flags: str) -> dict[str, int]:
+    command = [str(meshc), "report", "-", "--format=json", "--advise=never", *flags]
     done = subprocess.run(command, input=graph.text(), capture_output=True, text=True, check=False)
-    report: dict[str, int] = json.loads(done.stdout)
-    return report
+    figures: dict[str, int] = json.loads(done.stdout)
+    return figures
+
+
+def plan(meshc: Path, graph: Graph, limit: object, moves: str) -> dict[str, int]:
+    return report(meshc, graph, f"--hbm-limit={limit}", f"--moves={moves}")
 
 
 def summary(name: str, ratios: list[float]) -> str:

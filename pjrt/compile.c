@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "pjrt/plugin.h"
 
@@ -38,11 +39,20 @@ static meshc_error *set_each(meshc_options *options, const char *name, const cha
   return error;
 }
 
+static bool is_on(const Pjrt__CompileOptions__Value *value) {
+  return value->kind_case == PJRT__COMPILE_OPTIONS__VALUE__KIND_TEXT
+             ? !strcasecmp(value->text, "always")
+             : value->kind_case == PJRT__COMPILE_OPTIONS__VALUE__KIND_FLAG && value->flag;
+}
+
 static meshc_error *set_override(meshc_options *options,
                                  const Pjrt__CompileOptions__Override *given) {
   short_text name = option_name(given->name), number;
   const Pjrt__CompileOptions__Value *value = given->value;
   if (!*name.chars || !value) return NULL;
+  /* The caller holds an argument that it annotates as it has said, even if that is replicated. */
+  if (!strcmp(name.chars, "auto-shard") && is_on(value))
+    return meshc_options_set(options, name.chars, "unannotated");
   switch (value->kind_case) {
     case PJRT__COMPILE_OPTIONS__VALUE__KIND_TEXT: return set_each(options, name.chars, value->text);
     case PJRT__COMPILE_OPTIONS__VALUE__KIND_FLAG:

@@ -1,4 +1,4 @@
-/* Shardings use whole axes in the mesh's order, so that each can be written as a PartitionSpec. */
+/* Shardings use whole axes, so that each can be written as a PartitionSpec. */
 #include "compiler/auto_shard/candidates.h"
 
 static void find_axes(candidate_pool *pool) {
@@ -10,11 +10,11 @@ static void find_axes(candidate_pool *pool) {
   }
 }
 
-candidate_pool *pool_new(arena *a, hlo_module *module, const target *t, bool must_divide) {
+candidate_pool *pool_new(arena *a, hlo_module *module, const target *t) {
   spmd_graph whole = spmd_graph_of(module, a);
   spmd_estimator estimator = spmd_new_estimator(&whole);
   candidate_pool *pool = ARENA_NEW(a, candidate_pool);
-  *pool = (candidate_pool){a, &module->mesh, must_divide, .groups = groups_find(&estimator)};
+  *pool = (candidate_pool){a, &module->mesh, .groups = groups_find(&estimator)};
   pool->forecaster = (forecaster){sketch_of(&estimator, &pool->groups), t};
   find_axes(pool);
   return pool;
@@ -39,10 +39,12 @@ static mesh_use suited(candidate_pool *pool, const mesh_use *wanted) {
       int64_t size = pool->groups.bundles.at[b].shape->dims[dims[b]];
       int64_t *so_far = &ways[b * HLO_MAX_RANK + dims[b]];
       int64_t more = (*so_far ? *so_far : 1) * hlo_digits_size(pool->mesh, &pool->axes[axis]);
-      if (more > size || (pool->must_divide && size % more))
+      if (more > size || (pool->must_divide && size % more)) {
         dims[b] = SPMD_NO_DIM;
-      else
-        *so_far = more;
+        continue;
+      }
+      use.is_reversed |= *so_far && wanted->is_reversed && !pool->keeps_order;
+      *so_far = more;
     }
     use.of_axis[axis] = pool_use(pool, dims);
   }
@@ -51,7 +53,8 @@ static mesh_use suited(candidate_pool *pool, const mesh_use *wanted) {
 
 hlo_sharding pool_sharding(const candidate_pool *pool, const candidate *c, int bundle_number) {
   hlo_sharding sharding = {pool->groups.bundles.at[bundle_number].shape->rank};
-  for (int axis = 0; axis < pool->num_axes; axis++) {
+  for (int n = 0; n < pool->num_axes; n++) {
+    int axis = c->use.is_reversed ? pool->num_axes - 1 - n : n;
     int dim = (int)c->use.of_axis[axis][bundle_number];
     for (int i = 0; i < pool->axes[axis].count && dim != SPMD_NO_DIM; i++)
       hlo_digits_add(&sharding.dims[dim], pool->axes[axis].at[i]);

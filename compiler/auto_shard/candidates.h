@@ -9,6 +9,7 @@ typedef const int8_t *axis_use;
 /* By axis, leaving out those of size 1. Equal uses have equal addresses. */
 typedef struct {
   axis_use of_axis[HLO_MAX_DIGITS];
+  intptr_t is_reversed; /* Axes that share a dimension split it from the minor one up. */
 } mesh_use;
 
 typedef struct {
@@ -22,18 +23,18 @@ typedef VEC(candidate *) candidate_vec;
 typedef struct {
   arena *arena;
   const hlo_mesh *mesh;
-  bool must_divide;
   int num_axes;
   hlo_digits axes[HLO_MAX_DIGITS];
   shard_groups groups;
   forecaster forecaster;
+  bool must_divide, keeps_order; /* For the caller to set. */
   map known_uses, known;
   candidate_vec all;
   int64_t work; /* In links forecast. */
 } candidate_pool;
 
 /* For a module that is ready for propagation, and must then stay as it is. */
-candidate_pool *pool_new(arena *a, hlo_module *module, const target *t, bool must_divide);
+candidate_pool *pool_new(arena *a, hlo_module *module, const target *t);
 
 /* The pool's copy of a use. */
 axis_use pool_use(candidate_pool *pool, const int8_t *dims);

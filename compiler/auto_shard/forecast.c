@@ -203,10 +203,16 @@ double forecast_least_bytes(const forecast *f) {
   return f->resident + f->working + fmax(f->held, least_kept * f->activations);
 }
 
-/* The first bytes come nearly free, from values that fusion would not have stored anyway. */
-double forecast_seconds_within(const forecast *f, const target *t, double limit) {
+/* The first bytes come nearly free, from values that fusion would not have stored anyway. What goes
+ * to the host comes back in the same run, and compute hides the copies in part. */
+double forecast_seconds_within(const forecast *f, const target *t, double limit,
+                               double host_limit) {
   double room = fmax(0, limit - f->resident - f->working);
   double dropped = room < f->activations ? 1 - room / f->activations : 0;
-  (void)t;
-  return f->seconds * (1 + most_added * dropped * dropped * dropped);
+  double seconds = f->seconds * (1 + most_added * dropped * dropped * dropped);
+  double offloaded = fmin(forecast_least_bytes(f) - limit, host_limit);
+  if (offloaded <= 0) return seconds;
+  double copying = target_transfer_seconds(t, offloaded);
+  return target_overlaps(t) ? fmax(seconds, copying) + exposed_if_awaited * fmin(seconds, copying)
+                            : seconds + 2 * copying;
 }

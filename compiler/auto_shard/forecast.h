@@ -27,4 +27,4 @@ forecast forecast_make(forecaster *f);
 double forecast_least_bytes(const forecast *f);
 
 /* With the moves that bring the peak down to `limit`, or as far as it goes. */
-double forecast_seconds_within(const forecast *f, const target *t, double limit);
+double forecast_seconds_within(const forecast *f, const target *t, double limit, double host_limit);

@@ -74,10 +74,12 @@ static void mark_boundary(const spmd_graph *graph, span *spans, lifetime *lifeti
     const spmd_slot *result = slots[entry->root->operands[i]->id][0];
     if (!result) continue;
     spans[result->id].first = 0;
-    lifetimes[result->id].is_resident = !graph->replaced[i];
+    lifetimes[result->id].is_resident =
+        !graph->replaced[i] && hlo_memory_at(graph->module->result_memories, i) != HLO_HOST_MEMORY;
   }
-  VEC_FOR_EACH(parameter, &entry->parameters)
-    lifetimes[slots[(*parameter)->id][0]->id].is_resident = true;
+  for (int i = 0; i < entry->parameters.count; i++)
+    lifetimes[slots[entry->parameters.at[i]->id][0]->id].is_resident =
+        hlo_memory_at(graph->module->argument_memories, i) != HLO_HOST_MEMORY;
 }
 
 lifetime *lifetimes_find(const spmd_estimator *estimator) {

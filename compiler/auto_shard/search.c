@@ -47,7 +47,8 @@ double goal_shortage(const search_goal *goal, const candidate *c) {
 }
 
 double goal_seconds(const search_goal *goal, const candidate_pool *pool, const candidate *c) {
-  return forecast_seconds_within(&c->forecast, pool->forecaster.target, limit_for(goal, c));
+  return forecast_seconds_within(&c->forecast, pool->forecaster.target, limit_for(goal, c),
+                                 goal->host_limit);
 }
 
 double goal_score(const search_goal *goal, const candidate_pool *pool, const candidate *c) {
@@ -212,7 +213,13 @@ static bool can_split(const bundle *b, int dim) {
   return dim == SPMD_NO_DIM || b->groups[dim] != NO_GROUP;
 }
 
+static mesh_use reversed(mesh_use use) {
+  use.is_reversed = !use.is_reversed;
+  return use;
+}
+
 static void step_by_bundles(searcher *s) {
+  consider(s, reversed(s->best->use));
   axis_runs runs = runs_of(s->pool, &s->best->use, false);
   VEC_FOR_EACH(run, &runs)
     for (int b = 0; b < s->num_bundles && s->pool->work < s->last_work; b++)
@@ -223,6 +230,8 @@ static void step_by_bundles(searcher *s) {
 
 candidate_vec search_neighbours(candidate_pool *pool, const candidate *c) {
   candidate_vec found = {0};
+  mesh_use turned = reversed(c->use);
+  VEC_PUSH(pool->arena, &found, pool_candidate(pool, &turned));
   for (int axis = 0; axis < pool->num_axes; axis++) {
     for (int b = 0; b < pool->groups.bundles.count; b++) {
       for (int dim = SPMD_NO_DIM; dim < pool->groups.bundles.at[b].shape->rank; dim++) {
@@ -256,11 +265,35 @@ static candidate *take_best(const searcher *s, candidate_vec *from) {
   return taken;
 }
 
+/* Where there are few enough shardings, forecasts them all. */
+static void forecast_all(const searcher *s) {
+  candidate_pool *pool = s->pool;
+  int64_t count = 2;
+  for (int i = 0; i < pool->num_axes * s->num_bundles; i++)
+    count = saturating_multiply(count, s->bundles[i % s->num_bundles].shape->rank + 1);
+  if (saturating_multiply(count, pool->forecaster.sketch->graph.links.count + 1) > MOST_WORK / 50)
+    return;
+  for (int64_t number = 0; number < count; number++) {
+    mesh_use use = {.is_reversed = number % 2};
+    int64_t rest = number / 2;
+    for (int axis = 0; axis < pool->num_axes; axis++) {
+      for (int b = 0; b < s->num_bundles; b++) {
+        int choices = s->bundles[b].shape->rank + 1, dim = (int)(rest % choices) - 1;
+        s->dims[b] = (int8_t)(can_split(&s->bundles[b], dim) ? dim : SPMD_NO_DIM);
+        rest /= choices;
+      }
+      use.of_axis[axis] = pool_use(pool, s->dims);
+    }
+    pool_candidate(pool, &use);
+  }
+}
+
 void search_run(candidate_pool *pool, const search_goal *goal) {
   searcher s = {pool, goal, pool->groups.bundles.at, pool->groups.bundles.count};
   s.dims = ARENA_ARRAY(pool->arena, int8_t, s.num_bundles);
   for (int b = 0; b < s.num_bundles; b++) s.large_bytes += large_share * s.bundles[b].bytes;
   find_tactics(&s);
+  forecast_all(&s);
   candidate_vec starts = {0}, ends = {0};
   VEC_FOR_EACH(tactic, &s.tactics) {
     mesh_use use = with_use((mesh_use){0}, (axis_run){0, pool->num_axes}, *tactic);

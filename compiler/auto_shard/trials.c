@@ -11,7 +11,7 @@
 
 enum {
   MOST_WORK = 4000000, /* In the units of fit_result's. */
-  WORK_PER_PLAN = 16000,
+  WORK_PER_PLAN = 8000,
   WORK_PER_VALUE = 20,
   SMALL_PLAN = MOST_WORK / 40,
 };
@@ -145,14 +145,25 @@ static const candidate *most_promising(const trials *t, const candidate_vec *amo
   return best;
 }
 
-/* A small program's plans alternate between the pool's order and the best plan's neighbours. */
-static const candidate *next_candidate(trials *t) {
-  const candidate *next = NULL;
-  if (is_small(t) && t->plan && t->done.count % 2) {
-    candidate_vec near = search_neighbours(t->pool, t->best.candidate);
-    next = most_promising(t, &near);
+/* Of the best plan that has any left to try. */
+static const candidate *next_neighbour(trials *t) {
+  for (;;) {
+    trial *from = NULL;
+    VEC_FOR_EACH(own, &t->done)
+      if (!own->is_explored && (!from || trials_prefer(t, own, from))) from = own;
+    if (!from) return NULL;
+    candidate_vec near = search_neighbours(t->pool, from->candidate);
+    const candidate *next = most_promising(t, &near);
+    if (next) return next;
+    from->is_explored = true;
   }
+}
+
+/* A small program's plans alternate between the pool's order and the best plans' neighbours. */
+static const candidate *next_candidate(trials *t) {
+  const candidate *next = is_small(t) && t->done.count % 2 ? next_neighbour(t) : NULL;
   if (!next) next = most_promising(t, &t->pool->all);
+  if (!next && is_small(t)) next = next_neighbour(t);
   if (!next || !t->plan || is_small(t)) return next;
   double best = fmax(goal_score(&t->goal, t->pool, t->best.candidate), t->best.seconds);
   return goal_score(&t->goal, t->pool, next) <= best * doubt ? next : NULL;
@@ -181,14 +192,14 @@ static void start_over(trials *t, size_option limit, double slowest_seconds) {
   t->tried = (map){0};
 }
 
+/* Axes that merge must keep their order. */
 static void new_pool(trials *t) {
-  t->pool =
-      pool_new(t->scratch, t->survey->module, &t->survey->target, t->options.wants_even_boundary);
+  t->pool = pool_new(t->scratch, t->survey->module, &t->survey->target);
+  t->pool->must_divide = t->options.wants_even_boundary;
+  t->pool->keeps_order = t->survey->is_mesh_open;
 }
 
-/* It starts from nothing, so that it ends at the same plan whatever came before. */
 static meshc_error *find_smallest(trials *t) {
-  new_pool(t);
   start_over(t, (size_option){SIZE_NONE}, 0);
   TRY(try_from(t, search_for(t, (search_goal){INFINITY})));
   if (!t->plan) return NULL;
@@ -203,6 +214,8 @@ static meshc_error *find_smallest(trials *t) {
 static search_goal asked_goal(const trials *t) {
   const meshc_options *options = &t->options;
   search_goal goal = {INFINITY};
+  if (!options->wants_even_boundary && !(options->forbidden_moves >> FIT_OFFLOAD & 1))
+    goal.host_limit = (double)options->host_limit.bytes;
   int64_t memory = t->survey->target.memory_bytes;
   if (options->limit.kind == SIZE_GIVEN) goal.limit = (double)options->limit.bytes;
   if (options->limit.kind == SIZE_DEFAULT && memory) {
@@ -219,24 +232,27 @@ static bool is_hopeless(const trials *t) {
   return true;
 }
 
-/* So that every limit at or above the smallest plan's peak fits. The plans so far stay in the
- * running. */
+/* So that every limit at or above the smallest plan's peak fits. That search starts from nothing,
+ * as it does under `min`, so that it ends at the same plan. */
 static meshc_error *try_smallest(trials *t) {
   trials smallest = {t->scratch, t->scratch, t->program, t->options, t->reporter, t->survey};
+  new_pool(&smallest);
   meshc_error *error = find_smallest(&smallest);
   meshc_error_free(smallest.refusal);
   if (error || !smallest.plan) return error;
   drop_plan(&smallest);
-  mesh_use use = {0};
+  mesh_use use = smallest.best.candidate->use;
   for (int axis = 0; axis < t->pool->num_axes; axis++)
-    use.of_axis[axis] = pool_use(t->pool, smallest.best.candidate->use.of_axis[axis]);
+    use.of_axis[axis] = pool_use(t->pool, use.of_axis[axis]);
   const candidate *c = pool_candidate(t->pool, &use);
   return trials_have_tried(t, c) ? NULL : try_candidate(t, c);
 }
 
 meshc_error *trials_run(trials *t) {
-  if (t->options.limit.kind == SIZE_SMALLEST) return find_smallest(t);
   new_pool(t);
+  if (!t->pool->num_axes || !t->pool->groups.bundles.count)
+    return try_candidate(t, ARENA_NEW(t->scratch, candidate));
+  if (t->options.limit.kind == SIZE_SMALLEST) return find_smallest(t);
   const candidate *first = search_for(t, asked_goal(t));
   if (is_hopeless(t)) return try_candidate(t, first);
   TRY(try_from(t, first));

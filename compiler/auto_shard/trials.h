@@ -8,6 +8,7 @@ typedef struct {
   const candidate *candidate;
   int64_t peak, limit;
   double seconds;
+  bool is_explored; /* All its neighbours have been tried. */
 } trial;
 
 typedef struct {

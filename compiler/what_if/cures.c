@@ -80,26 +80,54 @@ static meshc_error *try_cure(doctor *d, suggestion s, const Mexe__Report__Cure *
 
 static suggestion joined(arena *a, suggestion first, suggestion second) {
   if (!first.settings.count) return second;
+  if (!second.settings.count) return first;
   suggestion both = {arena_printf(a, "%s. %s", first.description, second.description)};
   VEC_FOR_EACH(setting, &first.settings) VEC_PUSH(a, &both.settings, *setting);
   VEC_FOR_EACH(setting, &second.settings) VEC_PUSH(a, &both.settings, *setting);
   return both;
 }
 
-/* Tries those that need no other hardware, alone and then together. Gives all that helped. */
-static meshc_error *try_free_cures(doctor *d, suggestion *helpful) {
-  const suggester *s = &d->suggester;
-  suggestion all[] = {suggest_donating(s), suggest_sharding_state(s), suggest_sharding_inputs(s),
-                      suggest_all_moves(s)};
+/* Cures that helped, as one. */
+typedef struct {
+  suggestion suggestion;
+  uint64_t peak;
+} treatment;
+
+/* Tries each alone, and then together all that helped. */
+static meshc_error *try_together(doctor *d, const suggestion *all, int count, treatment *out) {
   const Mexe__Report__Cure *cure;
-  int count = 0;
-  for (int i = 0; i < COUNT_OF(all); i++) {
+  int helped = 0;
+  *out = (treatment){.peak = d->report->peak_bytes};
+  for (int i = 0; i < count; i++) {
     TRY(try_cure(d, all[i], &cure));
     if (!cure || cure->peak_bytes >= d->report->peak_bytes) continue;
-    *helpful = joined(s->arena, *helpful, all[i]);
-    count++;
+    *out = (treatment){joined(d->suggester.arena, out->suggestion, all[i]), cure->peak_bytes};
+    helped++;
   }
-  return count > 1 ? try_cure(d, *helpful, &cure) : NULL;
+  if (helped < 2) return NULL;
+  TRY(try_cure(d, out->suggestion, &cure));
+  if (cure) out->peak = cure->peak_bytes;
+  return NULL;
+}
+
+/* Those that need no other devices. Gives the best that was found without host memory. */
+static meshc_error *try_free_cures(doctor *d, treatment *best) {
+  const suggester *s = &d->suggester;
+  suggestion all[] = {suggest_donating(s), suggest_all_moves(s), suggest_sharding_state(s),
+                      suggest_sharding_inputs(s)};
+  /* Shardings that are typed would only narrow the search. */
+  TRY(try_together(d, all, s->planned->choice ? 2 : COUNT_OF(all), best));
+  suggestion automatic = suggest_auto_shard(s);
+  const Mexe__Report__Cure *cure;
+  if (automatic.settings.count)
+    automatic = joined(s->arena, joined(s->arena, all[0], all[1]), automatic);
+  TRY(try_cure(d, automatic, &cure));
+  if (cure && cure->peak_bytes < best->peak) *best = (treatment){automatic, cure->peak_bytes};
+  if (d->has_fit) *best = (treatment){.peak = d->report->peak_bytes};
+  suggestion offloading = suggest_offloading(s, best->peak);
+  return offloading.settings.count
+             ? try_cure(d, joined(s->arena, best->suggestion, offloading), &cure)
+             : NULL;
 }
 
 /* Starts from the least factor that should do, and doubles it while that brings the limit near. */
@@ -123,6 +151,31 @@ static meshc_error *try_more_devices(doctor *d, const hlo_axis *axis, suggestion
   return NULL;
 }
 
+/* Whether the program's own annotations split nothing, so that any mesh suits it. */
+static bool can_take_any_mesh(const pipeline *p) {
+  VEC_FOR_EACH(argument, &p->module->arguments)
+    if (hlo_sharding_digits(argument->sharding)) return p->is_mesh_open && p->choice;
+  return true;
+}
+
+static meshc_error *try_open_mesh(doctor *d) {
+  const Mexe__Report *report = d->report;
+  const pipeline *p = d->suggester.planned;
+  if (!report_is_over(report) || d->has_fit || !can_take_any_mesh(p)) return NULL;
+  uint64_t peak = report->peak_bytes / (p->choice ? 1 : p->module->mesh.num_devices);
+  int64_t factor = 2;
+  while (factor <= MAX_FACTOR && peak / factor > report->limit_bytes) factor *= 2;
+  for (int tried = 0; tried < 2 && factor <= MAX_FACTOR; tried++, factor *= 2) {
+    const Mexe__Report__Cure *cure;
+    TRY(try_cure(d,
+                 joined(d->suggester.arena, suggest_donating(&d->suggester),
+                        suggest_open_mesh(&d->suggester, factor)),
+                 &cure));
+    if (!cure || cure->fits) break;
+  }
+  return NULL;
+}
+
 /* Smallest first. But those that make it fit lead, in the order of trying, which is cheapest first.
  */
 static void rank_cures(Mexe__Report *report) {
@@ -140,13 +193,14 @@ static void rank_cures(Mexe__Report *report) {
 meshc_error *cures_try(arena *a, const meshc_program *program, const pipeline *planned,
                        Mexe__Report *report) {
   doctor d = {a, {planned->scratch, planned, report}, program, report};
-  suggestion helpful = {0};
+  treatment helpful;
   TRY(try_free_cures(&d, &helpful));
-  if (d.has_fit) helpful = (suggestion){0};
+  TRY(try_open_mesh(&d));
   const hlo_axes *axes = &planned->module->mesh.axes;
-  for (int i = 0, tried = 0; i < axes->count && tried < MAX_AXES; i++) {
+  for (int i = 0, tried = 0; i < axes->count && tried < MAX_AXES && !can_take_any_mesh(planned);
+       i++) {
     size_t before = report->n_cures;
-    TRY(try_more_devices(&d, &axes->at[i], helpful));
+    TRY(try_more_devices(&d, &axes->at[i], helpful.suggestion));
     tried += report->n_cures > before;
   }
   const Mexe__Report__Cure *cure;

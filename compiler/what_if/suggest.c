@@ -130,6 +130,29 @@ static const char *size_flag(arena *a, uint64_t bytes) {
   return arena_printf(a, "%" PRIu64, bytes);
 }
 
+/* Twice what is over, within reason, since a plan that has more to choose from is faster. */
+suggestion suggest_offloading(const suggester *s, uint64_t peak) {
+  const Mexe__Report *report = s->report;
+  if (!report_is_over(report) || peak <= report->limit_bytes) return (suggestion){0};
+  int64_t over = (int64_t)(peak - report->limit_bytes);
+  uint64_t bytes = report->host_bytes + over + min64(over, (int64_t)report->limit_bytes / 2);
+  if ((int64_t)bytes <= s->planned->options->host_limit.bytes) return (suggestion){0};
+  return single(s->arena, "Offload to pinned host memory", "host-limit",
+                size_flag(s->arena, bytes));
+}
+
+suggestion suggest_auto_shard(const suggester *s) {
+  const pipeline *p = s->planned;
+  if (p->options->auto_shard == AUTO_SHARD_ALWAYS ||
+      !(suggest_sharding_state(s).settings.count || suggest_sharding_inputs(s).settings.count))
+    return (suggestion){0};
+  bool is_any_whole = false;
+  VEC_FOR_EACH(argument, &p->module->arguments)
+    is_any_whole |= argument->shape->count > 1 && !hlo_sharding_digits(argument->sharding);
+  if (!is_any_whole) return (suggestion){0};
+  return single(s->arena, "Let meshc shard what is replicated", "auto-shard", "always");
+}
+
 /* A plan that fits by its moves is faster in more memory. */
 suggestion suggest_more_memory(const suggester *s) {
   const pipeline *p = s->planned;
@@ -194,4 +217,15 @@ suggestion suggest_more_devices(const suggester *s, const hlo_axis *axis, int64_
                        ? " (some idle, unless the batch grows too)"
                        : ""),
       "mesh", hlo_axes_string(s->arena, &axes));
+}
+
+suggestion suggest_open_mesh(const suggester *s, int64_t factor) {
+  int64_t devices = s->planned->module->mesh.num_devices * factor;
+  if (devices > HLO_MAX_DEVICES) return (suggestion){0};
+  suggestion made =
+      single(s->arena,
+             arena_printf(s->arena, "Use %" PRId64 " devices, and let meshc arrange them", devices),
+             "mesh", arena_printf(s->arena, "%" PRId64, devices));
+  VEC_PUSH(s->arena, &made.settings, (option_setting){"auto-shard", "always"});
+  return made;
 }

@@ -35,10 +35,11 @@ def draw(seed: int, arguments: int) -> Graph:
 def ratios(meshc: Path, graph: Graph, mesh: str) -> tuple[float, float]:
     """Of --auto-shard's time to the best time: without the limit, and with it."""
     common = "--target=h100", f"--mesh={mesh}"
+    arguments = sum(not node.operands for node in graph.nodes)
     choices = [
         [f"--shard=arg{i}={spec}" for i, spec in enumerate(chosen)]
         for chosen in itertools.product(
-            list(specs([axis.split("=")[0] for axis in mesh.split(",")])), repeat=MESHES[mesh]
+            list(specs([axis.split("=")[0] for axis in mesh.split(",")])), repeat=arguments
         )
     ]
 
@@ -65,7 +66,9 @@ def main() -> None:
     print("| Mesh and limit | Graphs | Optimal | Mean | Worst |")
     print("| --- | --: | --: | --: | --: |")
     for mesh, arguments in MESHES.items():
-        found = [ratios(options.meshc, draw(seed, arguments), mesh) for seed in range(options.graphs)]
+        found = [
+            ratios(options.meshc, draw(seed, arguments), mesh) for seed in range(options.graphs)
+        ]
         print(summary(f"`{mesh}`, none", [free for free, _ in found]))
         print(summary(f"`{mesh}`, tight", [tight for _, tight in found]), flush=True)
 

@@ -14,11 +14,11 @@ enum {
   WORK_PER_PLAN = 8000,
   WORK_PER_VALUE = 20,
   SMALL_PLAN = MOST_WORK / 40,
+  MOST_IN_VAIN = 60, /* Plans in a row that are no better. */
 };
 
-/* How far a forecast is trusted: one this much worse than the best plan's is not worth a large
- * plan. */
-static const double doubt = 1.08;
+/* A forecast that is so much worse than the best plan's is not worth a large plan, or a small. */
+static const double doubt_if_large = 1.08, doubt_if_small = 1.5;
 static const double optimum_bonus = 1.05; /* Others are mostly near copies of an optimum. */
 static const double noticeable = 0.005, nearness = 0.015;
 
@@ -81,6 +81,7 @@ static void record(trials *t, const candidate *c, pipeline *p) {
   }
   drop_plan(t);
   t->best = own;
+  t->in_vain = 0;
   t->plan = p;
 }
 
@@ -96,6 +97,7 @@ static meshc_error *try_candidate(trials *t, const candidate *c) {
   arena_release(scratch);
   t->last_cost = WORK_PER_PLAN + (int64_t)WORK_PER_VALUE * p->values.values.count + p->fit.work;
   t->work += t->last_cost;
+  t->in_vain++;
   if (!error) {
     record(t, c, p);
     return NULL;
@@ -134,9 +136,12 @@ static bool is_small(const trials *t) { return t->last_cost <= SMALL_PLAN; }
 static const candidate *most_promising(const trials *t, const candidate_vec *among) {
   const candidate *best = NULL;
   double best_score = INFINITY;
+  if (t->plan && t->work && (fits(&t->best) || !is_small(t)))
+    best_score = fmax(goal_score(&t->goal, t->pool, t->best.candidate), t->best.seconds) *
+                 (is_small(t) ? doubt_if_small : doubt_if_large);
   VEC_FOR_EACH(each, among) {
     double score = goal_score(&t->goal, t->pool, *each) / ((*each)->is_optimum ? optimum_bonus : 1);
-    if ((best && score >= best_score) || trials_have_tried(t, *each) ||
+    if (score > best_score || (best && score == best_score) || trials_have_tried(t, *each) ||
         (!is_small(t) && is_like_a_trial(t, *each)))
       continue;
     best = *each;
@@ -163,23 +168,23 @@ static const candidate *next_neighbour(trials *t) {
 static const candidate *next_candidate(trials *t) {
   const candidate *next = is_small(t) && t->done.count % 2 ? next_neighbour(t) : NULL;
   if (!next) next = most_promising(t, &t->pool->all);
-  if (!next && is_small(t)) next = next_neighbour(t);
-  if (!next || !t->plan || is_small(t)) return next;
-  double best = fmax(goal_score(&t->goal, t->pool, t->best.candidate), t->best.seconds);
-  return goal_score(&t->goal, t->pool, next) <= best * doubt ? next : NULL;
+  return next || !is_small(t) ? next : next_neighbour(t);
 }
 
 static const candidate *search_for(trials *t, search_goal goal) {
   options_report_progress(t->reporter, "searching for shardings");
   t->goal = goal;
-  t->work = 0;
+  t->work = t->in_vain = 0;
   search_run(t->pool, &t->goal);
   return most_promising(t, &t->pool->all);
 }
 
 static meshc_error *try_from(trials *t, const candidate *next) {
-  for (; next; next = t->work + t->last_cost <= MOST_WORK ? next_candidate(t) : NULL)
+  while (next) {
     TRY(try_candidate(t, next));
+    bool is_spent = t->work + t->last_cost > MOST_WORK || t->in_vain >= MOST_IN_VAIN;
+    next = is_spent ? NULL : next_candidate(t);
+  }
   return NULL;
 }
 

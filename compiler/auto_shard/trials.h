@@ -23,7 +23,7 @@ typedef struct {
   double slowest_seconds; /* As in shard_choice. */
   VEC(trial) done;
   map tried;
-  int64_t work, last_cost;
+  int64_t work, last_cost, in_vain;
   trial best;
   pipeline *plan;       /* The best's. NULL if every candidate was refused. */
   meshc_error *refusal; /* The first such. */

@@ -161,7 +161,9 @@ static bool can_take_any_mesh(const pipeline *p) {
 static meshc_error *try_open_mesh(doctor *d) {
   const Mexe__Report *report = d->report;
   const pipeline *p = d->suggester.planned;
-  if (!report_is_over(report) || d->has_fit || !can_take_any_mesh(p)) return NULL;
+  if (!report_is_over(report) || (d->has_fit && p->module->mesh.num_devices > 1) ||
+      !can_take_any_mesh(p))
+    return NULL;
   uint64_t peak = report->peak_bytes / (p->choice ? 1 : p->module->mesh.num_devices);
   int64_t factor = 2;
   while (factor <= MAX_FACTOR && peak / factor > report->limit_bytes) factor *= 2;

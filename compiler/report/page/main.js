@@ -31,6 +31,7 @@ document.addEventListener("DOMContentLoaded", () => {
   showBuffers(plan, choices);
   showInspector(plan, choices);
   new Placement(plan, choices);
+  showAutoShard(report);
   showTraffic(report);
   showMoves(report);
   showContents();

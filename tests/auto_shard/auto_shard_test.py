@@ -1,0 +1,215 @@
+"""Each kind of parallelism comes out where it is best, and the choice can be shown and reused."""
+
+import json
+import shlex
+import unittest
+
+from support import MESHC, TURNED, WHOLE, ReportCase, shardings, step
+
+from bench import every_sharding
+
+AUTO = "--auto-shard", "--target=h100", "--advise=never"
+MIB = 2**20
+
+
+def bare_step(**sizes):
+    return step(**{"inputs": WHOLE, "weights": WHOLE, **sizes})
+
+
+def residual_mlp(layers, batch, length, width=4096, experts=0):
+    """Unannotated and nameless. With `experts`, each has its own rows of the input."""
+    lead, batch_dims = (
+        (f"{experts},", ", lhs_batch_dims={0}, rhs_batch_dims={0}") if experts else ("", "")
+    )
+    rows = f"{lead}{batch},{length}"
+    dims = f"lhs_contracting_dims={{{rows.count(',') + 1}}}, rhs_contracting_dims={{{len(lead) > 0:d}}}"
+    narrow, wide = f"bf16[{rows},{width}]", f"bf16[{rows},{4 * width}]"
+    lines = [f"x0 = {narrow} parameter(0)"]
+    for i in range(layers):
+        lines += [
+            f"u{i} = bf16[{lead}{width},{4 * width}] parameter({2 * i + 1})",
+            f"d{i} = bf16[{lead}{4 * width},{width}] parameter({2 * i + 2})",
+            f"h{i} = {wide} dot(x{i}, u{i}), {dims}{batch_dims}",
+            f"t{i} = {wide} tanh(h{i})",
+            f"y{i} = {narrow} dot(t{i}, d{i}), {dims}{batch_dims}",
+            f"x{i + 1} = {narrow} add(x{i}, y{i})",
+        ]
+    return "ENTRY main {\n" + "\n".join(lines[:-1]) + f"\nROOT {lines[-1]}\n}}\n"
+
+
+def figures(report):
+    names = "peak_bytes", "wire_bytes", "step_nanoseconds", "mesh"
+    return [report[name] for name in names], shardings(report)
+
+
+class Parallelism(ReportCase):
+    def chosen(self, module, *flags):
+        return shardings(self.report(module, *AUTO, *flags))
+
+    def test_data(self):
+        found = self.chosen(residual_mlp(5, 65536, 1), "--mesh=x=4")
+        self.assertEqual([found["x0"], found["u3"]], ["[x, None, None]", "[None, None]"])
+
+    def test_zero_where_data_parallelism_does_not_fit(self):
+        module = bare_step(layers=8, batch=32768, width=2048)
+        report = self.report(module, *AUTO, "--hbm-limit=640MiB")
+        found = shardings(report)
+        self.assertEqual(found["batch"], "[x, None]")
+        self.assertIn("x", found["momentum['w7']"])
+
+    def test_tensor_at_a_batch_of_one(self):
+        found = self.chosen(residual_mlp(5, 1, 1), "--mesh=x=4")
+        self.assertEqual([found["u3"], found["d3"]], ["[None, x]", "[x, None]"])
+
+    def test_sequence_at_a_batch_of_one(self):
+        found = self.chosen(residual_mlp(5, 1, 65536), "--mesh=x=4")
+        self.assertEqual(found["x0"], "[None, x, None]")
+
+    def test_experts(self):
+        found = self.chosen(residual_mlp(5, 1, 64, experts=8), "--mesh=x=8")
+        self.assertEqual([found["u3"], found["d3"]], ["[x, None, None]"] * 2)
+
+    def test_a_chain_of_like_matmuls_alternates(self):
+        found = self.chosen(bare_step(layers=12, batch=8, width=16384))
+        self.assertEqual({found["params['w4']"], found["params['w5']"]}, {"[x, None]", "[None, x]"})
+
+    def test_a_bare_mesh_gets_a_shape(self):
+        report = self.report(residual_mlp(5, 1, 3, experts=3), *AUTO, "--mesh=24")
+        self.assertEqual([axis["size"] for axis in report["mesh"]], [3, 8])
+        self.assertEqual(shardings(report)["u3"], "[axis0, None, axis1]")
+
+    def test_results_that_no_argument_reaches(self):
+        module = "ENTRY m {\ni = f32[8192,8192] iota(), iota_dimension=0\nROOT r = f32[8192,8192] sine(i)\n}"
+        report = self.report(module, *AUTO, "--mesh=x=4")
+        self.assertEqual(report["output_bytes"], 64 * MIB)
+        self.assertEqual(report["choice"]["results"][0]["name"], "out0")
+
+    def test_a_deeper_model_has_no_more_to_choose(self):
+        shallow, deep = (
+            self.report(residual_mlp(layers, 1, 1), *AUTO, "--mesh=x=4")["choice"]
+            for layers in (40, 400)
+        )
+        self.assertLessEqual(deep["considered"], shallow["considered"])
+        self.assertEqual(sum(group["count"] for group in deep["arguments"]), 801)
+
+    def test_near_the_best_of_all_shardings(self):
+        for seed in range(2):
+            ratios = every_sharding.ratios(MESHC, every_sharding.draw(seed, 3), "x=4")
+            self.assertLess(max(ratios), 1.05)
+
+
+class Freedom(ReportCase):
+    def test_annotations_and_flags_stay(self):
+        module = bare_step(inputs=TURNED)
+        found = shardings(self.report(module, *AUTO, "--shard=*w1']=[]", "--hbm-limit=min"))
+        self.assertEqual([found["batch"], found["params['w1']"]], ["[None, x]", "[None, None]"])
+
+    def test_unannotated_leaves_what_is_replicated(self):
+        report = self.report(bare_step(), "--auto-shard=unannotated", "--target=h100")
+        self.assertEqual(figures(report), figures(self.report(bare_step(), "--target=h100")))
+        self.assertEqual(report["choice"]["arguments"], [])
+
+    def test_an_argument_follows_the_annotated_result_that_replaces_it(self):
+        found = shardings(self.report(bare_step(new_weights=TURNED), *AUTO))
+        self.assertEqual(found["params['w2']"], "[None, x]")
+
+    def test_an_even_boundary(self):
+        module = residual_mlp(5, 1, 1)
+        uneven, even = (
+            self.report(module, *AUTO, "--mesh=x=3", f"--boundary={kind}")
+            for kind in ("any", "even")
+        )
+        self.assertTrue(any(group["is_uneven"] for group in uneven["choice"]["arguments"]))
+        self.assertFalse(any("x" in spec for spec in shardings(even).values()))
+
+    def test_a_module_that_splits_nothing_takes_any_mesh(self):
+        for mesh, sizes in ("a=2,b=3", [2, 3]), ("8", [8]):
+            report = self.report(bare_step(), f"--mesh={mesh}")
+            self.assertEqual([axis["size"] for axis in report["mesh"]], sizes)
+        self.assertEqual(self.report(step(), "--mesh=4")["mesh"][0]["name"], "x")
+        self.assertIn("the mesh is x=4 already", self.refusal(step(), "--mesh=8"))
+        self.assertIn("a number of devices", self.refusal(step(), "--mesh=0"))
+
+    def test_every_limit_from_the_smallest_fits(self):
+        module = bare_step(layers=6, batch=16384, width=2048)
+        fastest = self.report(module, *AUTO, "--hbm-limit=none")
+        smallest = self.report(module, *AUTO, "--hbm-limit=min")
+        self.assertLess(smallest["peak_bytes"], fastest["peak_bytes"])
+        self.assertLessEqual(smallest["step_nanoseconds"], 1.5 * fastest["step_nanoseconds"] + 1)
+        self.report(module, *AUTO, f"--hbm-limit={smallest['peak_bytes']}")
+
+    def test_nothing_fits(self):
+        report = self.report(
+            residual_mlp(5, 1, 1), *AUTO, "--mesh=x=4", "--hbm-limit=1MiB", status=3
+        )
+        self.assertLess(report["argument_bytes"], 321 * MIB)
+
+
+class Reuse(ReportCase):
+    def test_the_printed_flags_and_specs_give_the_same_plan(self):
+        module = self.write("m.hlo", bare_step(layers=6, batch=512, width=8192))
+        limits = "--target=h100", "--hbm-limit=1GiB"
+        chosen = self.report(self.folder / module, "--auto-shard", "--mesh=8", *limits)
+        lines = self.meshc(
+            "report", module, "--auto-shard", "--mesh=8", *limits
+        ).stdout.splitlines()
+        printed = shlex.split(lines[lines.index("The same as flags:") + 2])
+        self.assertEqual(printed, chosen["choice"]["flags"])
+        groups = chosen["choice"]["arguments"]
+        specs = printed[:2] + [f"--shard={g['name']}={g['partition_spec']}" for g in groups]
+        for flags in printed, specs:
+            self.assertEqual(
+                figures(self.report(self.folder / module, *flags, *limits)), figures(chosen)
+            )
+
+    def test_a_planned_runner_up_is_as_it_is_said_to_be(self):
+        module = residual_mlp(5, 1, 512)
+        report = self.report(module, *AUTO, "--mesh=x=4")
+        choice = report["choice"]
+        planned = [other for other in choice["runners_up"] if other["is_planned"]]
+        self.assertTrue(planned)
+        for other in planned:
+            again = self.report(
+                module, "--target=h100", "--mesh=x=4", *choice["flags"], *other["flags"]
+            )
+            self.assertEqual(again["step_nanoseconds"], other["step_nanoseconds"])
+            self.assertGreater(other["step_nanoseconds"], 0.99 * report["step_nanoseconds"])
+            self.assertRegex(other["reason"], "slow|no faster")
+
+    def test_two_programs_agree_on_the_weights(self):
+        prefill = self.write("prefill.hlo", residual_mlp(5, 1, 1, 256))
+        self.meshc(
+            "compile", prefill, "--auto-shard", "--mesh=4", "--hbm-limit=2MiB", "-o", "p.mexe"
+        )
+        first = self.report(self.folder / "p.mexe")
+        self.assertTrue(first["choice"]["arguments"])
+        module = residual_mlp(5, 4096, 1, 256).replace("x0", "rows")
+        second = self.report(module, "--auto-shard", "--shardings-from=p.mexe")
+        for name, spec in shardings(first).items():
+            self.assertEqual(shardings(second).get(name, spec), spec)
+        self.assertEqual([group["name"] for group in second["choice"]["arguments"]], ["rows"])
+
+    def test_dumps_and_passes_show_the_choice(self):
+        module, flags = self.write("m.hlo", residual_mlp(5, 1, 1)), (*AUTO, "--mesh=x=4")
+        dumped = self.report(self.folder / module, *flags, "--dump=d")
+        self.assertEqual(dumped, self.report(self.folder / module, *flags))
+        self.assertIn("[{}, {'x'}]", self.meshc("opt", module, "--passes=propagate", *flags).stdout)
+
+
+class Cures(ReportCase):
+    def cure(self, flag, module, *flags):
+        cures = self.report(module, "--target=h100", *flags, status=3)["cures"]
+        cure = next(cure for cure in cures if flag in cure["flags"])
+        again = json.loads(self.meshc(*shlex.split(cure["command"])[1:], "--format=json").stdout)
+        self.assertEqual(again["peak_bytes"], cure["peak_bytes"])
+        return cure["flags"]
+
+    def test_each_is_offered_and_fits_as_printed(self):
+        module, limit = residual_mlp(5, 1, 1), "--hbm-limit=700MiB"
+        self.assertEqual(self.cure("--auto-shard", module, limit, "--mesh=x=2"), ["--auto-shard"])
+        self.assertEqual(self.cure("--host-limit", module, limit)[0], "--host-limit")
+        self.assertEqual(self.cure("--mesh", module, limit), ["--mesh", "2", "--auto-shard"])
+
+
+if __name__ == "__main__":
+    unittest.main()

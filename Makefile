@@ -14,7 +14,7 @@ VENV := .venv/bin
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: meshc all configure install wheel demo test test-page test-wheel screenshot venv lint \
-  format examples serve bench bench-launch bench-eager fit-table gpu-kit clean
+  format examples serve bench bench-launch bench-eager fit-table auto-shard-tables gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc
@@ -107,6 +107,10 @@ bench-eager: configure $(VENV)/installed
 
 fit-table: meshc $(VENV)/installed
 	@$(VENV)/python -m bench.fit --meshc $(BUILD)/meshc
+
+auto-shard-tables: meshc $(VENV)/installed
+	@$(VENV)/python -m bench.auto_shard --meshc $(BUILD)/meshc
+	@$(VENV)/python -m bench.every_sharding --meshc $(BUILD)/meshc
 
 gpu-kit: all $(VENV)/installed
 	@$(INSTALL) git xz-utils

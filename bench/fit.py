@@ -170,10 +170,10 @@ def export(program: Program) -> bytes:
         return transformer.hlo_text(transformer.lower(program)).encode()
 
 
-def plan(meshc: Path, module: bytes, limit: object) -> dict[str, int]:
+def plan(meshc: Path, module: bytes, limit: object, *flags: str) -> dict[str, int]:
     command = [str(meshc), "report", "-", "--format=json", "--target=h100", f"--hbm-limit={limit}"]
     report: dict[str, int] = json.loads(
-        subprocess.run(command, input=module, capture_output=True, check=False).stdout
+        subprocess.run([*command, *flags], input=module, capture_output=True, check=False).stdout
     )
     return report
 

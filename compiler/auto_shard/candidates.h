@@ -30,7 +30,8 @@ typedef struct {
   bool must_divide, keeps_order; /* For the caller to set. */
   map known_uses, known;
   candidate_vec all;
-  int64_t work; /* In links forecast. */
+  bool is_complete; /* There are no others. */
+  int64_t work;     /* In links forecast. */
 } candidate_pool;
 
 /* For a module that is ready for propagation, and must then stay as it is. */

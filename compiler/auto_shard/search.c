@@ -286,6 +286,7 @@ static void forecast_all(const searcher *s) {
     }
     pool_candidate(pool, &use);
   }
+  pool->is_complete = true;
 }
 
 void search_run(candidate_pool *pool, const search_goal *goal) {

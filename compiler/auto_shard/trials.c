@@ -14,7 +14,7 @@ enum {
   WORK_PER_PLAN = 8000,
   WORK_PER_VALUE = 20,
   SMALL_PLAN = MOST_WORK / 40,
-  MOST_IN_VAIN = 60, /* Plans in a row that are no better. */
+  MOST_IN_VAIN = 60, /* Plans in a row that are no better, unless the pool is complete. */
 };
 
 /* A forecast that is so much worse than the best plan's is not worth a large plan, or a small. */
@@ -182,7 +182,8 @@ static const candidate *search_for(trials *t, search_goal goal) {
 static meshc_error *try_from(trials *t, const candidate *next) {
   while (next) {
     TRY(try_candidate(t, next));
-    bool is_spent = t->work + t->last_cost > MOST_WORK || t->in_vain >= MOST_IN_VAIN;
+    bool is_spent =
+        t->work + t->last_cost > MOST_WORK || (t->in_vain >= MOST_IN_VAIN && !t->pool->is_complete);
     next = is_spent ? NULL : next_candidate(t);
   }
   return NULL;

@@ -476,6 +476,14 @@ class Sections(PageTest):
         )
         self.assertEqual(self.rows("#warnings"), [["5 B", "2", MARKUP, "model.py:4"]])
 
+    def test_the_chosen_shardings(self):
+        self.open_module(
+            NAMED.replace("NAME", MARKUP), "--auto-shard", "--mesh=x=2", "--hbm-limit=min"
+        )
+        self.assertRegex(self.rows("#auto-shard-groups")[0][3], r"P\(.*'x'.*\)")
+        self.assertRegex(self.text("#auto-shard-flags"), r'--shard ".*=\[.*x.*\]"')
+        self.assertRegex(self.text("#runners-up li"), "Planned, at .*\n--shard")
+
     def test_a_comparison(self):
         sizes = {"bytes": 4 * MIB, "other_bytes": MIB}
         against = {"name": "before", "peak_bytes": 9 * MIB, "step_nanoseconds": 10_000}

@@ -42,6 +42,7 @@ static void end_trial(trial *t) {
 typedef struct {
   const char *moves;
   int64_t host_limit; /* Not given if 0. */
+  bool auto_shards;
 } means;
 
 static int64_t reported(const trial *t, const char *field) {
@@ -59,6 +60,7 @@ static meshc_error *begin_trial(trial *t, const agreement_case *c, const char *l
   if (m.host_limit)
     TRY(meshc_options_set(t->options, "host-limit",
                           arena_printf(t->arena, "%" PRId64, m.host_limit)));
+  if (m.auto_shards) TRY(meshc_options_set(t->options, "auto-shard", "always"));
   TRY(meshc_options_set(t->options, "advise", "never"));
   if (c->dump_directory) TRY(meshc_options_set(t->options, "dump", c->dump_directory));
   TRY(meshc_program_create(c->name, c->text, strlen(c->text), &t->program));
@@ -165,7 +167,12 @@ static meshc_error *check(trial *t, arena *scratch, const agreement_case *c) {
     TRY_WITH(error, "with --hbm-limit %" PRId64 " --host-limit %" PRId64 " --moves %s", limit,
              m.host_limit, m.moves);
   }
-  return NULL;
+  /* Seldom, since it makes hundreds of plans; and for the least memory, which splits the most. */
+  if (!c->draws_limit || random_between(&state, 0, 15)) return NULL;
+  meshc_error *error = begin_trial(t, c, "min", (means){"all", .auto_shards = true}, &peak);
+  if (!error) error = run(t, &arguments, &limited);
+  if (!error) error = judge_results(a, module, c->is_exact, &limited, &expected);
+  return error ? error_add_context(error, "with --hbm-limit min --auto-shard") : NULL;
 }
 
 meshc_error *agreement_check(const agreement_case *c) {

@@ -18,7 +18,8 @@ typedef struct {
   bool is_exact;              /* Floats must have the very same value too. */
   const char *dump_directory; /* May be NULL. */
   /* Also draws a limit that takes moves to meet, and perhaps a host limit. Without chunking, the
-   * bits must not change. */
+   * bits must not change.
+   * Now and then it draws --auto-shard too. */
   bool draws_limit;
 } agreement_case;
 

@@ -9,10 +9,7 @@
 #include "passes/planner.h"
 #include "passes/timing.h"
 
-enum {
-  MAX_DISTANCE = 96, /* In steps: about a layer. */
-  MAX_ESCORTS = 12,
-};
+enum { MAX_ESCORTS = 12 };
 
 typedef struct {
   plan_step step;
@@ -112,9 +109,9 @@ static void hide(overlapper *o, slot *slots, int count, int first, int direction
   plan_transfer *transfer = slots[first].step.transfer;
   plan_link link = transfer->link;
   convoy c = {direction, 1, {first}};
-  int64_t held[MAX_DISTANCE + 1] = {0};
+  int64_t held[PLAN_OVERLAP_REACH + 1] = {0};
   int reached = 0;
-  for (int distance = 1; distance <= MAX_DISTANCE; distance++) {
+  for (int distance = 1; distance <= PLAN_OVERLAP_REACH; distance++) {
     int at = first + direction * distance;
     if (at < 0 || at >= count) break;
     slot *passed = &slots[at];
@@ -137,6 +134,12 @@ static void hide(overlapper *o, slot *slots, int count, int first, int direction
   for (int distance = 1; distance <= reached; distance++)
     slots[first + direction * distance].live += held[distance];
   if (reached) move_convoy(slots, &c, first + direction * reached, link);
+}
+
+/* A load's wait would take its users along, and with them the stores of their results, which then
+ * could not run beside the next loads. A store's start would take the kernel that feeds it. */
+static bool moves_that_way(const plan_transfer *transfer, int direction) {
+  return transfer->link != (direction > 0 ? PLAN_TO_DEVICE : PLAN_TO_HOST);
 }
 
 static slot new_slot(const overlapper *o, const plan_step *step) {
@@ -174,7 +177,8 @@ static plan_sequence overlap_sequence(overlapper *o, const plan_sequence *steps)
     for (int i = 0; i < count; i++) memset(slots[i].has_moved, 0, sizeof slots[i].has_moved);
     for (int at = direction > 0 ? 0 : count - 1; at >= 0 && at < count;) {
       plan_transfer *transfer = slots[at].step.transfer;
-      if (slots[at].step.kind != kind || transfer->direction_tried == direction) {
+      if (slots[at].step.kind != kind || transfer->direction_tried == direction ||
+          !moves_that_way(transfer, direction)) {
         at += direction;
         continue;
       }

@@ -33,6 +33,8 @@ int *plan_match_donations(const hlo_module *module, arena *scratch);
 void plan_pack_space(plan *p, plan_space space, int64_t alignment, arena *scratch);
 void plan_pack(plan *p, int64_t alignment, arena *scratch);
 
+enum { PLAN_OVERLAP_REACH = 96 }; /* How far a start or a wait may move, in steps: about a layer. */
+
 /* Moves the starts and waits of a draft apart, keeping the temporaries alive at any step within
  * about `room` bytes. Returns the least room that gives the same order. The draft's own order of
  * steps stays intact, to go back to (overlap.c). */

@@ -19,6 +19,7 @@ typedef struct {
   fit_move_vec offered, taken;
   int64_t *live, *change; /* By probe. */
   bool *is_waiting, *has_chunks;
+  fit_links links;
   int64_t host_bytes, resident_bytes; /* Of the moves taken. */
 } chooser;
 
@@ -42,8 +43,9 @@ static void find_changes(chooser *c, const fit_move *move) {
 /* Savings count well past the goal, or a large move that must come anyway would lose to small ones
  * that it makes needless. An argument that leaves lowers all probes alike, and the goal with them.
  */
-static double weigh(chooser *c, const fit_move *move) {
+static double weigh(chooser *c, fit_move *move) {
   const fit_survey *s = c->survey;
+  if (move->hauls.count) move->record.seconds = fit_price_hauls(&c->links, &move->hauls);
   find_changes(c, move);
   double saved = 0;
   for (int i = 0; i < s->probes.count; i++) {
@@ -107,6 +109,7 @@ static void take(chooser *c, fit_move *move) {
     move->record.bytes = max64(move->record.bytes, -c->change[i]);
   }
   move->record.bytes = max64(move->record.bytes, move->resident_bytes);
+  fit_claim_hauls(&c->links, &move->hauls);
   c->host_bytes += move->host_bytes;
   c->resident_bytes += move->resident_bytes;
   move->worth = 0;
@@ -132,7 +135,10 @@ fit_move_vec fit_choose(fit_survey *s, const fit_terms *terms) {
   for (int i = 0; i < count; i++) c.live[i] = s->live[s->probes.at[i]];
   if (terms->kinds >> FIT_RECOMPUTE & 1) fit_propose_recomputing(s, &c.offered);
   if (terms->kinds >> FIT_UNSTACK & 1) fit_propose_unstacking(s, &c.offered);
-  if (terms->kinds >> FIT_OFFLOAD & 1) fit_propose_offloading(s, terms, &c.offered);
+  if (terms->kinds >> FIT_OFFLOAD & 1) {
+    c.links = fit_survey_links(s, terms->overlaps);
+    fit_propose_offloading(s, terms, &c.offered);
+  }
   double spent = 0;
   for (int probe; (probe = fullest_probe(&c)) >= 0;) {
     if (terms->kinds >> FIT_CHUNK & 1 && !c.has_chunks[probe])

@@ -25,7 +25,7 @@ typedef struct {
   double seconds, once, per_piece; /* What the region takes now, and what chunking adds. */
   int64_t working,
       boundary; /* The most bytes, in any loop, that shrink with the pieces and that do not. */
-  bool has_store;
+  bool has_transfer;
 } tally;
 
 static int64_t accumulator_bytes(const hlo_instr *instr) {
@@ -64,7 +64,7 @@ static int64_t tally_phase(const fit_region *r, int phase, tally *total) {
     if (member->is_output && member->cut) moved_once += 3 * device_bytes(*instr);
     if (member->is_output && member->cut) boundary += device_bytes(*instr);
     if (!member->cut) moved_often += ((*instr)->op == HLO_DOT ? 2 : 4) * accumulator_bytes(*instr);
-    total->has_store |= (*instr)->op == HLO_STORE;
+    total->has_transfer |= hlo_op_is((*instr)->op, HLO_TRANSFERS);
     if (!own->is_stored) continue;
     if (member->cut) largest = max64(largest, own->bytes), stored += own->bytes;
     if (own->step != last_step)
@@ -97,9 +97,10 @@ static int count_alike(const fit_survey *s, const fit_value *seed) {
 static int64_t choose_piece(const fit_region *r, const fit_value *seed, const tally *total) {
   const fit_survey *s = r->survey;
   int64_t size = r->size, pieces = 2;
+  /* A piece that streams cannot be cut again, and what lies around it may yet leave too. */
+  int64_t enough = total->has_transfer ? 0 : total->boundary / 4;
   double seconds_per_byte = BARGAIN * s->seconds / (double)s->peak / count_alike(s, seed);
-  for (; pieces < min64(size, MAX_PIECES) && total->working / pieces > total->boundary / 4;
-       pieces *= 2) {
+  for (; pieces < min64(size, MAX_PIECES) && total->working / pieces > enough; pieces *= 2) {
     double added = (double)pieces * total->per_piece,
            saved = (double)total->working / (double)(2 * pieces);
     /* A value that is most of the peak must at least leave something smaller in its place. */
@@ -107,7 +108,7 @@ static int64_t choose_piece(const fit_region *r, const fit_value *seed, const ta
     if (2 * added > NEARLY_FREE * total->seconds && added > saved * seconds_per_byte) break;
   }
   /* Only a single loop can write over an argument on the host. */
-  int64_t most = total->has_store ? 2 * (int64_t)MAX_PIECES : 2 * pieces;
+  int64_t most = total->has_transfer ? 2 * (int64_t)MAX_PIECES : 2 * pieces;
   for (int64_t even = pieces; even < most && even <= size; even++)
     if (size % even == 0) return size / even;
   return ceil_div(size, pieces);

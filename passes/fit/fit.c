@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "passes/fit/move.h"
 #include "passes/fit/overlaps.h"
+#include "passes/planner.h"
 
 enum { MAX_UNPACKED = 6 };
 enum { QUICK_WORK = 400000 }; /* So much of the search is done even if it looks hopeless. */
@@ -15,12 +16,14 @@ enum { QUICK_WORK = 400000 }; /* So much of the search is done even if it looks 
 static const double NOTICEABLE = 0.005;
 /* Once plans are slower than the best by this share, no later one is expected to beat it. */
 static const double HOPELESS = 0.015;
+/* Nor is one expected to hide so much more of its copies to and from the host. */
+static const double PAST_HIDING = 0.1;
 
 typedef struct {
   fit_search search;
   fit_stage *best;
   fit_overlap way;
-  int64_t best_peak;
+  int64_t best_peak, first_peak, first_resident;
   fit_stage *unpacked[MAX_UNPACKED]; /* Stages that do not fit, of which one may be the smallest. */
   int num_unpacked;
 } fitter;
@@ -86,7 +89,7 @@ static void return_to_best(fitter *f) {
 }
 
 static void overlap_best_within(fitter *f, int64_t limit) {
-  fit_overlap_vec ways = fit_list_overlaps(&f->search, f->best);
+  fit_overlap_vec ways = fit_list_overlaps(&f->search, f->best, f->way.seconds);
   keep_if_faster(f, &ways, limit, f->way.seconds);
 }
 
@@ -109,7 +112,7 @@ static double least_seconds(const fit_search *search, const fit_stage *stage) {
 
 /* A small plan may be fast enough only with some room to overlap. */
 static void find_smallest(fitter *f, double slowest) {
-  fit_overlap_vec ways = fit_list_overlaps(&f->search, f->search.stage);
+  fit_overlap_vec ways = fit_list_overlaps(&f->search, f->search.stage, INFINITY);
   if (!slowest) slowest = FIT_SENSIBLE_SLOWDOWN * ways.at[0].seconds;
   keep_if_smaller(f, ways.at[0]);
   keep_smallest_way(f, &ways, slowest);
@@ -120,7 +123,8 @@ static void find_smallest(fitter *f, double slowest) {
     if (stage->plan->duration.seconds <= slowest) {
       keep_if_smaller(f, fit_no_overlap(stage));
     } else if (stage->live_bytes < f->best_peak) {
-      ways = fit_list_overlaps(&f->search, stage);
+      ways = fit_list_overlaps(&f->search, stage, slowest);
+      if (fit_has_copies(stage) && ways.at[0].seconds > slowest * (1 + PAST_HIDING)) break;
       keep_smallest_way(f, &ways, slowest);
     }
   }
@@ -135,7 +139,7 @@ static void find_fastest(fitter *f, int64_t limit) {
   do {
     const fit_stage *stage = f->search.stage;
     if (stage->live_bytes <= limit) {
-      fit_overlap_vec ways = fit_list_overlaps(&f->search, stage);
+      fit_overlap_vec ways = fit_list_overlaps(&f->search, stage, seconds);
       double ideal = ways.at[0].seconds;
       if (ideal > seconds * (1 + HOPELESS) && f->search.work > QUICK_WORK) break;
       if (keep_if_faster(f, &ways, limit, seconds / (1 + NOTICEABLE))) seconds = f->way.seconds;
@@ -183,14 +187,44 @@ static fit_record_vec fold_records(const fitter *f, arena *home) {
   return folded;
 }
 
-fit_result fit_module(hlo_module *module, const target *t, fit_request request, arena *scratch) {
+static fitter run_search(hlo_module *module, const target *t, fit_request request, arena *scratch) {
   fitter f = {fit_start_search(module, t, request, scratch)};
-  int64_t first_peak = fit_peak_with(&f.search, f.search.stage, fit_no_overlap(f.search.stage));
+  f.first_resident = plan_resident_bytes(f.search.stage->plan);
+  f.first_peak = fit_peak_with(&f.search, f.search.stage, fit_no_overlap(f.search.stage));
   fit_take_gains(&f.search);
   if (request.limit == FIT_SMALLEST)
     find_smallest(&f, request.slowest);
   else
     find_fastest(&f, request.limit);
+  return f;
+}
+
+static bool could_win_without_host(const fitter *f) {
+  bool has_offloaded = false;
+  VEC_FOR_EACH(record, &f->search.records) has_offloaded |= record->kind == FIT_OFFLOAD;
+  return has_offloaded && f->first_resident <= max64(f->search.request.limit, f->best_peak);
+}
+
+static bool is_no_worse(const fitter *f, const fitter *other, int64_t limit) {
+  return max64(f->best_peak, other->best_peak) <= limit ? f->way.seconds <= other->way.seconds
+                                                        : f->best_peak <= other->best_peak;
+}
+
+/* How much of a copy can hide depends on the room that the limit leaves, which the series knows
+ * nothing of. So where the program might do without the host, that is tried too. */
+fit_result fit_module(hlo_module *module, const target *t, fit_request request, arena *scratch) {
+  bool may_offload = request.kinds >> FIT_OFFLOAD & 1;
+  const fit_snapshot *start = may_offload ? fit_take_snapshot(module, scratch) : NULL;
+  fitter f = run_search(module, t, request, scratch);
+  int64_t work = f.search.work;
+  if (could_win_without_host(&f)) {
+    fit_restore(start);
+    request.kinds &= ~(1U << FIT_OFFLOAD);
+    fitter other = run_search(module, t, request, scratch);
+    work += other.search.work;
+    if (is_no_worse(&other, &f, request.limit)) f = other;
+    fit_restore(f.best->snapshot);
+  }
   fit_finish_with(&f.search, f.best, f.way);
-  return (fit_result){f.best->plan, fold_records(&f, module->arena), first_peak, f.search.work};
+  return (fit_result){f.best->plan, fold_records(&f, module->arena), f.first_peak, work};
 }

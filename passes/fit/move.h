@@ -3,7 +3,7 @@
 #pragma once
 
 #include "passes/fit/fit.h"
-#include "passes/fit/survey.h"
+#include "passes/fit/links.h"
 
 enum {
   FIT_SMALLEST_SHARE = 8192, /* Of the peak: a move that saves less is not worth a round. */
@@ -30,6 +30,7 @@ struct fit_move {
   VEC(fit_claim) claims;
   int64_t resident_bytes; /* Beside its effects, it frees so many of arguments or results. */
   int64_t host_bytes;     /* It takes at most so many there. */
+  fit_haul_vec hauls;     /* If it has any, its time is theirs, which grows as others are taken. */
   bool is_light;          /* It is known to add no matmul or collective. */
   double worth;           /* Bytes saved at the probes for each second, when it was last weighed. */
 };

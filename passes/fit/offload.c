@@ -1,6 +1,7 @@
 /* A value that lies idle waits on the host, and an argument or a result lives there. Either way a
  * store follows the step that makes it, and a load comes just before each run of steps that use it.
  * Folding narrows those to parts where it can, and overlapping later moves them apart. */
+#include <limits.h>
 #include <math.h>
 
 #include "base/integers.h"
@@ -8,40 +9,20 @@
 #include "passes/host/host.h"
 #include "passes/host/parts.h"
 #include "passes/loops.h"
-#include "target/cost.h"
 
-/* Shares of a copy's time that are taken to show. Even an idle link needs room to hide one in, and
- * nothing hides one at the ends of a loop's trip. */
-static const double LEAST_EXPOSED = 0.15, LEAST_EXPOSED_IN_LOOP = 0.5;
+/* Such a value could be computed again instead. An argument could not, and may yet need the link.
+ */
+static const double LEAST_EXPOSED_IN_GAP = 0.4;
 
 typedef struct {
   fit_survey *survey;
   const fit_terms *terms;
   const host_sequence *uses;
-  double *seconds_before; /* Of kernels, by step. */
-  int far;                /* An argument is loaded again after so many steps without a use. */
+  int far; /* An argument is loaded again after so many steps without a use. */
 } offloader;
 
-/* In one run. */
-typedef struct {
-  double stored, loaded; /* Bytes. */
-  double least_exposed;
-} traffic;
-
-static double link_seconds(const offloader *o, plan_link link, double bytes, double least_exposed) {
-  const fit_survey *s = o->survey;
-  double seconds = bytes > 0 ? target_transfer_seconds(s->target, bytes) : 0;
-  double computing = o->seconds_before[s->plan->num_steps] + s->target->speeds.launch_seconds;
-  double crowding = (s->plan->duration.busy[link] + seconds) / computing;
-  return o->terms->overlaps ? seconds * fmin(1, fmax(least_exposed, LEAST_EXPOSED + crowding))
-                            : seconds;
-}
-
-/* The two directions mostly run side by side. */
-static double seconds_of(const offloader *o, traffic t) {
-  double storing = link_seconds(o, PLAN_TO_HOST, t.stored, t.least_exposed),
-         loading = link_seconds(o, PLAN_TO_DEVICE, t.loaded, t.least_exposed);
-  return fmax(storing, loading) + fmin(storing, loading) / (o->terms->overlaps ? 4 : 1);
+static void add_haul(const offloader *o, fit_move *move, fit_haul haul) {
+  VEC_PUSH(o->survey->scratch, &move->hauls, haul);
 }
 
 static int step_of(const fit_sequence *q, const hlo_instr *instr) {
@@ -52,29 +33,42 @@ static int end_of(const fit_survey *s, const fit_sequence *q, int step) {
   return step == q->end ? step - 1 : s->steps[step].last;
 }
 
-static int64_t bytes_read(const offloader *o, const fit_sequence *q, const hlo_instr *value) {
-  return o->uses[q->computation->id].bytes_read[value->id];
-}
-
 /* Whether a loop makes the value, and could store it a part at a time. */
 static bool is_stacked(const offloader *o, const hlo_instr *value) {
   return value->op == HLO_TUPLE_ELEMENT && value->operands[0]->op == HLO_WHILE &&
          host_fills_in_parts(&o->uses[value->operands[0]->attr.callee->id], (int)value->attr.index);
 }
 
-/* What users that read parts have on the device at a time. */
-static void add_parts(const offloader *o, const fit_sequence *q, const hlo_instr *value,
-                      fit_move *move) {
+/* What a user would load of `value`, or HOST_NEEDED_WHOLE. */
+static int64_t bytes_read_by(const offloader *o, const fit_sequence *q, const hlo_instr *user,
+                             const hlo_instr *value) {
+  int step = step_of(q, user);
+  const hlo_instr *loop = step < q->end ? o->survey->steps[step].step->instr : user;
+  if (loop->op != HLO_WHILE || loop->operands[0] != user)
+    return user->operands[0] == value ? host_bytes_read_by(&o->uses[q->computation->id], user)
+                                      : HOST_NEEDED_WHOLE;
+  int64_t bytes = 0;
+  for (int i = 0; i < user->num_operands; i++)
+    if (user->operands[i] == value)
+      bytes = saturating_add(bytes, host_bytes_read_by_loop(o->uses, loop, i));
+  return bytes;
+}
+
+/* For a user that reads parts: their loads, and what it has on the device at a time. */
+static void add_parts(const offloader *o, const fit_sequence *q, const hlo_instr *user,
+                      const hlo_instr *value, fit_move *move) {
   fit_survey *s = o->survey;
-  const hlo_instr_vec *users = &fit_facts_of(q, value)->users;
-  VEC_FOR_EACH(user, users) {
-    int step = step_of(q, *user);
-    if (step == q->end) continue;
-    const plan_step *own = s->steps[step].step;
-    int64_t parts = users->count * (own->kind == PLAN_LOOP ? max64(loop_trips(own->instr), 1) : 1);
-    fit_add_effect(s, move, step, s->steps[step].last,
-                   min64(hlo_shape_bytes(value->shape), bytes_read(o, q, value) / parts));
+  int step = step_of(q, user);
+  if (step == q->end) return;
+  const fit_step *own = &s->steps[step];
+  int64_t bytes = bytes_read_by(o, q, user, value);
+  if (own->step->kind == PLAN_LOOP) {
+    add_haul(o, move, fit_haul_within(s, PLAN_TO_DEVICE, bytes, step));
+    bytes /= max64(loop_trips(own->step->instr), 1);
+  } else {
+    add_haul(o, move, fit_load_for(s, q, bytes, step, INT_MAX));
   }
+  fit_add_effect(s, move, step, own->last, min64(hlo_shape_bytes(value->shape), bytes));
 }
 
 static void rely_on_users(fit_survey *s, fit_move *move, const fit_sequence *q,
@@ -137,25 +131,29 @@ static void propose_gap(const offloader *o, const fit_value *value, gap g, int i
   fit_survey *s = o->survey;
   const fit_sequence *q = g.sequence;
   int needed_at = step_of(q, fit_facts_of(q, g.value)->users.at[g.first_user]);
-  int64_t read = bytes_read(o, q, g.value);
+  int64_t read = o->uses[q->computation->id].bytes_read[g.value->id];
   bool is_first = g.first_user == 0, is_written_in_parts = is_first && is_stacked(o, g.value),
        is_read_in_parts = is_first && read != HOST_NEEDED_WHOLE;
   int first = is_written_in_parts ? value->born : idle_from,
       last = is_read_in_parts ? value->dies : needed_at - 1;
-  if (!fit_count_probes(s, first, last)) return;
+  if (!fit_count_probes(s, first, last) || (is_first && g.value->op == HLO_LOAD)) return;
   fit_move *move = fit_new_move(s, moves, FIT_OFFLOAD, g.value);
   move->apply = offload_gap;
   move->details = ARENA_COPY(s->scratch, gap, &g, 1);
   move->host_bytes = g.array ? 0 : round_up(value->bytes, target_alignment(s->target));
-  traffic t = {g.array ? 0 : q->repeats * (double)value->bytes,
-               q->repeats * (double)(is_read_in_parts ? read : value->bytes)};
-  /* Copies that fill the gap leave no time in which the memory is free. */
-  double idle = o->seconds_before[last + 1] - o->seconds_before[first];
-  t.least_exposed = fmax(is_written_in_parts || is_read_in_parts ? LEAST_EXPOSED_IN_LOOP : 0,
-                         1 - idle / target_transfer_seconds(s->target, t.stored + t.loaded) / 2);
-  move->record.seconds = seconds_of(o, t);
+  int reach = (needed_at - idle_from) / 4; /* Copies that fill the gap would save nothing. */
+  if (!g.array)
+    add_haul(o, move,
+             is_written_in_parts ? fit_haul_within(s, PLAN_TO_HOST, value->bytes, value->born)
+                                 : fit_store_from(s, q, value->bytes, value->born,
+                                                  idle_from - value->born + reach));
+  if (is_read_in_parts)
+    VEC_FOR_EACH(user, &fit_facts_of(q, g.value)->users) add_parts(o, q, *user, g.value, move);
+  else
+    add_haul(o, move, fit_load_for(s, q, value->bytes, needed_at, reach));
+  VEC_FOR_EACH(haul, &move->hauls)
+    haul->least_exposed = fmax(haul->least_exposed, LEAST_EXPOSED_IN_GAP);
   fit_add_effect(s, move, first, last, -value->bytes);
-  if (is_read_in_parts) add_parts(o, q, g.value, move);
   rely_on_users(s, move, q, g.value);
   fit_claim_steps(s, move, value->born, s->steps[value->born].last, FIT_RELIED_ON);
   if (g.array) fit_claim_value(s, move, q, g.array, FIT_RELIED_ON);
@@ -184,19 +182,8 @@ typedef struct {
   hlo_instr *argument; /* May be NULL. */
   int result;          /* May be -1. */
   hlo_instr *made;     /* The stored value that the result is, or is a view of. */
-  int far;
+  int_vec run_starts;  /* The users of the argument that get a new load. */
 } resident;
-
-/* The end of the run of users that starts at `first`. */
-static int end_of_run(const fit_survey *s, const resident *r, int first) {
-  const fit_sequence *q = s->sequences.at[0];
-  const hlo_instr_vec *users = &fit_facts_of(q, r->argument)->users;
-  int next = first + 1;
-  while (next < users->count &&
-         step_of(q, users->at[next]) <= end_of(s, q, step_of(q, users->at[next - 1])) + r->far)
-    next++;
-  return next;
-}
 
 static void offload_resident(fit_survey *s, const void *details) {
   const resident *r = details;
@@ -204,10 +191,13 @@ static void offload_resident(fit_survey *s, const void *details) {
   if (r->argument) {
     hlo_instr *array = host_move_given(s->module, q->computation, r->argument);
     const hlo_instr_vec *users = &fit_facts_of(q, r->argument)->users;
-    for (int next = 0; next < users->count;) {
-      hlo_instr *load = load_before(s, q, users->at[next], r->argument, array);
-      for (int end = end_of_run(s, r, next); next < end; next++)
-        replace_operand(users->at[next], r->argument, load);
+    hlo_instr *load = NULL;
+    for (int i = 0, run = 0; i < users->count; i++) {
+      if (run < r->run_starts.count && r->run_starts.at[run] == i) {
+        load = load_before(s, q, users->at[i], r->argument, array);
+        run++;
+      }
+      replace_operand(users->at[i], r->argument, load);
     }
   }
   if (r->result >= 0) host_move_result(s->module, r->result, after_step_of(q, r->made));
@@ -217,28 +207,38 @@ static void offload_resident(fit_survey *s, const void *details) {
 static void add_visit(const offloader *o, fit_move *move, int first, int last, int64_t bytes) {
   fit_survey *s = o->survey;
   bool may_stream = o->terms->kinds >> FIT_CHUNK & 1 && bytes > s->peak / 4 && first <= last &&
-                    s->steps[first].step->kernel;
+                    s->steps[last].step->kernel;
   fit_add_effect(s, move, first, last, may_stream ? bytes - bytes / 4 : bytes);
 }
 
-/* Returns the last step at which the whole argument is on the device. */
-static int describe_argument(const offloader *o, const resident *r, fit_move *move, traffic *t) {
+/* A run is a user that reads parts, or those that follow each other closely and need the whole.
+ * Returns the last step at which the whole is on the device. */
+static int find_runs(const offloader *o, resident *r, fit_move *move) {
   fit_survey *s = o->survey;
   const fit_sequence *q = s->sequences.at[0];
-  rely_on_users(s, move, q, r->argument);
-  int64_t read = bytes_read(o, q, r->argument);
-  if (read != HOST_NEEDED_WHOLE) {
-    *t = (traffic){0, (double)read, LEAST_EXPOSED_IN_LOOP};
-    add_parts(o, q, r->argument, move);
-    return FIT_NO_STEP;
-  }
   const hlo_instr_vec *users = &fit_facts_of(q, r->argument)->users;
   int last = FIT_NO_STEP;
-  for (int next = 0, end; next < users->count; next = end) {
-    end = end_of_run(s, r, next);
-    last = end_of(s, q, step_of(q, users->at[end - 1]));
-    add_visit(o, move, step_of(q, users->at[next]), last, move->resident_bytes);
-    t->loaded += (double)move->resident_bytes;
+  bool is_loaded = false;
+  for (int i = 0; i < users->count; i++) {
+    if (i && users->at[i] == users->at[i - 1]) continue;
+    int step = step_of(q, users->at[i]);
+    bool is_near = is_loaded && step <= last + o->far;
+    int64_t read = bytes_read_by(o, q, users->at[i], r->argument);
+    /* Parts are worth loading even so, if the whole then need not outlast a loop. */
+    bool has_own_step = step > last && step < q->end && s->steps[step].step->kind == PLAN_LOOP;
+    if (read != HOST_NEEDED_WHOLE && (!is_near || has_own_step)) {
+      VEC_PUSH(s->scratch, &r->run_starts, i);
+      add_parts(o, q, users->at[i], r->argument, move);
+      is_loaded = false;
+      continue;
+    }
+    if (!is_near) {
+      VEC_PUSH(s->scratch, &r->run_starts, i);
+      add_haul(o, move, fit_load_for(s, q, move->resident_bytes, step, INT_MAX));
+    }
+    add_visit(o, move, is_near ? last + 1 : step, end_of(s, q, step), move->resident_bytes);
+    last = end_of(s, q, step);
+    is_loaded = true;
   }
   return last;
 }
@@ -248,6 +248,10 @@ static void describe_result(const offloader *o, const resident *r, int counted_u
   fit_survey *s = o->survey;
   const fit_sequence *q = s->sequences.at[0];
   const fit_facts *own = fit_facts_of(q, r->made);
+  add_haul(o, move,
+           is_stacked(o, r->made)
+               ? fit_haul_within(s, PLAN_TO_HOST, move->resident_bytes, own->step)
+               : fit_store_from(s, q, move->resident_bytes, own->step, INT_MAX));
   if (own->step == FIT_NO_STEP) return;
   fit_claim_value(s, move, q, r->made, FIT_RELIED_ON);
   fit_claim_steps(s, move, own->step, s->steps[own->step].last, FIT_RELIED_ON);
@@ -271,17 +275,15 @@ static void propose_resident(const offloader *o, const plan_buffer *buffer, int 
                        step_of(q, root) != q->end)))
     return;
   resident r = {is_argument ? module->entry->parameters.at[buffer->index] : NULL, result,
-                result >= 0 ? root->operands[result] : NULL, o->far};
+                result >= 0 ? root->operands[result] : NULL};
   while (r.made && !fit_is_stored(q, r.made)) r.made = r.made->operands[0];
   fit_move *move = fit_new_move(s, moves, FIT_OFFLOAD, is_argument ? r.argument : r.made);
   move->apply = offload_resident;
-  move->details = ARENA_COPY(s->scratch, resident, &r, 1);
   move->host_bytes = move->resident_bytes = buffer->bytes;
-  traffic t = {0};
-  int counted_until = is_argument ? describe_argument(o, &r, move, &t) : FIT_NO_STEP;
+  int counted_until = is_argument ? find_runs(o, &r, move) : FIT_NO_STEP;
+  move->details = ARENA_COPY(s->scratch, resident, &r, 1);
+  if (is_argument) rely_on_users(s, move, q, r.argument);
   if (r.made) describe_result(o, &r, counted_until, move);
-  t.stored = r.made ? (double)buffer->bytes : 0;
-  move->record.seconds = seconds_of(o, t);
 }
 
 static void propose_residents(const offloader *o, fit_move_vec *moves) {
@@ -303,11 +305,8 @@ void fit_propose_offloading(fit_survey *s, const fit_terms *terms, fit_move_vec 
   for (int i = s->sequences.count - 1; i >= 0; i--)
     VEC_PUSH(s->scratch, &sequences, s->sequences.at[i]->computation);
   offloader o = {s, terms, host_find_uses(s->module, &sequences, s->scratch),
-                 ARENA_ARRAY(s->scratch, double, steps + 1),
+
                  (int)min64(FIT_NEAR_IN_STEPS / 2, steps / 8 + 1)};
-  for (int i = 0; i < steps; i++)
-    o.seconds_before[i + 1] =
-        o.seconds_before[i] + (s->steps[i].step->kernel ? s->steps[i].seconds : 0);
   propose_gaps(&o, moves);
   if (!terms->keeps_boundary) propose_residents(&o, moves);
 }

@@ -1,6 +1,7 @@
 /* Tries the overlapper with ever less room, from all that it can use down to none. */
 #include "passes/fit/overlaps.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/integers.h"
@@ -10,6 +11,9 @@ enum {
   RUNGS = 32,      /* From the most room that is of use, down to what the draft takes anyway. */
   FIRST_SLACK = 64 /* Below that, room shrinks by this part of it, and then by ever more. */
 };
+
+/* Copies make each try slow, and less room is unlikely to win back this factor. */
+static const double HOPELESS = 1.05;
 
 bool fit_can_overlap(const fit_search *search, const fit_stage *stage) {
   return fit_overlaps(search) && stage->plan->duration.exposed > 0;
@@ -36,13 +40,17 @@ static int64_t try_room(const fit_search *search, const fit_stage *stage, int64_
 }
 
 /* Less room than the draft takes still allows overlap away from its peak, and packs more easily. */
-static void try_rooms(const fit_search *search, const fit_stage *stage, fit_overlap_vec *ways) {
+static void try_rooms(const fit_search *search, const fit_stage *stage, double slowest,
+                      fit_overlap_vec *ways) {
+  bool has_copies = fit_has_copies(stage);
+  double hopeless = has_copies ? slowest * HOPELESS : INFINITY;
   int64_t drafted = stage->live_bytes - plan_resident_bytes(stage->plan);
   int64_t used = try_room(search, stage, FIT_NO_LIMIT, ways);
-  int64_t rung = (used - drafted) / RUNGS + 1;
-  while (used > drafted) used = try_room(search, stage, max64(used - rung, drafted), ways);
-  for (int64_t slack = drafted / FIRST_SLACK + 1; used > slack;
-       slack = saturating_add(slack, slack))
+  int64_t rung = (used - drafted) / (has_copies ? RUNGS / 2 : RUNGS) + 1;
+  while (used > drafted && VEC_LAST(ways).seconds <= hopeless)
+    used = try_room(search, stage, max64(used - rung, drafted), ways);
+  for (int64_t slack = drafted / FIRST_SLACK + 1;
+       used > slack && VEC_LAST(ways).seconds <= hopeless; slack = saturating_add(slack, slack))
     used = try_room(search, stage, used - slack, ways);
 }
 
@@ -52,10 +60,11 @@ static int compare_ways(const void *a, const void *b) {
   return compare64(x->room, y->room);
 }
 
-fit_overlap_vec fit_list_overlaps(const fit_search *search, const fit_stage *stage) {
+fit_overlap_vec fit_list_overlaps(const fit_search *search, const fit_stage *stage,
+                                  double slowest) {
   fit_overlap_vec ways = {0};
   VEC_PUSH(search->round, &ways, fit_no_overlap(stage));
-  if (fit_can_overlap(search, stage)) try_rooms(search, stage, &ways);
+  if (fit_can_overlap(search, stage)) try_rooms(search, stage, slowest, &ways);
   qsort(ways.at, ways.count, sizeof *ways.at, compare_ways);
   return ways;
 }

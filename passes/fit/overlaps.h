@@ -15,12 +15,18 @@ typedef struct {
 
 typedef VEC(fit_overlap) fit_overlap_vec;
 
+static inline bool fit_has_copies(const fit_stage *stage) {
+  const double *busy = stage->plan->duration.busy;
+  return busy[PLAN_TO_HOST] + busy[PLAN_TO_DEVICE] > 0;
+}
+
 bool fit_can_overlap(const fit_search *search, const fit_stage *stage);
 
 fit_overlap fit_no_overlap(const fit_stage *stage);
 
-/* Fastest first, and last the draft itself. The list lasts for the round. */
-fit_overlap_vec fit_list_overlaps(const fit_search *search, const fit_stage *stage);
+/* Fastest first, and last the draft itself. The list lasts for the round. Where there are copies to
+ * or from the host, it may leave out ways that take well over `slowest`. */
+fit_overlap_vec fit_list_overlaps(const fit_search *search, const fit_stage *stage, double slowest);
 
 /* The packed peak, or FIT_NO_LIMIT if this way takes too much of the host. The plan stays as
  * drafted. */

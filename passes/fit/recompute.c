@@ -155,7 +155,8 @@ void fit_propose_recomputing(fit_survey *s, fit_move_vec *moves) {
     if (step_of(&g, VEC_LAST(users)) == g.sequence->end) continue; /* A result has its own place. */
     VEC_FOR_EACH(user, users) {
       g.needed_at = step_of(&g, *user);
-      if (g.needed_at > g.idle_from) propose(&g, moves);
+      bool is_late_already = user == users->at && g.value->op == HLO_LOAD;
+      if (g.needed_at > g.idle_from && !is_late_already) propose(&g, moves);
       g.idle_from = s->steps[g.needed_at].last + 1;
     }
   }

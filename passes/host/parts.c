@@ -66,20 +66,14 @@ bool host_fills_in_parts(const host_sequence *body, int index) {
 
 static void add_bytes(int64_t *total, int64_t bytes) { *total = saturating_add(*total, bytes); }
 
-static void read_by_loop(const host_sequence *all, int64_t *read, const hlo_instr *loop) {
-  const host_element *elements = all[loop->attr.callee->id].elements;
-  for (int i = 0; i < loop->shape->num_elements; i++) {
-    int64_t *initial = &read[loop->operands[0]->operands[i]->id];
-    add_bytes(initial,
-              host_updates_in_parts(loop, i)
-                  ? saturating_multiply(elements[i].read_in_trip, max64(loop_trips(loop), 1))
-                  : HOST_NEEDED_WHOLE);
-    add_bytes(initial, elements[i].read_after);
-  }
+int64_t host_bytes_read_by_loop(const host_sequence *all, const hlo_instr *loop, int index) {
+  const host_element *element = &all[loop->attr.callee->id].elements[index];
+  if (!host_updates_in_parts(loop, index)) return HOST_NEEDED_WHOLE;
+  return saturating_add(saturating_multiply(element->read_in_trip, max64(loop_trips(loop), 1)),
+                        element->read_after);
 }
 
-/* What `instr` reads of its first operand. */
-static int64_t bytes_of_first(const host_sequence *own, const hlo_instr *instr) {
+int64_t host_bytes_read_by(const host_sequence *own, const hlo_instr *instr) {
   hlo_host_part part;
   if (instr->op == HLO_STORE) return 0;
   if (instr->op == HLO_TO_DEVICE) return hlo_shape_bytes(instr->shape);
@@ -105,12 +99,13 @@ static void read_by_instr(const host_sequence *all, const host_sequence *own,
   result = instr->op == HLO_STORE ? result_element(all, host_base_of(instr->operands[0])) : NULL;
   if (result) result->is_stored_after = true;
   if (instr->op == HLO_WHILE) {
-    read_by_loop(all, read, instr);
+    for (int i = 0; i < instr->shape->num_elements; i++)
+      add_bytes(&read[instr->operands[0]->operands[i]->id], host_bytes_read_by_loop(all, instr, i));
     return;
   }
   for (int i = 0; i < instr->num_operands; i++)
     add_bytes(&read[instr->operands[i]->id], instr->op == HLO_TUPLE ? read[instr->id]
-                                             : i == 0               ? bytes_of_first(own, instr)
+                                             : i == 0               ? host_bytes_read_by(own, instr)
                                                                     : HOST_NEEDED_WHOLE);
 }
 

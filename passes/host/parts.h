@@ -23,6 +23,10 @@ typedef struct {
 const host_sequence *host_find_uses(const hlo_module *module, const hlo_computation_vec *sequences,
                                     arena *scratch);
 
+/* What `instr` would load of its first operand, and a loop of an element's initial value. */
+int64_t host_bytes_read_by(const host_sequence *own, const hlo_instr *instr);
+int64_t host_bytes_read_by_loop(const host_sequence *all, const hlo_instr *loop, int index);
+
 /* Whether a slice, a dynamic slice or a dynamic update in the body of `loop`, which may be NULL,
  * works on such a run. */
 bool host_part_of(const hlo_instr *loop, const hlo_instr *instr, hlo_host_part *out);

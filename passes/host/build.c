@@ -7,10 +7,15 @@ hlo_instr *host_whole_load_of(const hlo_instr *instr) {
   return is_whole ? base : NULL;
 }
 
+static hlo_instr *named_after(const hlo_instr *value, hlo_instr *store) {
+  store->name = value->name;
+  return store;
+}
+
 hlo_instr *host_build_store(hlo_builder *b, hlo_instr *value) {
   const hlo_instr *load = host_whole_load_of(value);
   if (load) return hlo_build_reshape(b, load->operands[0], hlo_shape_dims(value->shape));
-  return hlo_build_unary(b, HLO_STORE, value);
+  return named_after(value, hlo_build_unary(b, HLO_STORE, value));
 }
 
 hlo_instr *host_build_load(hlo_builder *b, hlo_instr *array, hlo_ints dims, hlo_host_part part) {
@@ -20,8 +25,8 @@ hlo_instr *host_build_load(hlo_builder *b, hlo_instr *array, hlo_ints dims, hlo_
 
 hlo_instr *host_build_store_into(hlo_builder *b, hlo_instr *array, hlo_instr *value,
                                  hlo_host_part part) {
-  return hlo_build(b, HLO_STORE_INTO, NULL, (hlo_instr *[]){array, value}, 2,
-                   &(hlo_attrs){.part = part});
+  return named_after(value, hlo_build(b, HLO_STORE_INTO, NULL, (hlo_instr *[]){array, value}, 2,
+                                      &(hlo_attrs){.part = part}));
 }
 
 hlo_instr *host_build_array(hlo_builder *b, const hlo_shape *shape) {

@@ -7,6 +7,7 @@
 #include "hlo/read.h"
 #include "meshc/compiler.h"
 #include "meshc/runtime.h"
+#include "proto/container.h"
 #include "tests/support/inputs.h"
 #include "tests/support/judge.h"
 #include "tests/support/poison.h"
@@ -16,6 +17,7 @@
 /* One compilation, and its run. */
 typedef struct {
   arena *arena;
+  const agreement_case *given;
   meshc_options *options;
   meshc_program *program;
   meshc_plan *plan;
@@ -35,7 +37,7 @@ static void end_trial(trial *t) {
   meshc_plan_destroy(t->plan);
   meshc_program_destroy(t->program);
   meshc_options_destroy(t->options);
-  *t = (trial){t->arena};
+  *t = (trial){t->arena, t->given};
 }
 
 /* What a limit may be met with. */
@@ -73,10 +75,20 @@ static meshc_error *begin_trial(trial *t, const agreement_case *c, const char *l
   return NULL;
 }
 
+static meshc_error *tamper_with(const trial *t, text *image) {
+  mexe_container container;
+  TRY(mexe_read(t->arena, image->chars, image->length, &container));
+  t->given->tamper(container.executable, t->given->context);
+  *image = (text){t->arena};
+  mexe_write(&container, image);
+  return NULL;
+}
+
 static meshc_error *load(trial *t) {
   text image = {t->arena};
   TRY(meshc_plan_compile(t->plan, &t->image));
   TRY(poison_dead_buffers(meshc_bytes_data(t->image), meshc_bytes_size(t->image), &image));
+  if (t->given->tamper) TRY(tamper_with(t, &image));
   meshc_client_config config = MESHC_CLIENT_CONFIG_INIT;
   TRY(meshc_client_config_match(&config, image.chars, image.length));
   TRY(meshc_client_create(&config, &t->client));
@@ -177,7 +189,7 @@ static meshc_error *check(trial *t, arena *scratch, const agreement_case *c) {
 
 meshc_error *agreement_check(const agreement_case *c) {
   arena a = {0}, scratch = {0};
-  trial t = {&a};
+  trial t = {&a, c};
   meshc_error *error = check(&t, &scratch, c);
   end_trial(&t);
   arena_release(&scratch);

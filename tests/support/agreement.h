@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "proto/executable.pb-c.h"
 
 typedef struct {
   const char *name; /* For messages. */
@@ -21,6 +22,9 @@ typedef struct {
    * bits must not change.
    * Now and then it draws --auto-shard too. */
   bool draws_limit;
+  /* Changes the executable before it is loaded, to show that a fault is noticed. May be NULL. */
+  void (*tamper)(Mexe__Executable *executable, void *context);
+  void *context;
 } agreement_case;
 
 /* NULL if they agree. Otherwise the first difference, or the step that failed. */

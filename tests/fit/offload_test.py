@@ -1,5 +1,6 @@
 """What offloading promises: python offload_test.py MESHC, with gpusim on the library path."""
 
+import itertools
 import math
 import tempfile
 import unittest
@@ -100,7 +101,7 @@ class Offload(unittest.TestCase):
         hidden = plan(LLAMA, 12 * GIB, *flags, "--moves=offload,overlap", target="h100")
         steps = [step["op"] for step in hidden["schedule"]]
         for op in "copy-to-host", "copy-to-device":
-            self.assertIn((op, "dot"), set(zip(steps, steps[1:], strict=False)))
+            self.assertIn((op, "dot"), set(itertools.pairwise(steps)))
         self.assertLess(hidden["exposed_nanoseconds"], serial["exposed_nanoseconds"])
 
     def test_an_even_boundary_stays_on_the_device(self):

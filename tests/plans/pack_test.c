@@ -96,6 +96,34 @@ static void the_verifier_finds_early_deaths_and_overwritten_inputs(void **state)
   assert_refused(&p, a, "is overwritten while it is read");
 }
 
+static void the_verifier_follows_copies_to_the_host(void **state) {
+  arena *a = *state;
+  plan p = {.num_steps = 3, .arena_bytes = 128, .host_arena_bytes = 64};
+  plan_buffer *value = add_buffer(a, &p, 64, 0, 2), *other = add_buffer(a, &p, 64, 0, 2),
+              *stored = add_buffer(a, &p, 64, 0, 2);
+  other->offset = 64;
+  stored->space = PLAN_HOST_TEMP;
+  stored->is_on_host = true;
+  plan_transfer store = {PLAN_TO_HOST, 64};
+  plan_buffer *from = value, *to = other;
+  plan_step steps[] = {
+      {PLAN_START, 0, .transfer = &store, .inputs = {&value, 1}, .outputs = {&stored, 1}},
+      {PLAN_COPY, 1, .inputs = {&from, 1}, .outputs = {&to, 1}},
+      {PLAN_WAIT, 2, .transfer = &store, .inputs = {&value, 1}, .outputs = {&stored, 1}}};
+  p.steps = (plan_sequence){steps, 3};
+  assert_null(plan_verify(&p, ALIGNMENT, a));
+  p.host_arena_bytes = 0;
+  assert_refused(&p, a, "outside the arena");
+  p.steps.count = 2;
+  assert_refused(&p, a, "is never waited for");
+  from = other, to = value;
+  assert_refused(&p, a, "is touched while it is in flight");
+  from = stored;
+  assert_refused(&p, a, "is read from the wrong memory");
+  store.host_offset = 1;
+  assert_refused(&p, a, "is copied out of bounds");
+}
+
 int main(void) {
   static arena a;
   static jmp_buf unwind;
@@ -106,6 +134,7 @@ int main(void) {
       cmocka_unit_test_prestate(nested_lifetimes_waste_nothing, &a),
       cmocka_unit_test_prestate(the_verifier_finds_overlaps, &a),
       cmocka_unit_test_prestate(the_verifier_finds_early_deaths_and_overwritten_inputs, &a),
+      cmocka_unit_test_prestate(the_verifier_follows_copies_to_the_host, &a),
   };
   int failed = cmocka_run_group_tests(tests, NULL, NULL);
   arena_release(&a);

@@ -8,7 +8,11 @@
 #include "hlo/query.h"
 #include "spmd/families.h"
 
-enum { FEW_ARRAYS = 8 }; /* So many are each a bundle of their own. */
+enum {
+  FEW_ARRAYS = 8, /* So many are each a bundle of their own. */
+  SMALL_RESULT =
+      64, /* This part of a device's arguments is not worth a choice that no flag sets. */
+};
 
 typedef struct {
   spmd_slot *slot;
@@ -72,8 +76,21 @@ static void add_array(finder *f, const hlo_instr *instr, bool is_complex, int *n
              (free_array){slot, instr->shape, instr->shape->rank - is_complex, number});
 }
 
-static bool is_left_open(const hlo_instr *result) {
-  return result->op == HLO_CONSTRAINT && hlo_sharding_says_nothing(hlo_sharding_of(result));
+hlo_sharding groups_as_seen(const hlo_sharding *sharding, const bool *are_complex, int index) {
+  hlo_sharding seen = *sharding;
+  seen.rank -= are_complex && are_complex[index];
+  return seen;
+}
+
+static bool says_nothing(const hlo_instr *instr, const bool *are_complex, int index) {
+  if (!hlo_sharding_of(instr)) return true;
+  hlo_sharding seen = groups_as_seen(hlo_sharding_of(instr), are_complex, index);
+  return hlo_sharding_says_nothing(&seen);
+}
+
+static bool is_left_open(const hlo_module *module, int index) {
+  const hlo_instr *result = module->entry->root->operands[index];
+  return result->op == HLO_CONSTRAINT && says_nothing(result, module->complex_results, index);
 }
 
 static void find_arguments(finder *f) {
@@ -84,13 +101,14 @@ static void find_arguments(finder *f) {
   VEC_FOR_EACH(donation, &module->donations) {
     if (donation->result == HLO_ANY_RESULT) continue;
     const hlo_instr *result = entry->root->operands[donation->result];
-    is_bound[donation->argument] = result->op == HLO_CONSTRAINT && !is_left_open(result);
+    is_bound[donation->argument] =
+        result->op == HLO_CONSTRAINT && !is_left_open(module, donation->result);
   }
   for (int i = 0; i < entry->parameters.count; i++) {
     const hlo_instr *parameter = entry->parameters.at[i];
     for (int d = 0; d < parameter->shape->rank; d++)
       family_at(f, f->graph->slots[entry->id][parameter->id][0], d)->is_in_argument = true;
-    if (!is_bound[i] && hlo_sharding_says_nothing(hlo_sharding_of(parameter)))
+    if (!is_bound[i] && says_nothing(parameter, module->complex_arguments, i))
       add_array(f, parameter, module->complex_arguments && module->complex_arguments[i],
                 &f->found.of_argument[i]);
   }
@@ -99,9 +117,14 @@ static void find_arguments(finder *f) {
 static void find_results(finder *f) {
   const hlo_module *module = f->graph->module;
   const hlo_instr *root = module->entry->root;
+  int64_t least_bytes = 0;
+  VEC_FOR_EACH(parameter, &module->entry->parameters)
+    least_bytes += hlo_shape_bytes((*parameter)->shape) / module->mesh.num_devices / SMALL_RESULT;
   for (int i = 0; i < root->num_operands; i++) {
     const hlo_instr *result = root->operands[i];
-    if (!is_left_open(result) || f->graph->replaced[i]) continue;
+    if (!is_left_open(module, i) || f->graph->replaced[i] ||
+        hlo_shape_bytes(result->shape) < least_bytes)
+      continue;
     bool is_complex = module->complex_results && module->complex_results[i], is_reached = true;
     const spmd_slot *slot = f->graph->slots[module->entry->id][result->id][0];
     for (int d = 0; d < result->shape->rank - is_complex; d++)

@@ -23,6 +23,10 @@ typedef struct {
   int *of_slot, *of_argument, *of_result;
 } shard_groups;
 
-/* The search chooses for arguments that have no annotation, and for results that have an open one
- * and a dimension that no argument reaches. The graph has not been settled. */
+/* The search chooses for arguments that have no annotation, and for results that are not small and
+ * have an open one and a dimension that no argument reaches. The graph has not been settled. */
 shard_groups groups_find(spmd_estimator *estimator);
+
+/* An argument's or result's sharding, less the last dimension if it is complex: that one is ours
+ * and not the user's. */
+hlo_sharding groups_as_seen(const hlo_sharding *sharding, const bool *are_complex, int index);

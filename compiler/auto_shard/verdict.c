@@ -18,23 +18,16 @@ typedef struct {
   const shard_groups *groups;
   const shard_choice *chosen;
   Mexe__Report__Choice *out;
-  VEC(const candidate *) shown;
+  map shown; /* The runners-up, by their flags. */
 } judge;
 
 static hlo_mesh mesh_of(const judge *j, const shard_choice *choice) {
   return choice->axes.count ? hlo_mesh_of_axes(choice->axes) : j->module->mesh;
 }
 
-/* A complex array's last dimension is ours and not the user's. */
-static hlo_sharding as_seen(const hlo_sharding *sharding, const bool *are_complex, int index) {
-  hlo_sharding seen = *sharding;
-  seen.rank -= are_complex && are_complex[index];
-  return seen;
-}
-
 static const char *argument_spec(const judge *j, const shard_choice *choice, int index) {
   hlo_mesh mesh = mesh_of(j, choice);
-  hlo_sharding seen = as_seen(choice->arguments[index], j->module->complex_arguments, index);
+  hlo_sharding seen = groups_as_seen(choice->arguments[index], j->module->complex_arguments, index);
   return spec_string(j->scratch, &mesh, &seen);
 }
 
@@ -52,11 +45,17 @@ static wished_glob_vec globs_of(const judge *j, const shard_choice *own,
   return globs_for_wishes(j->scratch, j->module, wishes);
 }
 
+static bool is_on_chosen_mesh(const judge *j, const shard_choice *choice) {
+  return !strcmp(hlo_axes_string(j->scratch, &choice->axes),
+                 hlo_axes_string(j->scratch, &j->chosen->axes));
+}
+
+/* A runner-up's are added to those of the choice. */
 static char **flags_of(const judge *j, const shard_choice *choice, const wished_glob_vec *globs,
                        size_t *count) {
   char **flags = ARENA_ARRAY(j->arena, char *, 2 * (size_t)globs->count + 2);
   *count = 0;
-  if (choice->axes.count) {
+  if (choice->axes.count && (choice == j->chosen || !is_on_chosen_mesh(j, choice))) {
     flags[(*count)++] = message_string("--mesh");
     flags[(*count)++] = arena_strdup(j->arena, hlo_axes_string(j->scratch, &choice->axes));
   }
@@ -91,8 +90,9 @@ static void describe_arguments(const judge *j) {
     Mexe__Report__Choice__Group *group =
         MESSAGE_APPEND(j->arena, j->out, arguments, mexe__report__choice__group);
     int first = (*glob)->arguments.at[0];
-    describe_group(j, group, (*glob)->glob,
-                   as_seen(j->chosen->arguments[first], j->module->complex_arguments, first));
+    describe_group(
+        j, group, (*glob)->glob,
+        groups_as_seen(j->chosen->arguments[first], j->module->complex_arguments, first));
     VEC_FOR_EACH(i, &(*glob)->arguments)
       count_member(j, group, j->module->entry->parameters.at[*i]->shape, j->chosen->arguments[*i]);
   }
@@ -106,7 +106,7 @@ static void describe_results(const judge *j) {
     Mexe__Report__Choice__Group *group =
         MESSAGE_APPEND(j->arena, j->out, results, mexe__report__choice__group);
     describe_group(j, group, arena_printf(j->scratch, "out%d", i),
-                   as_seen(sharding, j->module->complex_results, i));
+                   groups_as_seen(sharding, j->module->complex_results, i));
     count_member(j, group, root->operands[i]->shape, sharding);
   }
 }
@@ -131,8 +131,8 @@ static const char *why_forecast_lost(const judge *j, const candidate *c) {
   const trials *t = j->trials;
   const candidate *best = t->best.candidate;
   double more = forecast_least_bytes(&c->forecast) - forecast_least_bytes(&best->forecast);
-  bool is_too_large = t->goal.slowest ? more > 0 : more > 0 && goal_shortage(&t->goal, c) > 0;
-  if (is_too_large)
+  bool is_larger = more > forecast_least_bytes(&best->forecast) / 200;
+  if (is_larger && (t->goal.slowest || goal_shortage(&t->goal, c) > 0))
     return arena_printf(j->arena, "it would need about %s more",
                         format_bytes((int64_t)fmin(more, 0x1p62)).chars);
   return arena_printf(j->arena, "it would be %s",
@@ -141,15 +141,20 @@ static const char *why_forecast_lost(const judge *j, const candidate *c) {
 }
 
 static void add_runner_up(judge *j, const candidate *c, const trial *planned) {
-  VEC_FOR_EACH(shown, &j->shown)
-    if (*shown == c) return;
-  VEC_PUSH(j->scratch, &j->shown, c);
   const shard_choice *choice = trials_choice(j->trials, j->scratch, c);
   wished_glob_vec globs = globs_of(j, choice, j->chosen);
   if (!globs.count) return;
+  size_t count;
+  char **flags = flags_of(j, choice, &globs, &count);
+  text key = {j->scratch};
+  for (size_t i = 0; i < count; i++) text_add_shell_word(&key, flags[i]);
+  void **shown = map_slot(j->scratch, &j->shown, key.chars, key.length);
+  if (*shown) return;
+  *shown = j;
   Mexe__Report__Choice__RunnerUp *own =
       MESSAGE_APPEND(j->arena, j->out, runners_up, mexe__report__choice__runner_up);
-  own->flags = flags_of(j, choice, &globs, &own->n_flags);
+  own->flags = flags;
+  own->n_flags = count;
   own->reason = message_string(planned ? why_plan_lost(j, planned) : why_forecast_lost(j, c));
   own->is_planned = planned != NULL;
   own->peak_bytes = planned ? planned->peak : 0;
@@ -205,7 +210,7 @@ Mexe__Report__Choice *verdict_of(arena *a, const trials *t) {
              MESSAGE_NEW(a, Mexe__Report__Choice, mexe__report__choice)};
   j.out->considered = t->pool->all.count;
   j.out->planned = t->done.count;
-  VEC_PUSH(j.scratch, &j.shown, t->best.candidate);
+  if (!t->pool->num_axes) return j.out;
   describe_arguments(&j);
   describe_results(&j);
   add_planned(&j);

@@ -1,6 +1,8 @@
 /* Flags are never wrapped, so that they can be pasted. */
 #include "compiler/report/choice.h"
 
+#include <stdbool.h>
+
 #include "compiler/report/layout.h"
 #include "proto/message.h"
 
@@ -21,7 +23,10 @@ static void add_rows(arena *a, layout_rows *rows, Mexe__Report__Choice__Group *c
                       groups[i]->name, groups[i]->partition_spec,
                       groups[i]->is_uneven ? "uneven, which JAX refuses: see --boundary" : ""}});
   if (count > MAX_GROUPS)
-    VEC_PUSH(a, rows, (layout_row){{"", "", arena_printf(a, "and %zu more", count - MAX_GROUPS)}});
+    VEC_PUSH(
+        a, rows,
+        (layout_row){
+            {"", "", arena_printf(a, "and %zu more, in the JSON report", count - MAX_GROUPS)}});
 }
 
 void report_write_choice(text *out, const Mexe__Report *report) {
@@ -32,13 +37,21 @@ void report_write_choice(text *out, const Mexe__Report *report) {
   add_rows(a, &rows, choice->arguments, choice->n_arguments);
   add_rows(a, &rows, choice->results, choice->n_results);
   if (!rows.count) {
-    text_add(out, "\nThe annotations leave --auto-shard nothing to choose.\n");
+    bool has_devices = false;
+    MESSAGE_FOR_EACH(axis, report, mesh) has_devices |= axis->size > 1;
+    text_add(
+        out,
+        has_devices
+            ? "\nThe annotations leave --auto-shard nothing to choose.\n"
+            : "\nOne device leaves --auto-shard nothing to choose: give it more with --mesh.\n");
     return;
   }
   text_printf(out, "\nShardings chosen, of %u considered and %u planned:\n\n", choice->considered,
               choice->planned);
   layout_table(out, &rows, "rrlll");
-  if (choice->n_flags) text_add(out, "\nThe same as flags:\n\n");
+  if (choice->n_flags)
+    text_add(out, choice->n_results ? "\nAs flags, less the results, which need out_shardings:\n\n"
+                                    : "\nThe same as flags:\n\n");
   write_flags(out, MARGIN, choice->flags, choice->n_flags);
   if (choice->n_runners_up) text_add(out, "\nRunners-up, with the flags that they change:\n\n");
   MESSAGE_FOR_EACH(other, choice, runners_up) {

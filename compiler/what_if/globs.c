@@ -102,8 +102,8 @@ static void add_pattern(arena *a, map *known, const char *glob, const char *acti
  * all names. */
 static pattern_vec patterns_of(arena *a, map *known, const char *name, const char *action) {
   pattern_vec own = {0};
-  add_pattern(a, known, "*", action, &own);
   add_pattern(a, known, name, action, &own);
+  add_pattern(a, known, "*", action, &own);
   int first_head = (int)strcspn(name, CUTS) + 1;
   for (int i = 0, length = (int)strlen(name); i < length; i++) {
     if (!strchr(CUTS, name[i])) continue;

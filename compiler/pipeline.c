@@ -181,18 +181,26 @@ static hlo_axes axes_for_count(arena *a, int64_t devices, const shard_choice *ch
   return axes;
 }
 
+/* A typed sharding that names an axis fixes the shape, or the axis would have no one size. */
+static bool is_shape_left_to_choose(const pipeline *p) {
+  VEC_FOR_EACH(assignment, &p->options->shardings)
+    if (strstr(strrchr(*assignment, '='), "axis")) return false;
+  return p->choice && !p->model;
+}
+
 static meshc_error *read_module(pipeline *p, arena *a, const meshc_program *program) {
   const meshc_options *options = p->options;
   hlo_input input = {arena_strdup(a, program->name), program->bytes.data, program->bytes.size,
                      options->mesh, .keeps_spreads = options->keeps_spreads};
   if (options->shardings_from)
     TRY(overrides_read_model(a, options->shardings_from, &p->model, &input.default_axes));
+  const shard_choice *shaper = is_shape_left_to_choose(p) ? p->choice : NULL;
   if (options->num_devices)
     input.open_axes =
-        p->model ? input.default_axes : axes_for_count(a, options->num_devices, p->choice);
+        p->model ? input.default_axes : axes_for_count(a, options->num_devices, shaper);
   TRY(hlo_read(a, p->scratch, &input, &p->module));
   const hlo_mesh *mesh = &p->module->mesh;
-  p->is_mesh_open = input.open_axes.count && !p->model &&
+  p->is_mesh_open = input.open_axes.count && shaper &&
                     !strcmp(hlo_axes_string(a, &mesh->axes), hlo_axes_string(a, &input.open_axes));
   if (!options->num_devices || options->num_devices == mesh->num_devices) return NULL;
   return error_at(

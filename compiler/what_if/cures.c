@@ -154,7 +154,7 @@ static meshc_error *try_more_devices(doctor *d, const hlo_axis *axis, suggestion
 /* Whether the program's own annotations split nothing, so that any mesh suits it. */
 static bool can_take_any_mesh(const pipeline *p) {
   VEC_FOR_EACH(argument, &p->module->arguments)
-    if (hlo_sharding_digits(argument->sharding)) return p->is_mesh_open && p->choice;
+    if (hlo_sharding_digits(argument->sharding)) return p->is_mesh_open;
   return true;
 }
 

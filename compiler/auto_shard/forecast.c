@@ -144,12 +144,16 @@ static double kernel_seconds(const tally *t, const spmd_link *link, const spmd_o
                      : target_memory_seconds(t->target, work.bytes);
 }
 
+/* Each shifted dimension that is split has its own exchange, which is between neighbours. */
 static double shift_seconds(const tally *t, const spmd_rule *rule, const spmd_split *split) {
-  hlo_digit_set digits = 0;
+  int exchanges = 0;
   for (int f = 0; f < rule->factors.count; f++)
-    if (rule->factors.at[f].kind == SPMD_SHIFTED || rule->factors.at[f].leads > 1)
-      digits |= hlo_digits_set(&split->of_factor[f]);
-  return digits ? send(t, digits, spmd_shift_cost(t->mesh, rule, split)).seconds : 0;
+    exchanges += (rule->factors.at[f].kind == SPMD_SHIFTED || rule->factors.at[f].leads > 1) &&
+                 split->of_factor[f].count;
+  double bytes = exchanges ? spmd_shift_cost(t->mesh, rule, split) : 0;
+  if (bytes <= 0) return 0;
+  return exchanges *
+         plan_collective_seconds(t->mesh, t->target, &(hlo_instr){HLO_PERMUTE}, bytes / exchanges);
 }
 
 static void add_link(tally *t, int index) {

@@ -10,6 +10,7 @@
  * factor is an axis, and the runs that end up alike are the shape. */
 #include "compiler/auto_shard/search.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/integers.h"
@@ -19,6 +20,7 @@ enum { MAX_LEADERS = 8, MAX_GROUPS_MOVED = 16, STARTS = 3, MOST_WORK = 2500000 }
 static const double noticeable = 0.002;  /* The least share of the score that a step must save. */
 static const double large_share = 0.002; /* Of all bundles' bytes. */
 static const double price_of_missing = 100;
+static const double weight_of_time = 0.02; /* Twice the time is as bad as 1.4% more shortage. */
 
 typedef struct {
   int first, end;
@@ -60,8 +62,10 @@ double goal_score(const search_goal *goal, const candidate_pool *pool, const can
   }
   double seconds = goal_seconds(goal, pool, c);
   double shortage = goal_shortage(goal, c);
-  /* Whatever fits comes before whatever does not, and among those size counts before speed. */
-  return shortage > 0 ? price_of_missing * (shortage + bytes * noticeable) + seconds : seconds;
+  if (shortage <= 0) return seconds;
+  /* Whatever fits comes before whatever does not, and among those size counts far above speed. */
+  return price_of_missing * (shortage + bytes * noticeable) *
+         pow(seconds + DBL_EPSILON, weight_of_time);
 }
 
 static int dim_in_group(const bundle *b, int group) {
@@ -300,6 +304,8 @@ void search_run(candidate_pool *pool, const search_goal *goal) {
     mesh_use use = with_use((mesh_use){0}, (axis_run){0, pool->num_axes}, *tactic);
     VEC_PUSH(pool->arena, &starts, pool_candidate(pool, &use));
   }
+  pool->plain = starts;
+  pool->plain.at = ARENA_COPY(pool->arena, candidate *, starts.at, starts.count);
   int64_t last_work = pool->work + MOST_WORK;
   s.last_work = pool->work + MOST_WORK * 2 / 3;
   for (int i = 0; i < STARTS && starts.count; i++) {

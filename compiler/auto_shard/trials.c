@@ -14,7 +14,7 @@ enum {
   WORK_PER_PLAN = 8000,
   WORK_PER_VALUE = 20,
   SMALL_PLAN = MOST_WORK / 40,
-  MOST_IN_VAIN = 60, /* Plans in a row that are no better, unless the pool is complete. */
+  MOST_IN_VAIN = MOST_WORK / 6, /* On small plans in a row that are no better. */
 };
 
 /* A forecast that is so much worse than the best plan's is not worth a large plan, or a small. */
@@ -97,7 +97,7 @@ static meshc_error *try_candidate(trials *t, const candidate *c) {
   arena_release(scratch);
   t->last_cost = WORK_PER_PLAN + (int64_t)WORK_PER_VALUE * p->values.values.count + p->fit.work;
   t->work += t->last_cost;
-  t->in_vain++;
+  t->in_vain += t->last_cost;
   if (!error) {
     record(t, c, p);
     return NULL;
@@ -164,11 +164,15 @@ static const candidate *next_neighbour(trials *t) {
   }
 }
 
-/* A small program's plans alternate between the pool's order and the best plans' neighbours. */
+/* A small program's plain shardings come first, since the pool's best may all be copies of one
+ * wrong forecast. Then its plans alternate between the pool's order and the best plans' neighbours.
+ */
 static const candidate *next_candidate(trials *t) {
-  const candidate *next = is_small(t) && t->done.count % 2 ? next_neighbour(t) : NULL;
+  if (!is_small(t)) return most_promising(t, &t->pool->all);
+  const candidate *next = most_promising(t, &t->pool->plain);
+  if (!next && t->done.count % 2) next = next_neighbour(t);
   if (!next) next = most_promising(t, &t->pool->all);
-  return next || !is_small(t) ? next : next_neighbour(t);
+  return next ? next : next_neighbour(t);
 }
 
 static const candidate *search_for(trials *t, search_goal goal) {
@@ -182,9 +186,8 @@ static const candidate *search_for(trials *t, search_goal goal) {
 static meshc_error *try_from(trials *t, const candidate *next) {
   while (next) {
     TRY(try_candidate(t, next));
-    bool is_spent =
-        t->work + t->last_cost > MOST_WORK || (t->in_vain >= MOST_IN_VAIN && !t->pool->is_complete);
-    next = is_spent ? NULL : next_candidate(t);
+    bool is_stuck = is_small(t) && t->in_vain >= MOST_IN_VAIN && !t->pool->is_complete;
+    next = is_stuck || t->work + t->last_cost > MOST_WORK ? NULL : next_candidate(t);
   }
   return NULL;
 }

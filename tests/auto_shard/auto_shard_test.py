@@ -12,6 +12,10 @@ AUTO = "--auto-shard", "--target=h100", "--advise=never"
 MIB = 2**20
 
 
+def entry(*lines):
+    return "\n".join(["ENTRY main {", *lines[:-1], f"ROOT {lines[-1]}", "}\n"])
+
+
 def bare_step(**sizes):
     return step(**{"inputs": WHOLE, "weights": WHOLE, **sizes})
 
@@ -22,7 +26,8 @@ def residual_mlp(layers, batch, length, width=4096, experts=0):
         (f"{experts},", ", lhs_batch_dims={0}, rhs_batch_dims={0}") if experts else ("", "")
     )
     rows = f"{lead}{batch},{length}"
-    dims = f"lhs_contracting_dims={{{rows.count(',') + 1}}}, rhs_contracting_dims={{{len(lead) > 0:d}}}"
+    left, right = (3, 1) if experts else (2, 0)
+    dims = f"lhs_contracting_dims={{{left}}}, rhs_contracting_dims={{{right}}}"
     narrow, wide = f"bf16[{rows},{width}]", f"bf16[{rows},{4 * width}]"
     lines = [f"x0 = {narrow} parameter(0)"]
     for i in range(layers):
@@ -34,7 +39,7 @@ def residual_mlp(layers, batch, length, width=4096, experts=0):
             f"y{i} = {narrow} dot(t{i}, d{i}), {dims}{batch_dims}",
             f"x{i + 1} = {narrow} add(x{i}, y{i})",
         ]
-    return "ENTRY main {\n" + "\n".join(lines[:-1]) + f"\nROOT {lines[-1]}\n}}\n"
+    return entry(*lines)
 
 
 def figures(report):
@@ -79,10 +84,41 @@ class Parallelism(ReportCase):
         self.assertEqual(shardings(report)["u3"], "[axis0, None, axis1]")
 
     def test_results_that_no_argument_reaches(self):
-        module = "ENTRY m {\ni = f32[8192,8192] iota(), iota_dimension=0\nROOT r = f32[8192,8192] sine(i)\n}"
+        module = entry("i = f32[8192,8192] iota(), iota_dimension=0", "r = f32[8192,8192] sine(i)")
         report = self.report(module, *AUTO, "--mesh=x=4")
         self.assertEqual(report["output_bytes"], 64 * MIB)
         self.assertEqual(report["choice"]["results"][0]["name"], "out0")
+
+    def test_complex_arguments_and_results(self):
+        module = entry(
+            "u = c64[4096,4096] parameter(0)",
+            "i = f32[8192,8192] iota(), iota_dimension=0",
+            "e = c64[4096,4096] exponential(u)",
+            "z = c64[8192,8192] complex(i, i)",
+            "r = (c64[4096,4096], c64[8192,8192]) tuple(e, z)",
+        )
+        report = self.report(module, *AUTO, "--mesh=x=4")
+        self.assertEqual([report["argument_bytes"], report["output_bytes"]], [32 * MIB, 160 * MIB])
+
+    def test_a_small_result_is_left_to_propagation(self):
+        module = entry(
+            "x = f32[4096,4096] parameter(0)",
+            "r = (f32[4096,2], s32[4096,2]) topk(x), k=2, largest=true",
+        )
+        self.assertEqual(self.report(module, *AUTO, "--mesh=x=4")["choice"]["results"], [])
+
+    def test_no_slower_than_a_plain_sharding(self):
+        image, lines = "bf16[1,4096,4096,64]", []
+        window = "window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"
+        for i in range(6):
+            lines += [
+                f"w{i} = bf16[3,3,64,64] parameter({i + 1})",
+                f"x{i + 1} = {image} convolution(x{i}, w{i}), {window}",
+            ]
+        module = entry(f"x0 = {image} parameter(0)", *lines)
+        plain = self.report(module, "--target=h100", "--mesh=64", "--shard=x0=[None,axis0]")
+        chosen = self.report(module, *AUTO, "--mesh=64")
+        self.assertLess(chosen["step_nanoseconds"], 1.01 * plain["step_nanoseconds"])
 
     def test_a_deeper_model_has_no_more_to_choose(self):
         shallow, deep = (
@@ -130,6 +166,22 @@ class Freedom(ReportCase):
         self.assertIn("the mesh is x=4 already", self.refusal(step(), "--mesh=8"))
         self.assertIn("a number of devices", self.refusal(step(), "--mesh=0"))
 
+    def test_a_flag_that_names_an_axis_fixes_a_bare_mesh(self):
+        module, flags = residual_mlp(5, 1, 3, experts=3), (*AUTO, "--mesh=24")
+        for spec, sizes in ("[None,None,axis0]", [24]), ("[]", [3, 8]):
+            report = self.report(module, *flags, f"--shard=u0={spec}")
+            self.assertEqual([axis["size"] for axis in report["mesh"]], sizes)
+
+    def test_one_device(self):
+        module = self.write("m.hlo", residual_mlp(1, 1, 1))
+        self.assertIn("give it more with --mesh", self.meshc("report", module, *AUTO).stdout)
+
+    def test_what_cannot_fit_is_not_slow_for_a_few_bytes(self):
+        module, flags = residual_mlp(5, 1, 1023), (*AUTO, "--mesh=x=4", "--moves=none")
+        over = self.report(module, *flags, "--hbm-limit=1", status=3)
+        free = self.report(module, *flags, "--hbm-limit=none")
+        self.assertLess(over["step_nanoseconds"], 2.1 * free["step_nanoseconds"])
+
     def test_every_limit_from_the_smallest_fits(self):
         module = bare_step(layers=6, batch=16384, width=2048)
         fastest = self.report(module, *AUTO, "--hbm-limit=none")
@@ -175,6 +227,17 @@ class Reuse(ReportCase):
             self.assertEqual(again["step_nanoseconds"], other["step_nanoseconds"])
             self.assertGreater(other["step_nanoseconds"], 0.99 * report["step_nanoseconds"])
             self.assertRegex(other["reason"], "slow|no faster")
+
+    def test_runners_up_differ_and_a_lone_argument_has_its_name(self):
+        module = entry(
+            "x = f32[4096] parameter(0)", "r = f32[4096,4096] broadcast(x), dimensions={0}"
+        )
+        choice = self.report(module, *AUTO, "--mesh=4")["choice"]
+        self.assertEqual(choice["arguments"][0]["name"], "x")
+        flags = [tuple(other["flags"]) for other in choice["runners_up"]]
+        self.assertEqual(len(set(flags)), len(flags))
+        lines = self.meshc("report", "m.hlo", *AUTO, "--mesh=4").stdout
+        self.assertIn("less the results", lines)
 
     def test_two_programs_agree_on_the_weights(self):
         prefill = self.write("prefill.hlo", residual_mlp(5, 1, 1, 256))

@@ -30,9 +30,9 @@ typedef struct {
   bool must_divide, keeps_order; /* For the caller to set. */
   map known_uses, known;
   candidate_vec all;
-  candidate_vec plain; /* Those that use all devices alike, as a person first would. */
-  bool is_complete;    /* There are no others. */
-  int64_t work;        /* In links forecast. */
+  candidate_vec plain;     /* Those that use all devices alike, as a person first would. */
+  bool is_complete;        /* There are no others. */
+  int64_t work, last_work; /* In links forecast: so far, and where the search stops. */
 } candidate_pool;
 
 /* For a module that is ready for propagation, and must then stay as it is. */

@@ -162,16 +162,17 @@ static void tie_families(finder *f) {
 }
 
 static void find_rivals(finder *f) {
+  f->found.rivals = ARENA_ARRAY(f->arena, int_vec, f->found.num_groups);
   VEC_FOR_EACH(link, &f->graph->links) {
     if (!is_product(link)) continue;
-    uint64_t present = 0;
+    int_vec present = {0};
     VEC_FOR_EACH(factor, &link->rule->factors) {
       int number = spmd_family_of_factor(&f->numbers, link, factor);
       const group *own = number < 0 ? NULL : f->families[number].group;
-      if (own && own->number < MAX_RIVALS) present |= UINT64_C(1) << own->number;
+      if (own) VEC_PUSH(f->arena, &present, own->number);
     }
-    for (int g = 0; g < MAX_RIVALS; g++)
-      if (present >> g & 1) f->found.rivals[g] |= present;
+    VEC_FOR_EACH(own, &present)
+      VEC_FOR_EACH(other, &present) VEC_PUSH(f->arena, &f->found.rivals[*own], *other);
   }
 }
 

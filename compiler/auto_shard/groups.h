@@ -5,7 +5,7 @@
 
 #include "spmd/estimate.h"
 
-enum { NO_GROUP = -1, NO_BUNDLE = -1, MAX_RIVALS = 64 };
+enum { NO_GROUP = -1, NO_BUNDLE = -1 };
 
 typedef struct {
   const hlo_shape *shape;
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
   /* Groups are numbered by the work that splitting them shares out, most first. */
   int num_groups;
-  uint64_t rivals[MAX_RIVALS]; /* Bit h of entry g: some matmul has both groups. */
+  int_vec *rivals; /* By group: those in its matmuls, itself too, and some more than once. */
   VEC(bundle) bundles;
   /* By slot, argument and result. NO_BUNDLE for what the search does not choose. */
   int *of_slot, *of_argument, *of_result;

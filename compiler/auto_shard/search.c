@@ -36,7 +36,6 @@ typedef struct {
   double large_bytes;
   VEC(axis_use) tactics;
   int8_t *dims; /* A use that is being put together. */
-  int64_t last_work;
   candidate *best;
 } searcher;
 
@@ -108,34 +107,31 @@ static void add_with_spreads(searcher *s) {
   }
 }
 
-/* Returns the groups that it took. */
-static uint64_t add_tactics_led_by(searcher *s, int leader) {
+/* Marks the groups that it takes. */
+static void add_tactics_led_by(searcher *s, int leader, bool *is_covered) {
   const shard_groups *groups = &s->pool->groups;
-  uint64_t taken = 0, barred = 0;
+  bool *is_barred = ARENA_ARRAY(s->pool->arena, bool, groups->num_groups);
   memset(s->dims, SPMD_NO_DIM, s->num_bundles);
-  for (int i = -1; i < groups->num_groups && i < MAX_RIVALS; i++) {
+  for (int i = -1; i < groups->num_groups; i++) {
     int group = i < 0 ? leader : i;
     /* One that is in no matmul shares out too little to be worth its traffic. */
-    if (i >= 0 && (barred >> group & 1 || !groups->rivals[group])) continue;
-    taken |= UINT64_C(1) << group;
-    barred |= groups->rivals[group];
+    if (i >= 0 && (is_barred[group] || !groups->rivals[group].count)) continue;
+    is_covered[group] = true;
+    VEC_FOR_EACH(rival, &groups->rivals[group]) is_barred[*rival] = true;
     for (int b = 0; b < s->num_bundles; b++)
       if (s->dims[b] == SPMD_NO_DIM) s->dims[b] = (int8_t)dim_in_group(&s->bundles[b], group);
   }
   add_with_spreads(s);
-  return taken;
 }
 
 static void find_tactics(searcher *s) {
+  const shard_groups *groups = &s->pool->groups;
   memset(s->dims, SPMD_NO_DIM, s->num_bundles);
   add_tactic(s);
-  uint64_t covered = 0;
-  for (int group = 0, leaders = 0;
-       group < s->pool->groups.num_groups && group < MAX_RIVALS && leaders < MAX_LEADERS; group++) {
-    if (covered >> group & 1 ||
-        (group && !s->pool->groups.rivals[group] && s->pool->groups.rivals[0]))
-      continue;
-    covered |= add_tactics_led_by(s, group);
+  bool *is_covered = ARENA_ARRAY(s->pool->arena, bool, groups->num_groups);
+  for (int group = 0, leaders = 0; group < groups->num_groups && leaders < MAX_LEADERS; group++) {
+    if (is_covered[group] || (!groups->rivals[group].count && groups->rivals[0].count)) continue;
+    add_tactics_led_by(s, group, is_covered);
     leaders++;
   }
 }
@@ -150,7 +146,7 @@ static mesh_use with_use(mesh_use use, axis_run run, axis_use own) {
 }
 
 static void consider(searcher *s, mesh_use use) {
-  if (s->pool->work >= s->last_work) return;
+  if (s->pool->work >= s->pool->last_work) return;
   candidate *c = pool_candidate(s->pool, &use);
   if (score(s, c) < score(s, s->best) * (1 - noticeable)) s->best = c;
 }
@@ -226,7 +222,7 @@ static void step_by_bundles(searcher *s) {
   consider(s, reversed(s->best->use));
   axis_runs runs = runs_of(s->pool, &s->best->use, false);
   VEC_FOR_EACH(run, &runs)
-    for (int b = 0; b < s->num_bundles && s->pool->work < s->last_work; b++)
+    for (int b = 0; b < s->num_bundles && s->pool->work < s->pool->last_work; b++)
       for (int dim = SPMD_NO_DIM; dim < s->bundles[b].shape->rank; dim++)
         if (can_split(&s->bundles[b], dim))
           consider(s, with_dim(s->pool, &s->best->use, *run, b, dim));
@@ -237,7 +233,7 @@ candidate_vec search_neighbours(candidate_pool *pool, const candidate *c) {
   mesh_use turned = reversed(c->use);
   VEC_PUSH(pool->arena, &found, pool_candidate(pool, &turned));
   for (int axis = 0; axis < pool->num_axes; axis++) {
-    for (int b = 0; b < pool->groups.bundles.count; b++) {
+    for (int b = 0; b < pool->groups.bundles.count && pool->work < pool->last_work; b++) {
       for (int dim = SPMD_NO_DIM; dim < pool->groups.bundles.at[b].shape->rank; dim++) {
         if (!can_split(&pool->groups.bundles.at[b], dim)) continue;
         mesh_use use = with_dim(pool, &c->use, (axis_run){axis, axis + 1}, b, dim);
@@ -307,13 +303,14 @@ void search_run(candidate_pool *pool, const search_goal *goal) {
   pool->plain = starts;
   pool->plain.at = ARENA_COPY(pool->arena, candidate *, starts.at, starts.count);
   int64_t last_work = pool->work + MOST_WORK;
-  s.last_work = pool->work + MOST_WORK * 2 / 3;
+  pool->last_work = pool->work + MOST_WORK * 2 / 3;
   for (int i = 0; i < STARTS && starts.count; i++) {
     s.best = take_best(&s, &starts);
     descend(&s, 2);
     VEC_PUSH(pool->arena, &ends, s.best);
   }
-  s.last_work = last_work;
+  pool->last_work = last_work;
   s.best = take_best(&s, &ends);
   descend(&s, 3);
+  pool->last_work = pool->work + MOST_WORK / 3; /* For search_neighbours. */
 }

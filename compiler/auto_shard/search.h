@@ -24,5 +24,6 @@ double goal_shortage(const search_goal *goal, const candidate *c);
 /* Descends from several starts, and marks where it ends. The work is bounded by a count. */
 void search_run(candidate_pool *pool, const search_goal *goal);
 
-/* Those that differ from `c` in how one axis splits one bundle, or in the axes' order. */
+/* Those that differ from `c` in how one axis splits one bundle, or in the axes' order, as far as
+ * the work that is left allows. */
 candidate_vec search_neighbours(candidate_pool *pool, const candidate *c);

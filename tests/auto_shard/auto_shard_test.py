@@ -1,5 +1,6 @@
 """Each kind of parallelism comes out where it is best, and the choice can be shown and reused."""
 
+import itertools
 import json
 import shlex
 import unittest
@@ -127,6 +128,18 @@ class Parallelism(ReportCase):
         )
         self.assertLessEqual(deep["considered"], shallow["considered"])
         self.assertEqual(sum(group["count"] for group in deep["arguments"]), 801)
+
+    def test_layers_that_all_differ(self):
+        widths = [8192 + 8 * i for i in range(301)]
+        lines = ["x0 = bf16[8,8192] parameter(0)"]
+        for i, (narrow, wide) in enumerate(itertools.pairwise(widths)):
+            dims = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+            lines += [
+                f"w{i} = bf16[{narrow},{wide}] parameter({i + 1})",
+                f"x{i + 1} = bf16[8,{wide}] dot(x{i}, w{i}), {dims}",
+            ]
+        found = self.chosen(entry(*lines), "--mesh=x=8")
+        self.assertTrue(all(found[f"w{i}"] != found[f"w{i + 1}"] for i in range(299)))
 
     def test_near_the_best_of_all_shardings(self):
         for seed in range(2):

@@ -9,7 +9,8 @@ endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package}/lib SYMBOLIC)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/meshc ${package}/bin/meshc SYMBOLIC)
 
-# JAX finds the plugin by this entry point, which pyproject.toml gives to the wheel.
+# JAX and PyTorch/XLA find the plugin by these entry points, which pyproject.toml gives to the wheel.
 set(metadata ${CMAKE_CURRENT_BINARY_DIR}/meshc.dist-info)
 file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: meshc\nVersion: ${PROJECT_VERSION}\n")
-file(WRITE ${metadata}/entry_points.txt "[jax_plugins]\nmeshc = meshc.jax_plugin\n")
+file(WRITE ${metadata}/entry_points.txt "[jax_plugins]\nmeshc = meshc.jax_plugin\n"
+  "[torch_xla.plugins]\nmeshc = meshc.torch_plugin:Plugin\n")

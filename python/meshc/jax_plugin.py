@@ -6,7 +6,6 @@ to a fixed list of platforms. The rest of this file fills those gaps, through JA
 
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,25 +13,8 @@ from jax._src import compilation_cache, dispatch, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 
-from meshc import _native, jax_callbacks
+from meshc import _environment, _native, jax_callbacks
 from meshc.jax_callbacks import PLATFORM
-
-UNITS = {"": 1, "b": 1} | {
-    f"{prefix}{suffix}": base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("b", 1000), ("ib", 1024))
-}
-
-
-def parse_count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def parse_size(text: str) -> int:
-    number, unit = re.split(r"\s*(?=[a-df-z][a-z]*$|$)", text.strip().lower(), maxsplit=1)
-    return parse_count(str(int(float(number) * UNITS[unit])))
 
 
 def count_cpu_devices() -> int:
@@ -43,23 +25,7 @@ def count_cpu_devices() -> int:
 
 
 def client_options() -> dict[str, Any]:
-    options: dict[str, Any] = {"num_cpu_devices": count_cpu_devices()}
-    variables: dict[str, tuple[str, Callable[[str], Any]]] = {
-        "MESHC_PLATFORM": ("platform", str),
-        "MESHC_DEVICES": ("num_devices", parse_count),
-        "MESHC_THREADS": ("num_cores", parse_count),
-        "MESHC_MEMORY_LIMIT": ("memory_limit", parse_size),
-        "MESHC_HOST_MEMORY_LIMIT": ("host_memory_limit", parse_size),
-        "MESHC_TIMEOUT": ("timeout_seconds", parse_count),
-        "MESHC_ADDRESS": ("address", str),
-    }
-    for variable, (option, parse) in variables.items():
-        if value := os.environ.get(variable):
-            try:
-                options[option] = parse(value)
-            except (ValueError, KeyError):
-                raise ValueError(f"{variable} cannot be {value!r}") from None
-    return options
+    return {"num_cpu_devices": count_cpu_devices(), **_environment.client_options()}
 
 
 def allow_persistent_cache() -> None:

@@ -477,10 +477,9 @@ class Sections(PageTest):
         self.assertEqual(self.rows("#warnings"), [["5 B", "2", MARKUP, "model.py:4"]])
 
     def test_the_chosen_shardings(self):
-        self.open_module(
-            NAMED.replace("NAME", MARKUP), "--auto-shard", "--mesh=x=2", "--hbm-limit=min"
-        )
-        self.assertRegex(self.rows("#auto-shard-groups")[0][3], r"P\(.*'x'.*\)")
+        module = NAMED.replace("NAME", MARKUP).replace("64,64", "4096,4096")
+        self.open_module(module, "--auto-shard", "--mesh=x=2")
+        self.assertRegex(self.rows("#auto-shard")[0][3], r"P\(.*'x'.*\)")
         self.assertRegex(self.text("#auto-shard-flags"), r'--shard ".*=\[.*x.*\]"')
         self.assertRegex(self.text("#runners-up li"), "Planned, at .*\n--shard")
 

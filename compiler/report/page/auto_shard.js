@@ -24,7 +24,7 @@ function showAutoShard({ choice }) {
   section.querySelector(".heading p").textContent =
     `Chosen from ${formatCount(choice.considered)} considered and ` +
     `${formatCount(choice.planned)} planned.`;
-  showTable(byId("auto-shard-groups"), groups, {
+  showTable(section, groups, {
     label: "shardings",
     sortBy: "Size",
     columns: [
@@ -38,6 +38,7 @@ function showAutoShard({ choice }) {
       },
     ],
   });
+  section.append(byId("auto-shard-flags"), byId("runners-up")); // After the table.
   fill(byId("auto-shard-flags"), choice.flags.length ? [flagsText(choice.flags)] : []);
   showEntries("runners-up", choice.runners_up.map(runnerUpEntry));
 }

@@ -145,10 +145,18 @@ static meshc_error *add_handled_call(const setting *s) {
   return NULL;
 }
 
+/* The place of the value among `names`, or -1. */
+static int find_value(const setting *s, const char *const *names, int count) {
+  while (count && strcasecmp(s->value, names[count - 1]) != 0) count--;
+  return count - 1;
+}
+
 static meshc_error *set_boundary(const setting *s) {
-  bool is_even = strcasecmp(s->value, "even") == 0;
-  if (!is_even && strcasecmp(s->value, "any") != 0) return refuse(s, "any or even");
-  s->options->wants_even_boundary = is_even;
+  static const char *const names[] = {
+      [BOUNDARY_ANY] = "any", [BOUNDARY_PADDED] = "padded", [BOUNDARY_EVEN] = "even"};
+  int found = find_value(s, names, COUNT_OF(names));
+  if (found < 0) return refuse(s, "any, padded or even");
+  s->options->boundary = found;
   return NULL;
 }
 
@@ -157,12 +165,6 @@ static meshc_error *set_shard_contents(const setting *s) {
   if (!is_raw && strcasecmp(s->value, "plain") != 0) return refuse(s, "plain or as-annotated");
   s->options->keeps_spreads = is_raw;
   return NULL;
-}
-
-/* The place of the value among `names`, or -1. */
-static int find_value(const setting *s, const char *const *names, int count) {
-  while (count && strcasecmp(s->value, names[count - 1]) != 0) count--;
-  return count - 1;
 }
 
 static meshc_error *set_advise(const setting *s) {

@@ -23,7 +23,9 @@ struct meshc_options {
   VEC(const char *) shardings, donations; /* GLOB=SPEC, and GLOB. */
   VEC(const char *) handled_calls;        /* Globs of targets. */
   enum { ADVISE_AUTO, ADVISE_ALWAYS, ADVISE_NEVER } advise;
-  bool wants_even_boundary, keeps_spreads;
+  /* From the second on, arguments and results stay in the memory where the program puts them. */
+  enum { BOUNDARY_ANY, BOUNDARY_PADDED, BOUNDARY_EVEN } boundary;
+  bool keeps_spreads;
   size_option limit, host_limit, reserve;
   unsigned forbidden_moves; /* A bit for each fit_kind. */
   hlo_axes mesh;

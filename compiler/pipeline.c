@@ -18,6 +18,7 @@
 
 static meshc_error *run_inline(pipeline *p) {
   TRY(passes_inline(p->module, p->scratch));
+  TRY(program_apply_notes(p->program, p->module, p->scratch));
   return overrides_apply(p->module, p->options, p->model, p->choice, p->scratch);
 }
 
@@ -33,7 +34,7 @@ static meshc_error *run_prepare(pipeline *p) {
 }
 
 static meshc_error *run_propagate(pipeline *p) {
-  return spmd_propagate(p->module, p->options->wants_even_boundary, p->scratch);
+  return spmd_propagate(p->module, p->options->boundary == BOUNDARY_EVEN, p->scratch);
 }
 
 static meshc_error *run_sink(pipeline *p) {
@@ -121,7 +122,7 @@ static meshc_error *run_plan(pipeline *p) {
   p->limit = asked_limit(p);
   int64_t flops = count_flops(p->module->entry);
   fit_request request = {p->limit, ~options->forbidden_moves, FIT_NO_LIMIT,
-                         options->wants_even_boundary, p->choice ? p->choice->slowest_seconds : 0};
+                         options->boundary != BOUNDARY_ANY, p->choice ? p->choice->slowest_seconds : 0};
   if (options->host_limit.kind == SIZE_GIVEN) request.host_limit = options->host_limit.bytes;
   if (!options->host_limit.bytes) request.kinds &= ~(1U << FIT_OFFLOAD);
   p->fit = fit_module(p->module, &p->target, request, p->scratch);
@@ -211,7 +212,7 @@ static meshc_error *read_module(pipeline *p, arena *a, const meshc_program *prog
 
 meshc_error *pipeline_start(pipeline *p, arena *a, arena *scratch, const meshc_program *program,
                             const meshc_options *options, const shard_choice *choice) {
-  *p = (pipeline){options, scratch, .choice = choice};
+  *p = (pipeline){options, scratch, program, .choice = choice};
   TRY(target_find(a, options->target ? options->target : "cpu", &p->target));
   options_report_progress(options, "reading");
   TRY(read_module(p, a, program));

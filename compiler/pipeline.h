@@ -11,6 +11,7 @@
 typedef struct {
   const meshc_options *options;
   arena *scratch; /* Emptied after each pass. */
+  const meshc_program *program;
   target target;
   hlo_module *module;
   const Mexe__Executable *model; /* Whose shardings the arguments take. May be NULL. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "hlo/ir.h"
 #include "meshc/compiler.h"
 
 struct meshc_bytes {
@@ -9,9 +10,19 @@ struct meshc_bytes {
   size_t size;
 };
 
+typedef struct {
+  int argument, result;
+  const char *name;
+} argument_note;
+
 struct meshc_program {
   char *name;
   meshc_bytes bytes;
+  arena arena; /* For the notes. */
+  VEC(argument_note) notes;
 };
+
+/* The module has been inlined. */
+meshc_error *program_apply_notes(const meshc_program *program, hlo_module *module, arena *scratch);
 
 meshc_error *bytes_from_text(const text *contents, meshc_bytes **out);

@@ -204,7 +204,7 @@ static void start_over(trials *t, size_option limit, double slowest_seconds) {
 /* Axes that merge must keep their order. */
 static void new_pool(trials *t) {
   t->pool = pool_new(t->scratch, t->survey->module, &t->survey->target);
-  t->pool->must_divide = t->options.wants_even_boundary;
+  t->pool->must_divide = t->options.boundary == BOUNDARY_EVEN;
   t->pool->keeps_order = t->survey->is_mesh_open;
 }
 
@@ -223,7 +223,7 @@ static meshc_error *find_smallest(trials *t) {
 static search_goal asked_goal(const trials *t) {
   const meshc_options *options = &t->options;
   search_goal goal = {INFINITY};
-  if (!options->wants_even_boundary && !(options->forbidden_moves >> FIT_OFFLOAD & 1))
+  if (options->boundary == BOUNDARY_ANY && !(options->forbidden_moves >> FIT_OFFLOAD & 1))
     goal.host_limit = (double)options->host_limit.bytes;
   int64_t memory = t->survey->target.memory_bytes;
   if (options->limit.kind == SIZE_GIVEN) goal.limit = (double)options->limit.bytes;

@@ -78,7 +78,6 @@ static void set_sharding(overrider *o, int argument, hlo_sharding sharding) {
   sharding.rank = parameter->shape->rank;
   hlo_annotate(o->module, parameter, &sharding);
   if (!o->donation_of[argument]) return;
-  pair_donation(o, argument);
   int result = o->module->donations.at[o->donation_of[argument] - 1].result;
   if (result == HLO_ANY_RESULT || entry->root->operands[result]->shape != parameter->shape) return;
   constrain_result(o->module, result, &sharding);
@@ -132,7 +131,6 @@ static void follow_memory(overrider *o, int argument, const Mexe__Tensor *tensor
   suggest_memory(module, &module->argument_memories, o->graph.arguments.count, argument,
                  tensor->is_on_host ? HLO_HOST_MEMORY : HLO_DEVICE_MEMORY);
   if (!o->donation_of[argument]) return;
-  pair_donation(o, argument);
   int result = module->donations.at[o->donation_of[argument] - 1].result;
   if (result != HLO_ANY_RESULT)
     suggest_memory(module, &module->result_memories, o->graph.results.count, result,
@@ -203,10 +201,8 @@ static void open_results(const overrider *o) {
 
 static void follow_choice(overrider *o, const shard_choice *choice) {
   const hlo_computation *entry = o->module->entry;
-  for (int i = 0; i < entry->parameters.count; i++) {
-    if (o->donation_of[i]) pair_donation(o, i);
-    if (choice->arguments && choice->arguments[i]) set_sharding(o, i, *choice->arguments[i]);
-  }
+  for (int i = 0; choice->arguments && i < entry->parameters.count; i++)
+    if (choice->arguments[i]) set_sharding(o, i, *choice->arguments[i]);
   for (int i = 0; choice->results && i < entry->root->num_operands; i++) {
     if (!choice->results[i]) continue;
     hlo_sharding sharding = *choice->results[i];
@@ -219,7 +215,9 @@ static void follow_choice(overrider *o, const shard_choice *choice) {
 meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
                              const Mexe__Executable *model, const shard_choice *choice,
                              arena *scratch) {
-  if (!model && !choice && !options->donations.count && !options->shardings.count) return NULL;
+  bool is_needed = model || choice || options->donations.count || options->shardings.count;
+  VEC_FOR_EACH(donation, &module->donations) is_needed |= donation->result == HLO_ANY_RESULT;
+  if (!is_needed) return NULL;
   if (options->auto_shard == AUTO_SHARD_ALWAYS) {
     hlo_computation_vec sequences = hlo_module_sequences(module, scratch);
     VEC_FOR_EACH(sequence, &sequences)
@@ -238,9 +236,10 @@ meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
     o.donation_of[donation->argument] = i + 1;
     if (donation->result != HLO_ANY_RESULT) o.is_taken[donation->result] = true;
   }
+  VEC_FOR_EACH(donation, &module->donations) pair_donation(&o, donation->argument);
   VEC_FOR_EACH(glob, &options->donations) TRY_WITH(donate(&o, *glob), "in --donate %s", *glob);
   if (model)
-    TRY_WITH(follow_model(&o, model, !options->wants_even_boundary),
+    TRY_WITH(follow_model(&o, model, options->boundary == BOUNDARY_ANY),
              "while taking shardings from %s", options->shardings_from);
   VEC_FOR_EACH(assignment, &options->shardings)
     TRY_WITH(shard(&o, *assignment), "in --shard %s", *assignment);

@@ -241,15 +241,28 @@ static meshc_error *read_any_form(hlo_importer *importer) {
   const char *exported = mlir_find_exported(input->data, input->size, &size);
   if (exported) return hlo_read_stablehlo(importer, exported, size);
   if (!is_text(input)) return hlo_read_proto(importer);
+  TRY(hlo_find_dumped_graph(importer->scratch, &importer->input));
   if (!is_mlir_text(input)) return hlo_read_text(importer);
   return error_at(
       MESHC_UNSUPPORTED, (file_place){input->name},
       "this is MLIR text, and meshc reads StableHLO only as bytecode. " HLO_HOW_TO_EXPORT);
 }
 
+/* PyTorch/XLA gives every parameter the same op name, which cannot serve as the argument's. */
+static void forget_shared_names(hlo_module *module) {
+  VEC_FOR_EACH(parameter, &module->entry->parameters) {
+    const hlo_origin *own = (*parameter)->origin;
+    if (!own->op_name || !strstr(own->op_name, "xla__device_data")) continue;
+    hlo_origin *nameless = hlo_copy_origin(module, own);
+    nameless->op_name = NULL;
+    (*parameter)->origin = nameless;
+  }
+}
+
 meshc_error *hlo_read(arena *a, arena *scratch, const hlo_input *input, hlo_module **out) {
   hlo_importer importer = {input, scratch, hlo_module_new(a)};
   TRY(read_any_form(&importer));
+  forget_shared_names(importer.module);
   TRY(import_donations(&importer));
   TRY(hlo_import_moves(&importer));
   TRY(hlo_import_shardings(&importer));

@@ -69,7 +69,7 @@ typedef struct {
   map shardy_meshes;
   const hlo_annotation *shardy_mesh;
   VEC(hlo_pending) pending;
-  map annotations; /* The first of each pending instruction, by its address. */
+  map annotations; /* The leaves of each pending instruction, by its address. */
   VEC(hlo_written_donation) donations;
   VEC(hlo_written_memory) memories;
   int_vec nesting; /* By computation id. */
@@ -83,6 +83,9 @@ typedef struct {
 meshc_error *hlo_read_text(hlo_importer *importer);
 meshc_error *hlo_read_proto(hlo_importer *importer);
 meshc_error *hlo_read_stablehlo(hlo_importer *importer, const char *bytes, size_t size);
+
+/* If the text is a dump of PyTorch/XLA's, replaces `*input` by its one graph. */
+meshc_error *hlo_find_dumped_graph(arena *a, const hlo_input **input);
 
 #define HLO_HOW_TO_EXPORT                                                                       \
   "From JAX, save jax.export.export(jitted)(*arguments).mlir_module_serialized; or convert it " \
@@ -145,7 +148,7 @@ meshc_error *hlo_import_collective(hlo_importer *importer, const hlo_pending *pe
 
 /* The first annotation of an instruction that has been settled, or NULL. */
 const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer,
-                                               const hlo_instr *instr);
+                                               const hlo_instr *instr, int leaf);
 
 /* Those of `axes`, as far as they run along the mesh. */
 hlo_digit_set hlo_import_digit_set(const hlo_mesh *mesh, const hlo_sub_axes *axes);

@@ -4,9 +4,9 @@
  * GSPMD's take one, and each shares those two facts with the constraint on its operand. */
 #include "hlo/read/import.h"
 
-const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer,
-                                               const hlo_instr *instr) {
-  return map_get(&importer->annotations, (const void *)&instr, sizeof(hlo_instr *));
+const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer, const hlo_instr *instr, int leaf) {
+  const hlo_annotations *leaves = map_get(&importer->annotations, (const void *)&instr, sizeof(hlo_instr *));
+  return leaves ? leaves->at[leaf % leaves->count] : NULL;
 }
 
 static bool has_strides(const hlo_sub_axes *axes) {
@@ -87,8 +87,8 @@ meshc_error *hlo_import_manual(hlo_importer *importer, const hlo_pending *pendin
   int count = marker->num_operands;
   if (pending->layout) return set_own_layout(importer, pending);
   if (!importer->uses_shardy && count == 1) {
-    const hlo_annotation *own = hlo_import_annotation_of(importer, marker),
-                         *operands = hlo_import_annotation_of(importer, marker->operands[0]);
+    const hlo_annotation *own = hlo_import_annotation_of(importer, marker, 0),
+                         *operands = hlo_import_annotation_of(importer, marker->operands[0], 0);
     if (own) TRY(hlo_import_set_shardings(importer, marker, &pending->leaves));
     return marker->op == HLO_TO_LOCAL ? set_layout(importer, marker, operands, own)
                                       : set_layout(importer, marker, own, operands);

@@ -342,7 +342,7 @@ static meshc_error *settle(hlo_importer *importer, const hlo_pending *pending) {
   hlo_instr *instr = pending->instr;
   if (pending->leaves.count)
     *map_slot(importer->scratch, &importer->annotations, (const void *)&instr,
-              sizeof(hlo_instr *)) = pending->leaves.at[0];
+              sizeof(hlo_instr *)) = (void *)&pending->leaves;
   if (instr->op == HLO_TO_LOCAL || instr->op == HLO_TO_GLOBAL)
     return hlo_import_manual(importer, pending);
   if (pending->leaves.count) TRY(hlo_import_set_shardings(importer, instr, &pending->leaves));

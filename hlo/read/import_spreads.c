@@ -11,19 +11,44 @@ static meshc_error *find_holders(hlo_importer *importer, const hlo_annotation *a
   return NULL;
 }
 
-/* A signature with tuples in it has none. */
+/* For GSPMD's list of devices, which may run along no axes of the mesh, or have been renamed so
+ * that it does. NULL if each device has the tile that the sharding gives it anyway. */
+static const int64_t *find_listed_holders(const hlo_importer *importer, const hlo_annotation *annotation,
+                                          const hlo_sharding *sharding) {
+  const hlo_mesh *mesh = &importer->module->mesh;
+  hlo_ints listed = annotation->grid.devices;
+  if (!sharding || listed.count != mesh->num_devices) return NULL;
+  hlo_digits tiles = {0};
+  for (int d = 0; d < sharding->rank; d++)
+    for (int i = 0; i < sharding->dims[d].count; i++) hlo_digits_add(&tiles, sharding->dims[d].at[i]);
+  hlo_digits others = hlo_digits_of_set(hlo_mesh_digits(mesh) & ~hlo_digits_set(&tiles));
+  int64_t copies = hlo_digits_size(mesh, &others);
+  bool agrees = true;
+  for (int i = 0; i < listed.count; i++) agrees &= hlo_digits_position(mesh, &tiles, listed.at[i]) == i / copies;
+  if (agrees) return NULL;
+  int64_t *holders = ARENA_ARRAY(importer->module->arena, int64_t, listed.count);
+  for (int i = 0; i < listed.count; i++)
+    holders[hlo_digits_device(mesh, &tiles, i / copies) + hlo_digits_device(mesh, &others, i % copies)] = listed.at[i];
+  return holders;
+}
+
 static meshc_error *find_spreads(hlo_importer *importer, hlo_instr *const *values, int count,
                                  const hlo_spread **out) {
-  hlo_spread *spreads = ARENA_ARRAY(importer->module->arena, hlo_spread, count);
+  VEC(hlo_spread) spreads = {0};
   for (int i = 0; i < count; i++) {
-    const hlo_annotation *annotation = hlo_import_annotation_of(importer, values[i]);
-    if (hlo_is_tuple(values[i]->shape)) return NULL;
-    if (!annotation) continue;
-    spreads[i].unreduced = hlo_import_digit_set(&importer->module->mesh, &annotation->unreduced);
-    if (annotation->device_ids.count > 1)
-      TRY(find_holders(importer, annotation, &spreads[i].holders));
+    for (int leaf = 0; leaf < values[i]->shape->num_leaves; leaf++) {
+      VEC_PUSH(importer->module->arena, &spreads, (hlo_spread){0});
+      hlo_spread *own = &VEC_LAST(&spreads);
+      const hlo_annotation *annotation = hlo_import_annotation_of(importer, values[i], leaf);
+      if (!annotation) continue;
+      own->unreduced = hlo_import_digit_set(&importer->module->mesh, &annotation->unreduced);
+      if (annotation->device_ids.count > 1)
+        TRY(find_holders(importer, annotation, &own->holders));
+      else if (values[i]->shardings && !own->unreduced)
+        own->holders = find_listed_holders(importer, annotation, values[i]->shardings[leaf]);
+    }
   }
-  *out = spreads;
+  *out = spreads.at;
   return NULL;
 }
 

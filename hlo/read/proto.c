@@ -157,6 +157,14 @@ static meshc_error *read_computation(reader *r, const Xla__Computation *proto) {
   return hlo_import_computation(r->importer, computation);
 }
 
+/* PyTorch's stacks go on into its own layers and optimizers, whose lines tell a user nothing. */
+static bool is_in_framework(const hlo_importer *importer, int64_t frame_id) {
+  hlo_origin origin = {0};
+  hlo_import_frame(importer, frame_id, &origin);
+  return origin.source_file && (strstr(origin.source_file, "-packages/torch/") ||
+                                strstr(origin.source_file, "-packages/torch_xla/"));
+}
+
 static void read_stack_frames(reader *r, const Xla__StackFrames *proto) {
   hlo_importer *importer = r->importer;
   for (size_t i = 0; i < proto->n_file_names; i++)
@@ -165,8 +173,12 @@ static void read_stack_frames(reader *r, const Xla__StackFrames *proto) {
   for (size_t i = 0; i < proto->n_locations; i++)
     VEC_PUSH(r->scratch, &importer->file_locations,
              (hlo_file_location){proto->locations[i]->file_name_id, proto->locations[i]->line});
-  for (size_t i = 0; i < proto->n_frames; i++)
+  for (int i = 0; i < (int)proto->n_frames; i++) {
     VEC_PUSH(r->scratch, &importer->frame_locations, proto->frames[i]->location_id);
+    int parent = proto->frames[i]->parent_id;
+    if (parent >= 1 && parent <= i && is_in_framework(importer, i + 1))
+      importer->frame_locations.at[i] = importer->frame_locations.at[parent - 1];
+  }
 }
 
 static void read_donations(reader *r, const Xla__Module *proto) {

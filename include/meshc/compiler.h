@@ -68,6 +68,12 @@ MESHC_API meshc_error *meshc_program_create(const char *name, const void *data, 
 /* The path "-" is standard input. */
 MESHC_API meshc_error *meshc_program_read_file(const char *path, meshc_program **out);
 
+/* For a frontend whose modules do not say so: gives an argument its name, unless that is NULL, and
+ * donates it to a result, unless that is -1. Both are numbered as flattened, and are checked when
+ * the program is planned. The name is copied. */
+MESHC_API meshc_error *meshc_program_describe_argument(meshc_program *program, int argument,
+                                                       const char *name, int result);
+
 /* True if the program is already compiled, so that its data can go straight to the runtime. */
 MESHC_API bool meshc_program_is_executable(const meshc_program *program);
 

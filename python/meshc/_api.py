@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Unpack
 
 from meshc import _compiler
@@ -21,7 +22,8 @@ def report(program: Program, **options: Unpack[Options]) -> Report:
     """Says how much memory each device needs, and for what. Needs no device.
 
     `program` is a `jax.stages.Lowered` of any back end, a `jax.stages.Traced`, a
-    `jax.export.Exported`, or the path or the contents of a file that `meshc report` takes.
+    `jax.export.Exported`, a `meshc.torch.Graph` or PyTorch/XLA tensors that are still to be
+    computed, or the path or the contents of a file that `meshc report` takes.
     A plan that does not fit is reported too.
     """
     with _compiler.plan(source_of(program), settings_of(options)) as plan:
@@ -37,12 +39,23 @@ def compile(program: Program, path: str | os.PathLike[str], **options: Unpack[Op
         result = _report_on(plan)
         for warning in result.warnings:
             warnings.warn(warning, stacklevel=2)
-        if complaint := plan.why_unfit():
-            error = DoesNotFitError(complaint)
-            error.report = result
-            raise error
+        _require_fit(plan, result)
         plan.compile_to(path)
         return result
+
+
+def fitting_report(program: Program, options: Mapping[str, object]) -> Report:
+    with _compiler.plan(source_of(program), settings_of(options)) as plan:
+        result = _report_on(plan)
+        _require_fit(plan, result)
+        return result
+
+
+def _require_fit(plan: _compiler.Plan, result: Report) -> None:
+    if complaint := plan.why_unfit():
+        error = DoesNotFitError(complaint)
+        error.report = result
+        raise error
 
 
 def _report_on(plan: _compiler.Plan) -> Report:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from ctypes import c_char_p, c_size_t, c_void_p
+from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from meshc import _native
@@ -16,9 +16,17 @@ class Error(Exception):
     """A failure in meshc. The message gives the place and the cause."""
 
 
+class Argument(NamedTuple):
+    """What a frontend knows of a parameter, and its module does not say."""
+
+    name: str | None
+    result: int  # That replaces it, or -1.
+
+
 class Source(NamedTuple):
     name: str
     contents: bytes | None = None  # None to read the file of that name.
+    arguments: tuple[Argument, ...] = ()
 
 
 _OUT = ctypes.POINTER(c_void_p)
@@ -37,6 +45,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "options_destroy": (None, c_void_p),
     "program_create": (_ERROR, c_char_p, c_char_p, c_size_t, _OUT),
     "program_read_file": (_ERROR, c_char_p, _OUT),
+    "program_describe_argument": (_ERROR, c_void_p, c_int, c_char_p, c_int),
     "program_destroy": (None, c_void_p),
     "plan_create": (_ERROR, c_void_p, c_void_p, _OUT),
     "plan_check_fit": (_ERROR, c_void_p),
@@ -56,7 +65,7 @@ def _function(name: str) -> Any:
     return function
 
 
-def _encode(text: str | os.PathLike[str]) -> bytes:
+def encode(text: str | os.PathLike[str]) -> bytes:
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise ValueError(f"{text!r} has a null character in it")
@@ -73,9 +82,13 @@ def _take_message(error: int) -> str:
     return message
 
 
-def _call(name: str, *arguments: object) -> None:
-    if error := _function(name)(*arguments):
+def check(error: int | None) -> None:
+    if error:
         raise Error(_take_message(error))
+
+
+def _call(name: str, *arguments: object) -> None:
+    check(_function(name)(*arguments))
 
 
 @contextlib.contextmanager
@@ -102,18 +115,18 @@ class Plan:
         return tuple(map(_decode, itertools.takewhile(lambda line: line is not None, lines)))
 
     def report(self, form: str) -> str:
-        with _made("bytes", "plan_report", self._handle, _encode(form)) as text:
+        with _made("bytes", "plan_report", self._handle, encode(form)) as text:
             data, size = _function("bytes_data")(text), _function("bytes_size")(text)
             return _decode(ctypes.string_at(data, size))
 
     def compile_to(self, path: str | os.PathLike[str]) -> None:
-        encoded = _encode(path)
+        encoded = encode(path)
         with _made("bytes", "plan_compile", self._handle) as image:
             _call("bytes_save", image, encoded)
 
 
 def _read(source: Source) -> contextlib.AbstractContextManager[c_void_p]:
-    name, contents = _encode(source.name), source.contents
+    name, contents = encode(source.name), source.contents
     if contents is None:
         return _made("program", "program_read_file", name)
     return _made("program", "program_create", name, contents, len(contents))
@@ -123,6 +136,10 @@ def _read(source: Source) -> contextlib.AbstractContextManager[c_void_p]:
 def plan(source: Source, settings: Iterable[tuple[str, str]]) -> Iterator[Plan]:
     with _made("options", "options_create") as options:
         for name, value in settings:
-            _call("options_set", options, _encode(name), _encode(value))
-        with _read(source) as program, _made("plan", "plan_create", program, options) as handle:
-            yield Plan(handle)
+            _call("options_set", options, encode(name), encode(value))
+        with _read(source) as program:
+            for number, (known_as, result) in enumerate(source.arguments):
+                encoded = encode(known_as) if known_as else None
+                _call("program_describe_argument", program, number, encoded, result)
+            with _made("plan", "plan_create", program, options) as handle:
+                yield Plan(handle)

@@ -9,9 +9,13 @@ from meshc._compiler import Error, Source
 
 if TYPE_CHECKING:
     import jax
+    import torch
+
+    from meshc._torch_graphs import Graph
 
 Program: TypeAlias = (
-    "jax.stages.Lowered | jax.stages.Traced | jax.export.Exported | bytes | str | os.PathLike[str]"
+    "jax.stages.Lowered | jax.stages.Traced | jax.export.Exported"
+    " | Graph | torch.Tensor | tuple[object, ...] | list[object] | bytes | str | os.PathLike[str]"
 )
 
 # The one that the plugin asks JAX for (pjrt/api.c), so that both plan the same module.
@@ -34,9 +38,16 @@ def source_of(program: Program) -> Source:
             return _serialize(program)
         if isinstance(program, jax.export.Exported):
             return _unwrap(program)
+    if "torch_xla" in sys.modules:
+        from meshc._torch_graphs import Graph, graph_of, named_tensors
+
+        if isinstance(program, Graph):
+            return program.source()
+        if tensors := named_tensors((program,), {}):
+            return graph_of(tensors).source()
     raise TypeError(
         "the program must be a lowered function, as in jax.jit(f).lower(*arguments), a traced or "
-        f"exported one, bytes or a path, but is of type {type(program).__name__}"
+        f"exported one, a graph of PyTorch/XLA's, bytes or a path, but is of type {type(program).__name__}"
     )
 
 

@@ -122,7 +122,8 @@ static meshc_error *run_plan(pipeline *p) {
   p->limit = asked_limit(p);
   int64_t flops = count_flops(p->module->entry);
   fit_request request = {p->limit, ~options->forbidden_moves, FIT_NO_LIMIT,
-                         options->boundary != BOUNDARY_ANY, p->choice ? p->choice->slowest_seconds : 0};
+                         options->boundary != BOUNDARY_ANY,
+                         p->choice ? p->choice->slowest_seconds : 0};
   if (options->host_limit.kind == SIZE_GIVEN) request.host_limit = options->host_limit.bytes;
   if (!options->host_limit.bytes) request.kinds &= ~(1U << FIT_OFFLOAD);
   p->fit = fit_module(p->module, &p->target, request, p->scratch);

@@ -95,9 +95,10 @@ meshc_error *program_apply_notes(const meshc_program *program, hlo_module *modul
   VEC_FOR_EACH(note, &program->notes) {
     if (note->argument < 0 || note->argument >= parameters->count || note->result < -1 ||
         note->result >= num_results)
-      return error_at(MESHC_INVALID_OPTION, (file_place){program->name},
-                      "argument %d is described, with result %d, but there are %d arguments and %d results",
-                      note->argument, note->result, parameters->count, num_results);
+      return error_at(
+          MESHC_INVALID_OPTION, (file_place){program->name},
+          "argument %d is described, with result %d, but there are %d arguments and %d results",
+          note->argument, note->result, parameters->count, num_results);
     hlo_instr *parameter = parameters->at[note->argument];
     hlo_origin *origin = hlo_copy_origin(module, parameter->origin);
     if (note->name) origin->op_name = arena_strdup(module->arena, note->name);

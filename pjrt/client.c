@@ -13,6 +13,7 @@ static _Atomic(meshc_handler_fn *) host_callback;
 /* For a frontend's shim: the handler of the custom calls that it emits for its callbacks. */
 MESHC_API void meshc_pjrt_set_host_callback(meshc_handler_fn *handler) { host_callback = handler; }
 
+static _Atomic(pjrt_client *) latest_client;
 static _Thread_local bool is_within_callback;
 
 static meshc_error *call_host(void *context, const meshc_call *call) {
@@ -163,13 +164,14 @@ meshc_error *pjrt_client_create(pjrt_create_client *args) {
   if (error)
     pjrt_client_destroy(&(pjrt_query){.object = client});
   else
-    args->client = client;
+    args->client = latest_client = client;
   return error;
 }
 
 meshc_error *pjrt_client_destroy(pjrt_query *query) {
   pjrt_client *client = query->object;
   if (!client) return NULL;
+  atomic_compare_exchange_strong(&latest_client, &(pjrt_client *){client}, NULL);
   pjrt_await_unloading(client);
   meshc_client_destroy(client->runtime);
   meshc_hosts_destroy(client->hosts);
@@ -238,5 +240,18 @@ meshc_error *pjrt_device_memory_stats(pjrt_memory_stats *args) {
                               .bytes_limit = {in_use + (int64_t)stats.free_bytes, true},
                               .bytes_reserved = {(int64_t)stats.arena_bytes, true}};
   memcpy(args, &answer, min64((int64_t)args->struct_size, sizeof answer));
+  return NULL;
+}
+
+/* For a frontend that does not pass on the statistics of all its devices. */
+MESHC_API meshc_error *meshc_pjrt_memory_stats(int number, int64_t *in_use, int64_t *peak,
+                                               int64_t *limit) {
+  pjrt_lookup lookup = {.client = latest_client, .id = number};
+  if (!lookup.client) return error_new(MESHC_INVALID_INPUT, "no meshc device is in use");
+  TRY(pjrt_client_find_own_device(&lookup));
+  pjrt_memory_stats stats = {sizeof stats, .device = lookup.device};
+  TRY(pjrt_device_memory_stats(&stats));
+  *in_use = stats.bytes_in_use, *peak = stats.peak_bytes_in_use.value,
+  *limit = stats.bytes_limit.value;
   return NULL;
 }

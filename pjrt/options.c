@@ -113,7 +113,8 @@ static meshc_error *add_option(packed_options *all, const char *name, const char
   return NULL;
 }
 
-meshc_error *meshc_pjrt_set_defaults(const char *const *names, const char *const *values, int count) {
+meshc_error *meshc_pjrt_set_defaults(const char *const *names, const char *const *values,
+                                     int count) {
   packed_options all = {0};
   meshc_options *checked;
   meshc_error *error = meshc_options_create(&checked);
@@ -141,7 +142,8 @@ static meshc_error *add_for_hlo(packed_options *all, const pjrt_compile *args) {
 
 meshc_error *pjrt_gather_options(const pjrt_compile *args, ProtobufCBinaryData *out) {
   packed_options all = {0};
-  bool is_hlo = args->code->format_size == strlen("hlo") && !memcmp(args->code->format, "hlo", strlen("hlo"));
+  bool is_hlo =
+      args->code->format_size == strlen("hlo") && !memcmp(args->code->format, "hlo", strlen("hlo"));
   meshc_error *error = is_hlo ? add_for_hlo(&all, args) : NULL;
   pthread_mutex_lock(&defaults_lock);
   if (!error) error = add_bytes(&all, defaults.data, defaults.size);

@@ -198,8 +198,10 @@ meshc_error *pjrt_compile_program(const Pjrt__Program *source, const char *targe
                                   pjrt_program **out);
 meshc_error *pjrt_compile_request(const pjrt_compile *args, int64_t limit, pjrt_program **out);
 
-/* Options (options.c). For a frontend that passes none, its shim sets those of all later programs. */
-MESHC_API meshc_error *meshc_pjrt_set_defaults(const char *const *names, const char *const *values, int count);
+/* Options (options.c). For a frontend that passes none, its shim sets those of all later programs.
+ */
+MESHC_API meshc_error *meshc_pjrt_set_defaults(const char *const *names, const char *const *values,
+                                               int count);
 /* The request's, after those. Free `out->data` even if this fails. */
 meshc_error *pjrt_gather_options(const pjrt_compile *args, ProtobufCBinaryData *out);
 meshc_error *pjrt_set_options(meshc_options *options, const Pjrt__CompileOptions *given,

@@ -183,5 +183,6 @@ meshc_error *spmd_prepare(hlo_module *module, arena *scratch) {
   VEC_FOR_EACH(each, &sequences)
     hlo_rewrite(module, *each, scratch, prepare,
                 &(survey){spmd_find_used_of_sorts(*each, scratch), (*each)->id_limit});
+  VEC_FOR_EACH(each, &sequences) spmd_unmerge(module, *each, scratch);
   return NULL;
 }

@@ -14,3 +14,6 @@ hlo_instr *spmd_prepare_fft(hlo_builder *b, const hlo_instr *fft);
 /* By id, how far along its dimension each sort's results are read. */
 int64_t *spmd_find_used_of_sorts(const hlo_computation *sequence, arena *scratch);
 hlo_instr *spmd_prepare_sort(hlo_builder *b, const hlo_instr *sort, int64_t used);
+
+/* A rewrite of the whole sequence, which leaves pairs of reshapes for simplifying to remove. */
+void spmd_unmerge(hlo_module *module, hlo_computation *sequence, arena *scratch);

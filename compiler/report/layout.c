@@ -47,6 +47,9 @@ const char *layout_name(arena *a, const char *name) {
 }
 
 const char *layout_source(arena *a, const char *file, uint32_t line) {
+  static const char installed[] = "-packages/"; /* Where Python keeps a package says nothing. */
+  const char *package = strstr(file, installed);
+  if (package) file = package + strlen(installed);
   return *file ? arena_printf(a, "%s:%u", layout_name(a, file), line) : "";
 }
 

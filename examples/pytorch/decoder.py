@@ -49,7 +49,9 @@ def random_tokens(batch: int, length: int) -> Tensor:
     return torch.randint(VOCABULARY, (batch, length), generator=torch.Generator().manual_seed(1))
 
 
-def step(model: Callable[[Tensor], Tensor], optimizer: torch.optim.Optimizer, tokens: Tensor) -> Tensor:
+def step(
+    model: Callable[[Tensor], Tensor], optimizer: torch.optim.Optimizer, tokens: Tensor
+) -> Tensor:
     logits = model(tokens)
     loss = functional.cross_entropy(logits.flatten(0, 1), tokens.roll(-1, 1).flatten())
     loss.backward()

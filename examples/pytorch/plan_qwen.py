@@ -17,7 +17,9 @@ QWEN_32B = transformers.Qwen2Config(
 )
 
 
-def step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, tokens: torch.Tensor) -> torch.Tensor:
+def step(
+    model: torch.nn.Module, optimizer: torch.optim.Optimizer, tokens: torch.Tensor
+) -> torch.Tensor:
     loss: torch.Tensor = model(input_ids=tokens, labels=tokens).loss
     loss.backward()
     optimizer.step()

@@ -147,8 +147,8 @@ meshc_error *hlo_import_device_groups(hlo_importer *importer, hlo_pending *pendi
 meshc_error *hlo_import_collective(hlo_importer *importer, const hlo_pending *pending);
 
 /* The first annotation of an instruction that has been settled, or NULL. */
-const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer,
-                                               const hlo_instr *instr, int leaf);
+const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer, const hlo_instr *instr,
+                                               int leaf);
 
 /* Those of `axes`, as far as they run along the mesh. */
 hlo_digit_set hlo_import_digit_set(const hlo_mesh *mesh, const hlo_sub_axes *axes);

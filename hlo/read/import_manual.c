@@ -4,8 +4,10 @@
  * GSPMD's take one, and each shares those two facts with the constraint on its operand. */
 #include "hlo/read/import.h"
 
-const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer, const hlo_instr *instr, int leaf) {
-  const hlo_annotations *leaves = map_get(&importer->annotations, (const void *)&instr, sizeof(hlo_instr *));
+const hlo_annotation *hlo_import_annotation_of(const hlo_importer *importer, const hlo_instr *instr,
+                                               int leaf) {
+  const hlo_annotations *leaves =
+      map_get(&importer->annotations, (const void *)&instr, sizeof(hlo_instr *));
   return leaves ? leaves->at[leaf % leaves->count] : NULL;
 }
 

@@ -13,22 +13,26 @@ static meshc_error *find_holders(hlo_importer *importer, const hlo_annotation *a
 
 /* For GSPMD's list of devices, which may run along no axes of the mesh, or have been renamed so
  * that it does. NULL if each device has the tile that the sharding gives it anyway. */
-static const int64_t *find_listed_holders(const hlo_importer *importer, const hlo_annotation *annotation,
+static const int64_t *find_listed_holders(const hlo_importer *importer,
+                                          const hlo_annotation *annotation,
                                           const hlo_sharding *sharding) {
   const hlo_mesh *mesh = &importer->module->mesh;
   hlo_ints listed = annotation->grid.devices;
   if (!sharding || listed.count != mesh->num_devices) return NULL;
   hlo_digits tiles = {0};
   for (int d = 0; d < sharding->rank; d++)
-    for (int i = 0; i < sharding->dims[d].count; i++) hlo_digits_add(&tiles, sharding->dims[d].at[i]);
+    for (int i = 0; i < sharding->dims[d].count; i++)
+      hlo_digits_add(&tiles, sharding->dims[d].at[i]);
   hlo_digits others = hlo_digits_of_set(hlo_mesh_digits(mesh) & ~hlo_digits_set(&tiles));
   int64_t copies = hlo_digits_size(mesh, &others);
   bool agrees = true;
-  for (int i = 0; i < listed.count; i++) agrees &= hlo_digits_position(mesh, &tiles, listed.at[i]) == i / copies;
+  for (int i = 0; i < listed.count; i++)
+    agrees &= hlo_digits_position(mesh, &tiles, listed.at[i]) == i / copies;
   if (agrees) return NULL;
   int64_t *holders = ARENA_ARRAY(importer->module->arena, int64_t, listed.count);
   for (int i = 0; i < listed.count; i++)
-    holders[hlo_digits_device(mesh, &tiles, i / copies) + hlo_digits_device(mesh, &others, i % copies)] = listed.at[i];
+    holders[hlo_digits_device(mesh, &tiles, i / copies) +
+            hlo_digits_device(mesh, &others, i % copies)] = listed.at[i];
   return holders;
 }
 

@@ -54,8 +54,8 @@ static meshc_error *refuse_several(arena *a, const hlo_input *input, dumped_grap
     const dumped_graph *graph = graphs.at[i];
     text_printf(&list, "\n    sed -n %d,%dp", graph->first_line, graph->last_line);
     text_add_shell_word(&list, input->name);
-    text_printf(&list, " >graph.hlo    # %d lines, run %d time%s", graph->last_line - graph->first_line,
-                graph->runs, graph->runs > 1 ? "s" : "");
+    text_printf(&list, " >graph.hlo    # %d lines, run %d time%s",
+                graph->last_line - graph->first_line, graph->runs, graph->runs > 1 ? "s" : "");
   }
   return error_at(MESHC_INVALID_INPUT, (file_place){input->name},
                   "this PyTorch/XLA dump has %d different graphs, and meshc reads one. A training "
@@ -76,7 +76,8 @@ meshc_error *hlo_find_dumped_graph(arena *a, const hlo_input **input) {
   /* Blank lines stand in for what came before, so that places in messages are the file's. */
   hlo_input *own = ARENA_COPY(a, hlo_input, *input, 1);
   char *chars = ARENA_ARRAY(a, char, graph->first_line + graph->size + 1);
-  memcpy((char *)memset(chars, '\n', graph->first_line) + graph->first_line, graph->start, graph->size);
+  memcpy((char *)memset(chars, '\n', graph->first_line) + graph->first_line, graph->start,
+         graph->size);
   own->data = chars;
   own->size = graph->first_line + graph->size;
   *input = own;

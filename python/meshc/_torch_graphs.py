@@ -72,7 +72,9 @@ def _in_optimizer(optimizer: torch.optim.Optimizer, names: Mapping[int, str]) ->
                 yield f"{key}.{name}", value
 
 
-def named_tensors(values: tuple[object, ...], named: Mapping[str, object]) -> dict[str, torch.Tensor]:
+def named_tensors(
+    values: tuple[object, ...], named: Mapping[str, object]
+) -> dict[str, torch.Tensor]:
     """Each tensor once. A lone module's have the names that its checkpoint gives them."""
     leaves = [leaf for i, value in enumerate(values) for leaf in _leaves(value, f"input{i}")]
     leaves += _leaves(named, "")
@@ -144,7 +146,9 @@ def _without_data(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _record(step: Callable[..., object], values: tuple[Any, ...]) -> Graph:
     values = _without_data(values)
-    optimizers = [leaf for _, leaf in _leaves(values, "") if isinstance(leaf, torch.optim.Optimizer)]
+    optimizers = [
+        leaf for _, leaf in _leaves(values, "") if isinstance(leaf, torch.optim.Optimizer)
+    ]
     if not all(optimizer.state for optimizer in optimizers):  # The first step makes the state.
         step(*values)
         values = _without_data(values)

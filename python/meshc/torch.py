@@ -1,8 +1,9 @@
 """meshc for PyTorch/XLA: its graphs for `meshc.report`, options, and automatic sharding."""
 
+import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 
 import numpy as np
 import torch_xla.distributed.spmd as xs
@@ -14,7 +15,16 @@ from meshc._options import Options, settings_of
 from meshc._report import Report
 from meshc._torch_graphs import XLAC, Graph
 
-__all__ = ["Graph", "ShardedStep", "auto_shard", "pending", "set_options", "trace"]
+__all__ = [
+    "Graph",
+    "MemoryStats",
+    "ShardedStep",
+    "auto_shard",
+    "memory_stats",
+    "pending",
+    "set_options",
+    "trace",
+]
 
 Output = TypeVar("Output")
 
@@ -25,6 +35,20 @@ def set_options(**options: Unpack[Options]) -> None:
     They come after those in MESHC_OPTIONS. PyTorch/XLA does not compile a graph twice.
     """
     torch_plugin.set_defaults(settings_of(options))
+
+
+class MemoryStats(NamedTuple):
+    bytes_in_use: int
+    peak_bytes: int
+    limit_bytes: int
+
+
+def memory_stats(device: int = 0) -> MemoryStats:
+    """Of one of this process's devices. Unlike PyTorch/XLA's own, it works in SPMD mode."""
+    XLAC._init_computation_client()
+    figures = [ctypes.c_int64() for _ in MemoryStats._fields]
+    torch_plugin.call("memory_stats", device, *map(ctypes.byref, figures))
+    return MemoryStats(*(figure.value for figure in figures))
 
 
 def pending(*values: object, **named: object) -> Graph:

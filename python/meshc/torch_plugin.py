@@ -11,6 +11,12 @@ from torch_xla.experimental import plugins
 from meshc import _compiler, _environment, _native
 
 
+def call(name: str, *arguments: object) -> None:
+    function = _native.library("pjrt")[f"meshc_pjrt_{name}"]
+    function.restype = ctypes.c_void_p
+    _compiler.check(function(*arguments))
+
+
 def environment_settings() -> list[tuple[str, str]]:
     """MESHC_OPTIONS has words such as hbm_limit=20GiB, or the command line's flags."""
     settings: list[tuple[str, str]] = []
@@ -28,14 +34,13 @@ def set_defaults(settings: Iterable[tuple[str, str]]) -> None:
     """The options of all programs that are compiled from now on, after the environment's."""
     pairs = [*environment_settings(), *settings]
     names, values = (
-        (ctypes.c_char_p * len(pairs))(*(_compiler.encode(pair[i]) for pair in pairs)) for i in (0, 1)
+        (ctypes.c_char_p * len(pairs))(*(_compiler.encode(pair[i]) for pair in pairs))
+        for i in (0, 1)
     )
-    function = _native.library("pjrt")["meshc_pjrt_set_defaults"]
-    function.restype = ctypes.c_void_p
-    _compiler.check(function(names, values, len(pairs)))
+    call("set_defaults", names, values, len(pairs))
 
 
-class Plugin(plugins.DevicePlugin):  # type: ignore[misc]
+class Plugin(plugins.DevicePlugin):
     def __init__(self) -> None:
         super().__init__()
         if os.environ.get("PJRT_DEVICE") == "MESHC":

@@ -5,9 +5,10 @@
 
 /* Whatever `t->refusal` holds afterwards is the caller's. */
 static meshc_error *choose(trials *t) {
+  static const shard_choice nothing;
   pipeline survey;
   TRY(pipeline_start(&survey, arena_new_child(t->scratch), arena_new_child(t->scratch), t->program,
-                     &t->options, &(shard_choice){0}));
+                     &t->options, &nothing));
   TRY(pipeline_run(&survey, "prepare"));
   t->survey = &survey;
   TRY(trials_run(t));

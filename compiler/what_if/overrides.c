@@ -215,7 +215,8 @@ static void follow_choice(overrider *o, const shard_choice *choice) {
 meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
                              const Mexe__Executable *model, const shard_choice *choice,
                              arena *scratch) {
-  bool is_needed = model || choice || options->donations.count || options->shardings.count;
+  bool reshards = model || choice || options->shardings.count;
+  bool is_needed = reshards || options->donations.count;
   VEC_FOR_EACH(donation, &module->donations) is_needed |= donation->result == HLO_ANY_RESULT;
   if (!is_needed) return NULL;
   if (options->auto_shard == AUTO_SHARD_ALWAYS) {
@@ -224,7 +225,7 @@ meshc_error *overrides_apply(hlo_module *module, const meshc_options *options,
       hlo_rewrite(module, *sequence, scratch, drop_replication, NULL);
   }
   /* Two results may share an annotation, and must not change together. */
-  for (int i = 0; i < module->entry->root->num_operands; i++) {
+  for (int i = 0; reshards && i < module->entry->root->num_operands; i++) {
     const hlo_instr *result = module->entry->root->operands[i];
     if (result->op == HLO_CONSTRAINT) constrain_result(module, i, hlo_sharding_of(result));
   }

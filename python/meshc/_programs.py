@@ -47,7 +47,8 @@ def source_of(program: Program) -> Source:
             return graph_of(tensors).source()
     raise TypeError(
         "the program must be a lowered function, as in jax.jit(f).lower(*arguments), a traced or "
-        f"exported one, a graph of PyTorch/XLA's, bytes or a path, but is of type {type(program).__name__}"
+        f"exported one, a graph of PyTorch/XLA's, bytes or a path, but is of type "
+        f"{type(program).__name__}"
     )
 
 

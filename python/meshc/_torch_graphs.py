@@ -104,8 +104,33 @@ def _origin_of(tensor: torch.Tensor) -> int:
     return int(found[1]) if found else -2
 
 
+def _pending_origins() -> set[int]:
+    live = [o for o in gc.get_objects() if issubclass(type(o), torch.Tensor) and o.is_xla]
+    is_pending = XLAC._check_tensor_need_materialization(live)
+    return {_origin_of(tensor) for tensor, pending in zip(live, is_pending, strict=True) if pending}
+
+
+_former_origins: dict[int, int] = {}
+
+
+def _input_origins(roots: list[torch.Tensor], known: list[torch.Tensor]) -> list[int]:
+    """By parameter.
+
+    Asking gives new ids to the data of all but the known tensors that have not been updated. So
+    this remembers the old ones, and makes the donations that PyTorch/XLA would then miss.
+    """
+    found, inputs = XLAC._get_tensors_xla_device_data_node(roots, known)
+    origins = [_former_origins.get(origin, origin) for origin in found]
+    replaced = _pending_origins()
+    for origin, data in zip(origins, inputs, strict=True):
+        _former_origins[XLAC._xla_get_tensor_id(data)] = origin
+        if origin in replaced:
+            XLAC._set_buffer_donation(data, True)
+    return origins
+
+
 def graph_of(tensors: Mapping[str, torch.Tensor]) -> Graph:
-    on_device = {name: tensor for name, tensor in tensors.items() if tensor.device.type == "xla"}
+    on_device = {name: tensor for name, tensor in tensors.items() if tensor.is_xla}
     is_pending = XLAC._check_tensor_need_materialization(list(on_device.values()))
     results = [name for name, pending in zip(on_device, is_pending, strict=True) if pending]
     if not results:
@@ -113,12 +138,13 @@ def graph_of(tensors: Mapping[str, torch.Tensor]) -> Graph:
             "none of these tensors has anything left to compute: take them after the step, and "
             "before torch_xla.sync() or anything that reads a value"
         )
+    results.sort(key=lambda name: XLAC._xla_get_tensor_id(on_device[name]))  # As a sync has them.
     roots = [on_device[name] for name in results]
     context = XLAC.lowering.LoweringContext("step")
     context.build(roots)
     names = {_origin_of(tensor): name for name, tensor in on_device.items()}
     numbers = {name: number for number, name in enumerate(results)}
-    origins, _ = XLAC._get_tensors_xla_device_data_node(roots)
+    origins = _input_origins(roots, list(on_device.values()))
     arguments = [Argument(names.get(o), numbers.get(names.get(o, ""), -1)) for o in origins]
     return Graph(context.hlo(), tuple(arguments), tuple(results))
 
@@ -126,7 +152,7 @@ def graph_of(tensors: Mapping[str, torch.Tensor]) -> Graph:
 def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
     """On the device, with the same shape and sharding, and no data."""
     made: torch.Tensor = create_placeholder_tensor(tensor.shape, tensor.dtype)
-    if tensor.device.type == "xla" and "devices" in XLAC._get_xla_sharding_spec(tensor):
+    if tensor.is_xla and "devices" in XLAC._get_xla_sharding_spec(tensor):
         XLAC._xla_annotate_custom_sharding(made, XLAC._get_xla_op_sharding(tensor))
     is_parameter = isinstance(tensor, torch.nn.Parameter)
     return torch.nn.Parameter(made, tensor.requires_grad) if is_parameter else made

@@ -97,7 +97,7 @@ class ShardedStep(Generic[Output]):
         for name, tensor in _torch_graphs.named_tensors(arguments, {}).items():
             if name not in self._specs:
                 continue
-            if tensor.device.type != "xla":
+            if not tensor.is_xla:
                 raise Error(f'{name} is on the device "{tensor.device}"; move it to "xla"')
             if not XLAC._get_xla_sharding_spec(tensor):
                 xs.mark_sharding(tensor, self._mesh, self._specs[name])

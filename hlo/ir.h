@@ -113,6 +113,7 @@ typedef struct {
 
   const hlo_spread *argument_spreads, *result_spreads; /* By leaf, or NULL. */
   hlo_memory *argument_memories, *result_memories;     /* By leaf, or NULL. */
+  VEC(const char *) result_names;                      /* See hlo_result_name. */
 
   /* Once partitioned, the entry is what each device runs, and these keep the global view. */
   VEC(hlo_global_value) arguments, results;
@@ -146,6 +147,11 @@ hlo_origin *hlo_copy_origin(hlo_module *module, const hlo_origin *origin);
 /* The name by which the caller knows a parameter of the entry. */
 static inline const char *hlo_argument_name(const hlo_instr *parameter) {
   return parameter->origin->op_name ? parameter->origin->op_name : parameter->name;
+}
+
+/* The frontend's name for a leaf of the entry's root, as "result[0]['w']", or NULL. */
+static inline const char *hlo_result_name(const hlo_module *module, int leaf) {
+  return leaf < module->result_names.count ? module->result_names.at[leaf] : NULL;
 }
 
 /* On a mesh of one device, and with no entry yet. */

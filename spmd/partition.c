@@ -383,8 +383,8 @@ meshc_error *spmd_partition(hlo_module *module, arena *scratch) {
   }
   for (int i = 0; i < root->num_operands; i++)
     VEC_PUSH(module->arena, &module->results,
-             (hlo_global_value){NULL, root->operands[i]->shape, root->shardings[i],
-                                spread_at(module->result_spreads, i)});
+             (hlo_global_value){hlo_result_name(module, i), root->operands[i]->shape,
+                                root->shardings[i], spread_at(module->result_spreads, i)});
   hlo_restore_complex_signature(module);
   module->entry = partition_sequence(module, scratch, entry, NULL, root->shardings, 1);
   return NULL;

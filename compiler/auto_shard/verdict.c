@@ -25,24 +25,48 @@ static hlo_mesh mesh_of(const judge *j, const shard_choice *choice) {
   return choice->axes.count ? hlo_mesh_of_axes(choice->axes) : j->module->mesh;
 }
 
-static const char *argument_spec(const judge *j, const shard_choice *choice, int index) {
+static const hlo_sharding *sharding_in(const shard_choice *choice, glob_side side, int index) {
+  return (side == GLOB_RESULTS ? choice->results : choice->arguments)[index];
+}
+
+static hlo_sharding as_seen(const judge *j, const shard_choice *choice, glob_side side, int index) {
+  return groups_as_seen(
+      sharding_in(choice, side, index),
+      side == GLOB_RESULTS ? j->module->complex_results : j->module->complex_arguments, index);
+}
+
+static const char *spec_in(const judge *j, const shard_choice *choice, glob_side side, int index) {
   hlo_mesh mesh = mesh_of(j, choice);
-  hlo_sharding seen = groups_as_seen(choice->arguments[index], j->module->complex_arguments, index);
+  hlo_sharding seen = as_seen(j, choice, side, index);
   return spec_string(j->scratch, &mesh, &seen);
 }
 
-/* Globs for all the chosen arguments or, given another choice, for those that differ from it. */
-static wished_glob_vec globs_of(const judge *j, const shard_choice *own,
+static hlo_instr_vec arrays_of(const judge *j, glob_side side) {
+  const hlo_computation *entry = j->module->entry;
+  if (side == GLOB_ARGUMENTS) return entry->parameters;
+  return (hlo_instr_vec){.at = entry->root->operands, .count = entry->root->num_operands};
+}
+
+/* Globs for all that was chosen or, given another choice, for what differs from it. */
+static wished_glob_vec globs_of(const judge *j, glob_side side, const shard_choice *own,
                                 const shard_choice *other) {
-  const hlo_instr_vec *parameters = &j->module->entry->parameters;
-  argument_wish *wishes = ARENA_ARRAY(j->scratch, argument_wish, parameters->count);
-  for (int i = 0; i < parameters->count; i++) {
-    if (!own->arguments[i]) continue;
-    wishes[i].action = argument_spec(j, own, i);
-    if (!other || strcmp(wishes[i].action, argument_spec(j, other, i)) != 0)
-      wishes[i].bytes = hlo_shape_bytes(parameters->at[i]->shape);
+  hlo_instr_vec arrays = arrays_of(j, side);
+  glob_wish *wishes = ARENA_ARRAY(j->scratch, glob_wish, arrays.count);
+  for (int i = 0; i < arrays.count; i++) {
+    if (!sharding_in(own, side, i)) continue;
+    wishes[i].action = spec_in(j, own, side, i);
+    if (!other || strcmp(wishes[i].action, spec_in(j, other, side, i)) != 0)
+      wishes[i].bytes = hlo_shape_bytes(arrays.at[i]->shape);
   }
-  return globs_for_wishes(j->scratch, j->module, wishes);
+  return globs_for_wishes(j->scratch, j->module, side, wishes);
+}
+
+static wished_glob_vec all_globs_of(const judge *j, const shard_choice *own,
+                                    const shard_choice *other) {
+  wished_glob_vec globs = globs_of(j, GLOB_ARGUMENTS, own, other);
+  wished_glob_vec of_results = globs_of(j, GLOB_RESULTS, own, other);
+  VEC_FOR_EACH(glob, &of_results) VEC_PUSH(j->scratch, &globs, *glob);
+  return globs;
 }
 
 static bool is_on_chosen_mesh(const judge *j, const shard_choice *choice) {
@@ -83,31 +107,16 @@ static void count_member(const judge *j, Mexe__Report__Choice__Group *group, con
     group->is_uneven |= shape->dims[d] % hlo_digits_size(mesh, &sharding->dims[d]) != 0;
 }
 
-static void describe_arguments(const judge *j) {
-  wished_glob_vec globs = globs_of(j, j->chosen, NULL);
-  j->out->flags = flags_of(j, j->chosen, &globs, &j->out->n_flags);
+static void describe_side(const judge *j, glob_side side) {
+  wished_glob_vec globs = globs_of(j, side, j->chosen, NULL);
   VEC_FOR_EACH(glob, &globs) {
     Mexe__Report__Choice__Group *group =
-        MESSAGE_APPEND(j->arena, j->out, arguments, mexe__report__choice__group);
-    int first = (*glob)->arguments.at[0];
-    describe_group(
-        j, group, (*glob)->glob,
-        groups_as_seen(j->chosen->arguments[first], j->module->complex_arguments, first));
-    VEC_FOR_EACH(i, &(*glob)->arguments)
-      count_member(j, group, j->module->entry->parameters.at[*i]->shape, j->chosen->arguments[*i]);
-  }
-}
-
-static void describe_results(const judge *j) {
-  const hlo_instr *root = j->module->entry->root;
-  for (int i = 0; i < root->num_operands; i++) {
-    const hlo_sharding *sharding = j->chosen->results[i];
-    if (!sharding) continue;
-    Mexe__Report__Choice__Group *group =
-        MESSAGE_APPEND(j->arena, j->out, results, mexe__report__choice__group);
-    describe_group(j, group, arena_printf(j->scratch, "out%d", i),
-                   groups_as_seen(sharding, j->module->complex_results, i));
-    count_member(j, group, root->operands[i]->shape, sharding);
+        side == GLOB_RESULTS
+            ? MESSAGE_APPEND(j->arena, j->out, results, mexe__report__choice__group)
+            : MESSAGE_APPEND(j->arena, j->out, arguments, mexe__report__choice__group);
+    describe_group(j, group, (*glob)->glob, as_seen(j, j->chosen, side, (*glob)->members.at[0]));
+    VEC_FOR_EACH(i, &(*glob)->members)
+      count_member(j, group, arrays_of(j, side).at[*i]->shape, sharding_in(j->chosen, side, *i));
   }
 }
 
@@ -142,7 +151,7 @@ static const char *why_forecast_lost(const judge *j, const candidate *c) {
 
 static void add_runner_up(judge *j, const candidate *c, const trial *planned) {
   const shard_choice *choice = trials_choice(j->trials, j->scratch, c);
-  wished_glob_vec globs = globs_of(j, choice, j->chosen);
+  wished_glob_vec globs = all_globs_of(j, choice, j->chosen);
   if (!globs.count) return;
   size_t count;
   char **flags = flags_of(j, choice, &globs, &count);
@@ -211,8 +220,10 @@ Mexe__Report__Choice *verdict_of(arena *a, const trials *t) {
   j.out->considered = t->pool->all.count;
   j.out->planned = t->done.count;
   if (!t->pool->num_axes) return j.out;
-  describe_arguments(&j);
-  describe_results(&j);
+  wished_glob_vec globs = all_globs_of(&j, j.chosen, NULL);
+  j.out->flags = flags_of(&j, j.chosen, &globs, &j.out->n_flags);
+  describe_side(&j, GLOB_ARGUMENTS);
+  describe_side(&j, GLOB_RESULTS);
   add_planned(&j);
   add_forecast(&j);
   return j.out;

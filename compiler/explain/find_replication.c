@@ -55,7 +55,7 @@ static const char *reason_for(const explainer *e, const global_value *cause) {
 }
 
 static const char *where_to_split(const replica_group *group) {
-  if (group->is_result) return "in out_shardings";
+  if (group->is_result) return "in out_shardings (JAX) or with mark_sharding (PyTorch)";
   if (group->cause && value_is_annotated(group->cause)) return "in that annotation";
   return "with a sharding constraint, or shard what it is made from";
 }
@@ -76,11 +76,11 @@ static void add_group(explainer *e, const replica_group *group, uint64_t bytes) 
   } else if (group->arguments) {
     findings_add(
         e,
-        (finding){
-            "replicated", bytes,
-            .advice = arena_printf(
-                e->scratch, "Split a dimension along %s in in_shardings. --shard shows the effect.",
-                axes)},
+        (finding){"replicated", bytes,
+                  .advice = arena_printf(e->scratch,
+                                         "Split a dimension along %s in in_shardings (JAX) or with "
+                                         "mark_sharding (PyTorch). --shard shows the effect.",
+                                         axes)},
         "%s %s replicated %" PRId64 " times along %s, because %s.",
         findings_arguments(e, cause, group->arguments), group->arguments > 1 ? "are" : "is", copies,
         axes, reason_for(e, cause));

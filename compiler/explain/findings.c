@@ -72,13 +72,15 @@ static void add_unused_donation(explainer *e, argument_tally unused) {
                            ? "no result that is left has that shape, type and sharding"
                            : arena_printf(e->scratch, "result %d is %s", result,
                                           global_string(e, &module->results.at[result]));
-  findings_add(e,
-               (finding){"unused_donation", unused.bytes,
-                         .advice = "Return a result of the same shape and type, and give it the "
-                                   "argument's sharding in out_shardings."},
-               "The donation of %s cannot be used: it is %s, and %s.",
-               findings_arguments(e, e->graph->arguments.at[unused.largest], unused.count),
-               global_string(e, &module->arguments.at[unused.largest]), reason);
+  findings_add(
+      e,
+      (finding){"unused_donation", unused.bytes,
+                .advice =
+                    "Return a result of the same shape and type, and give it the "
+                    "argument's sharding in out_shardings (JAX) or with mark_sharding (PyTorch)."},
+      "The donation of %s cannot be used: it is %s, and %s.",
+      findings_arguments(e, e->graph->arguments.at[unused.largest], unused.count),
+      global_string(e, &module->arguments.at[unused.largest]), reason);
 }
 
 static void find_donations(explainer *e) {

@@ -49,9 +49,7 @@ void report_write_choice(text *out, const Mexe__Report *report) {
   text_printf(out, "\nShardings chosen, of %u considered and %u planned:\n\n", choice->considered,
               choice->planned);
   layout_table(out, &rows, "rrlll");
-  if (choice->n_flags)
-    text_add(out, choice->n_results ? "\nAs flags, less the results, which need out_shardings:\n\n"
-                                    : "\nThe same as flags:\n\n");
+  if (choice->n_flags) text_add(out, "\nThe same as flags:\n\n");
   write_flags(out, MARGIN, choice->flags, choice->n_flags);
   if (choice->n_runners_up) text_add(out, "\nRunners-up, with the flags that they change:\n\n");
   MESSAGE_FOR_EACH(other, choice, runners_up) {

@@ -4,14 +4,23 @@
 #include "compiler/report/layout.h"
 #include "compiler/report/rows.h"
 
+/* Donating saves at most the results that have memory of their own. */
+static const char *remedies_besides_splitting(const Mexe__Report *report) {
+  uint64_t excess = report->peak_bytes - report->temp_bytes - report->limit_bytes;
+  if (report->output_bytes - report->alias_bytes >= excess) return ", or donate more of them";
+  return report->host_limit_bytes ? "" : ", or offload some with --host-limit";
+}
+
 static void add_obstacle(text *out, const Mexe__Report *report) {
   arena *a = out->arena;
   uint64_t fixed = report->peak_bytes - report->temp_bytes;
   if (fixed > report->limit_bytes) {
-    text_printf(out,
-                "\nArguments and results alone take %s: split them further in in_shardings and "
-                "out_shardings, or donate more of them.",
-                layout_bytes(a, fixed));
+    text_printf(out, "\nArguments and results alone take %s: %s%s.", layout_bytes(a, fixed),
+                report->choice && report->choice->n_flags
+                    ? "--auto-shard has split those that it may, so use more devices"
+                    : "split them further (in_shardings and out_shardings in JAX, mark_sharding in "
+                      "PyTorch)",
+                remedies_besides_splitting(report));
     return;
   }
   report_rows rows = report_rows_at_peak(a, report);

@@ -9,8 +9,18 @@
 enum { NEAR_NAMES = 5, LONGEST_NAME = 256 /* Longer ones get no globs made up. */ };
 static const char CUTS[] = "[./_";
 
-static const char *name_of(const hlo_module *module, int argument) {
-  return hlo_argument_name(module->entry->parameters.at[argument]);
+static int count_of(const hlo_module *module, glob_side side) {
+  return side == GLOB_RESULTS ? module->entry->root->num_operands : module->entry->parameters.count;
+}
+
+static const char *numbered(arena *a, glob_side side, int index) {
+  return arena_printf(a, "%s%d", side == GLOB_RESULTS ? "out" : "arg", index);
+}
+
+const char *globs_name(arena *a, const hlo_module *module, glob_side side, int index) {
+  const char *name = side == GLOB_RESULTS ? hlo_result_name(module, index)
+                                          : hlo_argument_name(module->entry->parameters.at[index]);
+  return name ? name : numbered(a, side, index);
 }
 
 /* Only the latest star is ever worth going back to. */
@@ -49,40 +59,45 @@ static int distance(arena *a, const char *glob, const char *name) {
   return least;
 }
 
-static meshc_error *refuse(arena *a, const hlo_module *module, const char *glob) {
+static meshc_error *refuse(arena *a, const hlo_module *module, const char *glob, glob_side last) {
   typedef struct {
     const char *name;
     uint64_t nearness;
   } candidate;
-  int count = module->entry->parameters.count;
-  candidate **candidates = ARENA_ARRAY(a, candidate *, count);
-  for (int i = 0; i < count; i++) {
-    const char *name = name_of(module, i);
-    candidates[i] =
-        ARENA_COPY(a, candidate, (&(candidate){name, INT32_MAX - distance(a, glob, name)}), 1);
-  }
-  RANK_BY(a, candidates, count, nearness);
+  VEC(candidate *) all = {0};
+  for (glob_side side = GLOB_ARGUMENTS; side <= last; side++)
+    for (int i = 0; i < count_of(module, side); i++) {
+      const char *name = globs_name(a, module, side, i);
+      VEC_PUSH(
+          a, &all,
+          ARENA_COPY(a, candidate, (&(candidate){name, INT32_MAX - distance(a, glob, name)}), 1));
+    }
+  RANK_BY(a, all.at, all.count, nearness);
   text names = {a};
-  text_add(&names, count ? " The nearest are:" : " The module has none.");
-  for (int i = 0; i < count && i < NEAR_NAMES; i++)
-    text_printf(&names, "\n    %s", text_printable(a, candidates[i]->name));
-  return error_new(MESHC_INVALID_OPTION, "no argument's whole name matches \"%s\".%s", glob,
-                   names.chars);
+  text_add(&names, all.count ? " The nearest are:" : " The module has none.");
+  for (int i = 0; i < all.count && i < NEAR_NAMES; i++)
+    text_printf(&names, "\n    %s", text_printable(a, all.at[i]->name));
+  return error_new(MESHC_INVALID_OPTION, "no %sargument's whole name matches \"%s\".%s",
+                   last == GLOB_RESULTS ? "result's or " : "", glob, names.chars);
 }
 
-meshc_error *globs_select(arena *a, const hlo_module *module, const char *glob, int_vec *out) {
-  *out = (int_vec){0};
-  for (int by_number = 0; by_number < 2 && !out->count; by_number++)
-    for (int i = 0; i < module->entry->parameters.count; i++)
-      if (matches(glob, by_number ? arena_printf(a, "arg%d", i) : name_of(module, i)))
-        VEC_PUSH(a, out, i);
-  return out->count ? NULL : refuse(a, module, glob);
+meshc_error *globs_select(arena *a, const hlo_module *module, const char *glob, glob_side last,
+                          glob_matches *out) {
+  for (glob_side side = GLOB_ARGUMENTS; side <= last; side++)
+    for (int by_number = 0; by_number < 2; by_number++) {
+      *out = (glob_matches){side};
+      for (int i = 0; i < count_of(module, side); i++)
+        if (matches(glob, by_number ? numbered(a, side, i) : globs_name(a, module, side, i)))
+          VEC_PUSH(a, &out->members, i);
+      if (out->members.count) return NULL;
+    }
+  return refuse(a, module, glob, last);
 }
 
 typedef struct {
   wished_glob wished;
   int matched;
-  bool is_spoilt; /* By an argument with another action. */
+  bool is_spoilt; /* By a name with another action. */
 } pattern;
 
 typedef VEC(pattern *) pattern_vec;
@@ -97,18 +112,23 @@ static void add_pattern(arena *a, map *known, const char *glob, const char *acti
   VEC_PUSH(a, own, p);
 }
 
-/* The name itself, its heads and tails that are cut at punctuation, and its first head with each
- * tail. Every name that matches one of these has it among its own, so no glob need be tried against
- * all names. */
+/* The name itself, its heads and tails that are cut at punctuation, its first head with each
+ * tail, and each head with its last tail. Every name that matches one of these has it among its
+ * own, so no glob need be tried against all names. */
 static pattern_vec patterns_of(arena *a, map *known, const char *name, const char *action) {
   pattern_vec own = {0};
   add_pattern(a, known, name, action, &own);
   add_pattern(a, known, "*", action, &own);
   int first_head = (int)strcspn(name, CUTS) + 1;
-  for (int i = 0, length = (int)strlen(name); i < length; i++) {
+  int length = (int)strlen(name), last_tail = length;
+  while (last_tail > 0 && (!name[last_tail] || !strchr(CUTS, name[last_tail]))) last_tail--;
+  for (int i = 0; i < length; i++) {
     if (!strchr(CUTS, name[i])) continue;
     if (i >= first_head && first_head + length - i <= LONGEST_NAME)
       add_pattern(a, known, arena_printf(a, "%.*s*%s", first_head, name, name + i), action, &own);
+    if (i >= first_head && i < last_tail && i + length - last_tail < LONGEST_NAME)
+      add_pattern(a, known, arena_printf(a, "%.*s*%s", i + 1, name, name + last_tail), action,
+                  &own);
     if (length - i <= LONGEST_NAME)
       add_pattern(a, known, arena_printf(a, "*%s", name + i), action, &own);
     if (i < LONGEST_NAME)
@@ -133,26 +153,28 @@ static bool is_better(const pattern *a, const pattern *b) {
   return strlen(a->wished.glob) < strlen(b->wished.glob);
 }
 
-wished_glob_vec globs_for_wishes(arena *a, const hlo_module *module, const argument_wish *wishes) {
-  int count = module->entry->parameters.count;
+wished_glob_vec globs_for_wishes(arena *a, const hlo_module *module, glob_side side,
+                                 const glob_wish *wishes) {
+  int count = count_of(module, side);
   map known = {0};
+  for (int i = 0; side == GLOB_RESULTS && i < count_of(module, GLOB_ARGUMENTS); i++)
+    patterns_of(a, &known, globs_name(a, module, GLOB_ARGUMENTS, i), NULL);
   pattern_vec *patterns = ARENA_ARRAY(a, pattern_vec, count);
   for (int i = 0; i < count; i++)
-    patterns[i] = patterns_of(a, &known, name_of(module, i), wishes[i].action);
+    patterns[i] = patterns_of(a, &known, globs_name(a, module, side, i), wishes[i].action);
   wished_glob_vec globs = {0};
   for (int i = 0; i < count; i++) {
     if (!wishes[i].action || !wishes[i].bytes) continue;
-    const char *name = name_of(module, i);
+    const char *name = globs_name(a, module, side, i);
     pattern *best = NULL;
     if (!strpbrk(name, "*?") && strcmp(name, text_printable(a, name)) == 0)
       VEC_FOR_EACH(p, &patterns[i])
         if (!(*p)->is_spoilt && (!best || is_better(*p, best))) best = *p;
     if (!best)
-      best =
-          ARENA_COPY(a, pattern, (&(pattern){{arena_printf(a, "arg%d", i), wishes[i].action}}), 1);
+      best = ARENA_COPY(a, pattern, (&(pattern){{numbered(a, side, i), wishes[i].action}}), 1);
     if (!best->wished.bytes) VEC_PUSH(a, &globs, &best->wished);
     best->wished.bytes += wishes[i].bytes;
-    VEC_PUSH(a, &best->wished.arguments, i);
+    VEC_PUSH(a, &best->wished.members, i);
   }
   RANK_BY(a, globs.at, globs.count, bytes);
   return globs;

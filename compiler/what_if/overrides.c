@@ -10,6 +10,7 @@
 #include "base/integers.h"
 #include "compiler/explain/values.h"
 #include "compiler/what_if/globs.h"
+#include "compiler/what_if/namesakes.h"
 #include "compiler/what_if/spec.h"
 #include "hlo/builder.h"
 #include "hlo/rewrite.h"
@@ -53,9 +54,9 @@ static void pair_donation(overrider *o, int argument) {
 }
 
 static meshc_error *donate(overrider *o, const char *glob) {
-  int_vec arguments;
-  TRY(globs_select(o->scratch, o->module, glob, &arguments));
-  VEC_FOR_EACH(argument, &arguments) {
+  glob_matches matches;
+  TRY(globs_select(o->scratch, o->module, glob, GLOB_ARGUMENTS, &matches));
+  VEC_FOR_EACH(argument, &matches.members) {
     if (o->donation_of[*argument]) continue;
     VEC_PUSH(o->module->arena, &o->module->donations, (hlo_donation){*argument, HLO_ANY_RESULT});
     o->donation_of[*argument] = o->module->donations.count;
@@ -72,6 +73,14 @@ static void constrain_result(hlo_module *module, int result, const hlo_sharding 
 }
 
 /* The result's old annotations change too, since other ops may use the value through them. */
+static void set_result_sharding(overrider *o, int result, hlo_sharding sharding) {
+  hlo_instr *const *slot = &o->module->entry->root->operands[result];
+  sharding.rank = (*slot)->shape->rank;
+  constrain_result(o->module, result, &sharding);
+  for (hlo_instr *value = *slot; value->op == HLO_CONSTRAINT; value = value->operands[0])
+    hlo_annotate(o->module, value, &sharding);
+}
+
 static void set_sharding(overrider *o, int argument, hlo_sharding sharding) {
   hlo_computation *entry = o->module->entry;
   hlo_instr *parameter = entry->parameters.at[argument];
@@ -79,44 +88,52 @@ static void set_sharding(overrider *o, int argument, hlo_sharding sharding) {
   hlo_annotate(o->module, parameter, &sharding);
   if (!o->donation_of[argument]) return;
   int result = o->module->donations.at[o->donation_of[argument] - 1].result;
-  if (result == HLO_ANY_RESULT || entry->root->operands[result]->shape != parameter->shape) return;
-  constrain_result(o->module, result, &sharding);
-  for (hlo_instr *value = entry->root->operands[result]; value->op == HLO_CONSTRAINT;
-       value = value->operands[0])
-    hlo_annotate(o->module, value, &sharding);
+  if (result != HLO_ANY_RESULT && entry->root->operands[result]->shape == parameter->shape)
+    set_result_sharding(o, result, sharding);
 }
 
 static meshc_error *shard(overrider *o, const char *assignment) {
   const char *equals = strrchr(assignment, '=');
+  const hlo_computation *entry = o->module->entry;
   hlo_sharding sharding;
-  int_vec arguments;
+  glob_matches matches;
   TRY(spec_parse(o->scratch, &o->module->mesh, equals + 1, &sharding));
   TRY(globs_select(o->scratch, o->module,
-                   arena_strndup(o->scratch, assignment, equals - assignment), &arguments));
-  VEC_FOR_EACH(argument, &arguments) {
-    const hlo_instr *parameter = o->module->entry->parameters.at[*argument];
-    if (sharding.rank > parameter->shape->rank)
-      return error_new(MESHC_INVALID_OPTION, "the sharding has %d entries, but %s is %s",
-                       sharding.rank, text_printable(o->scratch, hlo_argument_name(parameter)),
-                       hlo_shape_string(o->scratch, parameter->shape));
-    set_sharding(o, *argument, sharding);
+                   arena_strndup(o->scratch, assignment, equals - assignment), GLOB_RESULTS,
+                   &matches));
+  bool are_results = matches.side == GLOB_RESULTS;
+  VEC_FOR_EACH(i, &matches.members) {
+    const hlo_shape *shape =
+        (are_results ? entry->root->operands : entry->parameters.at)[*i]->shape;
+    if (sharding.rank > shape->rank)
+      return error_new(
+          MESHC_INVALID_OPTION, "the sharding has %d entries, but %s is %s", sharding.rank,
+          text_printable(o->scratch, globs_name(o->scratch, o->module, matches.side, *i)),
+          hlo_shape_string(o->scratch, shape));
+    (are_results ? set_result_sharding : set_sharding)(o, *i, sharding);
   }
   return NULL;
 }
 
 /* By strides and not by names, so that the same devices hold the same shards. */
-static bool import_sharding(const hlo_mesh *mesh, const Mexe__Tensor *tensor, hlo_sharding *out) {
+static meshc_error *import_sharding(const overrider *o, const Mexe__Tensor *tensor,
+                                    hlo_sharding *out) {
+  const hlo_mesh *mesh = &o->module->mesh;
   hlo_digit_set used = 0;
+  *out = (hlo_sharding){0};
   for (size_t d = 0; d < tensor->n_sharding; d++) {
     for (size_t i = 0; i < tensor->sharding[d]->n_axes; i++) {
       const Mexe__SubAxis *axis = tensor->sharding[d]->axes[i];
       if ((uint64_t)axis->stride * axis->size > HLO_MAX_DEVICES ||
           !hlo_digits_add_sub_axis(mesh, (hlo_sub_axis){axis->stride, axis->size}, &used,
                                    &out->dims[d]))
-        return false;
+        return error_new(MESHC_INVALID_OPTION,
+                         "the mesh %s has no axes along which %s could lie as it does there",
+                         hlo_axes_string(o->scratch, &mesh->axes),
+                         text_printable(o->scratch, tensor->name));
     }
   }
-  return true;
+  return NULL;
 }
 
 static void suggest_memory(hlo_module *module, hlo_memory **memories, int count, int index,
@@ -137,8 +154,49 @@ static void follow_memory(overrider *o, int argument, const Mexe__Tensor *tensor
                    module->argument_memories[argument]);
 }
 
+static meshc_error *follow_argument(overrider *o, int argument, const Mexe__Tensor *tensor,
+                                    bool with_memories) {
+  const hlo_instr *parameter = o->module->entry->parameters.at[argument];
+  if (with_memories) follow_memory(o, argument, tensor);
+  if (tensor->n_sharding != (size_t)parameter->shape->rank) {
+    hlo_warn(o->module, parameter, 0,
+             "%s keeps its sharding, as it has another rank in the executable", tensor->name);
+    return NULL;
+  }
+  hlo_sharding sharding;
+  TRY(import_sharding(o, tensor, &sharding));
+  set_sharding(o, argument, sharding);
+  return NULL;
+}
+
+static meshc_error *follow_result(overrider *o, int result, const tensor_vec *tensors,
+                                  bool with_memories) {
+  hlo_module *module = o->module;
+  const Mexe__Tensor *first = tensors->at[0];
+  hlo_sharding sharding, other;
+  TRY(import_sharding(o, first, &sharding));
+  sharding.rank = (int)first->n_sharding;
+  bool is_memory_clear = with_memories;
+  VEC_FOR_EACH(tensor, tensors) {
+    TRY(import_sharding(o, *tensor, &other));
+    other.rank = sharding.rank;
+    is_memory_clear &= (*tensor)->is_on_host == first->is_on_host;
+    if (hlo_sharding_equal(&sharding, &other)) continue;
+    hlo_warn(module, module->entry->root->operands[result], 0,
+             "%s keeps its sharding, as it could be either %s or %s of the executable",
+             hlo_result_name(module, result), first->name, (*tensor)->name);
+    return NULL;
+  }
+  set_result_sharding(o, result, sharding);
+  if (is_memory_clear)
+    suggest_memory(module, &module->result_memories, o->graph.results.count, result,
+                   first->is_on_host ? HLO_HOST_MEMORY : HLO_DEVICE_MEMORY);
+  return NULL;
+}
+
 static meshc_error *follow_model(overrider *o, const Mexe__Executable *model, bool with_memories) {
   const hlo_mesh *mesh = &o->module->mesh;
+  const hlo_computation *entry = o->module->entry;
   int64_t devices = 1;
   for (size_t i = 0; model->mesh && i < model->mesh->n_axes; i++)
     devices *= model->mesh->axes[i]->size;
@@ -146,32 +204,25 @@ static meshc_error *follow_model(overrider *o, const Mexe__Executable *model, bo
     return error_new(MESHC_INVALID_OPTION,
                      "the executable is for %" PRId64 " devices, and the module for %" PRId64,
                      devices, mesh->num_devices);
-  map by_name = {0};
-  for (size_t i = 0; i < model->n_arguments; i++)
-    *map_slot(o->scratch, &by_name, model->arguments[i]->name, strlen(model->arguments[i]->name)) =
-        model->arguments[i];
+  namesakes names = namesakes_in(o->scratch, model);
   bool is_any_shared = false;
-  for (int i = 0; i < o->module->entry->parameters.count; i++) {
-    const hlo_instr *parameter = o->module->entry->parameters.at[i];
-    const char *name = hlo_argument_name(parameter);
-    const Mexe__Tensor *tensor = map_get(&by_name, name, strlen(name));
-    hlo_sharding sharding = {0};
+  for (int i = 0; i < entry->parameters.count; i++) {
+    const Mexe__Tensor *tensor =
+        namesakes_of_argument(&names, hlo_argument_name(entry->parameters.at[i]));
     is_any_shared |= tensor != NULL;
-    if (!tensor) continue;
-    if (with_memories) follow_memory(o, i, tensor);
-    if (tensor->n_sharding != (size_t)parameter->shape->rank)
-      hlo_warn(o->module, parameter, 0,
-               "%s keeps its sharding, as it has another rank in the executable", name);
-    else if (import_sharding(mesh, tensor, &sharding))
-      set_sharding(o, i, sharding);
-    else
-      return error_new(MESHC_INVALID_OPTION,
-                       "the mesh %s has no axes along which %s could lie as it does there",
-                       hlo_axes_string(o->scratch, &mesh->axes), text_printable(o->scratch, name));
+    if (tensor) TRY(follow_argument(o, i, tensor, with_memories));
+  }
+  for (int i = 0; i < entry->root->num_operands; i++) {
+    const char *name = hlo_result_name(o->module, i);
+    if (!name || o->is_taken[i]) continue;
+    const tensor_vec *tensors = namesakes_of_result(&names, name, entry->root->operands[i]->shape);
+    is_any_shared |= tensors != NULL;
+    if (tensors) TRY(follow_result(o, i, tensors, with_memories));
   }
   return is_any_shared ? NULL
                        : error_new(MESHC_INVALID_OPTION,
-                                   "no argument has the name of one of the executable's");
+                                   "no result matches an argument of the executable's, and "
+                                   "no argument has the name of one");
 }
 
 static bool is_replicated(const hlo_instr *instr) {

@@ -1,4 +1,5 @@
-/* Changes a module's donations and argument shardings as the options say. */
+/* Changes a module's donations, and the shardings of its arguments and results, as the options say.
+ */
 #pragma once
 
 #include "compiler/auto_shard/choice.h"

@@ -24,8 +24,8 @@ static suggestion single(arena *a, const char *description, const char *name, co
 }
 
 static suggestion from_wishes(const suggester *s, const char *description, const char *option,
-                              const argument_wish *wishes) {
-  wished_glob_vec globs = globs_for_wishes(s->arena, s->planned->module, wishes);
+                              const glob_wish *wishes) {
+  wished_glob_vec globs = globs_for_wishes(s->arena, s->planned->module, GLOB_ARGUMENTS, wishes);
   uint64_t total = 0;
   VEC_FOR_EACH(glob, &globs) total += (*glob)->bytes;
   suggestion made = {description};
@@ -38,17 +38,17 @@ static suggestion from_wishes(const suggester *s, const char *description, const
   return made;
 }
 
-static argument_wish *no_wishes(const suggester *s) {
-  return ARENA_ARRAY(s->arena, argument_wish, s->planned->module->arguments.count);
+static glob_wish *no_wishes(const suggester *s) {
+  return ARENA_ARRAY(s->arena, glob_wish, s->planned->module->arguments.count);
 }
 
 suggestion suggest_donating(const suggester *s) {
   const donation_chance *chances =
       donation_chances(s->arena, s->planned->fit.plan, &s->planned->values);
-  argument_wish *wishes = no_wishes(s);
+  glob_wish *wishes = no_wishes(s);
   for (int i = 0; i < s->planned->module->arguments.count; i++)
     if (chances[i].is_donated || chances[i].result >= 0)
-      wishes[i] = (argument_wish){"", chances[i].is_donated ? 0 : chances[i].bytes};
+      wishes[i] = (glob_wish){"", chances[i].is_donated ? 0 : chances[i].bytes};
   return from_wishes(s, "Donate the arguments that results can replace", "donate", wishes);
 }
 
@@ -67,8 +67,8 @@ static int dimension_for(const hlo_mesh *mesh, const hlo_shape *shape, const hlo
 
 /* Splits one of the argument's first `rank` dimensions along each axis among `digits` that it
  * lacks. */
-static argument_wish wish_to_split(const suggester *s, const hlo_global_value *argument,
-                                   hlo_digit_set digits, int rank) {
+static glob_wish wish_to_split(const suggester *s, const hlo_global_value *argument,
+                               hlo_digit_set digits, int rank) {
   const hlo_mesh *mesh = &s->planned->module->mesh;
   hlo_sharding sharding = *argument->sharding;
   sharding.rank = argument->shape->rank;
@@ -81,9 +81,8 @@ static argument_wish wish_to_split(const suggester *s, const hlo_global_value *a
   }
   int64_t saved = hlo_shard_bytes(mesh, argument->sharding, argument->shape) -
                   hlo_shard_bytes(mesh, &sharding, argument->shape);
-  if (!saved) return (argument_wish){0};
-  return (argument_wish){arena_printf(s->arena, "=%s", spec_string(s->arena, mesh, &sharding)),
-                         saved};
+  if (!saved) return (glob_wish){0};
+  return (glob_wish){arena_printf(s->arena, "=%s", spec_string(s->arena, mesh, &sharding)), saved};
 }
 
 static value_role role_of(const suggester *s, int argument) {
@@ -92,7 +91,7 @@ static value_role role_of(const suggester *s, int argument) {
 
 suggestion suggest_sharding_state(const suggester *s) {
   const hlo_module *module = s->planned->module;
-  argument_wish *wishes = no_wishes(s);
+  glob_wish *wishes = no_wishes(s);
   for (int i = 0; i < module->arguments.count; i++)
     if (role_of(s, i) != ROLE_INPUT)
       wishes[i] = wish_to_split(s, &module->arguments.at[i], hlo_mesh_digits(&module->mesh),
@@ -104,7 +103,7 @@ suggestion suggest_sharding_state(const suggester *s) {
 suggestion suggest_sharding_inputs(const suggester *s) {
   const hlo_module *module = s->planned->module;
   hlo_digit_set idle = hlo_mesh_digits(&module->mesh) & ~values_weight_digits(&s->planned->values);
-  argument_wish *wishes = no_wishes(s);
+  glob_wish *wishes = no_wishes(s);
   for (int i = 0; i < module->arguments.count; i++) {
     const hlo_global_value *input = &module->arguments.at[i];
     if (role_of(s, i) != ROLE_INPUT) continue;

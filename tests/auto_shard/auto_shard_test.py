@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import re
 import shlex
 import unittest
+from pathlib import Path
 
 from support import MESHC, TURNED, WHOLE, ReportCase, shardings, step
 
@@ -11,6 +13,7 @@ from bench import every_sharding
 
 AUTO = "--auto-shard", "--target=h100", "--advise=never"
 MIB = 2**20
+NAMED_RESULTS = Path(__file__).parent.parent / "readers/modules/shardy.mlirbc"
 
 
 def entry(*lines):
@@ -249,8 +252,46 @@ class Reuse(ReportCase):
         self.assertEqual(choice["arguments"][0]["name"], "x")
         flags = [tuple(other["flags"]) for other in choice["runners_up"]]
         self.assertEqual(len(set(flags)), len(flags))
-        lines = self.meshc("report", "m.hlo", *AUTO, "--mesh=4").stdout
-        self.assertIn("less the results", lines)
+
+    def test_flags_repeat_chosen_results(self):
+        module = entry("i = f32[8192,8192] iota(), iota_dimension=0", "r = f32[8192,8192] sine(i)")
+        flags = self.report(module, *AUTO, "--mesh=4")["choice"]["flags"]
+        self.assertEqual(self.report(module, *flags)["output_bytes"], 64 * MIB)
+
+    def test_results_follow_arguments_that_are_named_like_them(self):
+        maker = self.folder / "make.mlirbc"  # With its donations misspelt, so that it has none.
+        maker.write_bytes(re.sub(b"aliasing|er_donor", b"xxxxxxxx", NAMED_RESULTS.read_bytes()))
+
+        def outputs(*flags):
+            buffers = self.report(maker, *flags)["buffers"]
+            return {b["global_shape"]: b["sharding"] for b in buffers if b["space"] == "output"}
+
+        def follow(*arguments):
+            lines = [
+                f'p{i} = {shape} parameter({i}), metadata={{op_name="{name}"}}'
+                for i, (name, shape, _) in enumerate(arguments)
+            ]
+            flags = [f"--shard={name}={spec}" for name, _, spec in arguments]
+            module = self.write("use.hlo", entry(*lines, "r = f32[] constant(0)"))
+            self.meshc("compile", module, "--mesh=data=2,model=2", *flags, "-o", "use.mexe")
+            return "--shardings-from=use.mexe"
+
+        table, turned = "f32[16,8]", "[None, model]"
+        weights = "w['table']", table, turned
+        self.assertEqual(outputs(follow(weights))[table], turned)
+        self.assertEqual(outputs(f"--shard=result*['table']={turned}")[table], turned)
+        twins = follow(weights, ("ema['table']", table, "[data]"))
+        self.assertIn("could be either", self.meshc("report", maker, twins).stderr)
+        other_shape = follow(("w['table']", "f32[32,8]", turned))
+        self.assertIn(
+            "no result matches", self.meshc("report", maker, other_shape, status=2).stderr
+        )
+
+    def test_advice_does_not_ask_for_what_was_done(self):
+        module = self.write("m.hlo", residual_mlp(5, 1, 1))
+        for flags, advice in (AUTO, "use more devices"), (AUTO[1:], "mark_sharding"):
+            done = self.meshc("report", module, *flags, "--mesh=2", "--hbm-limit=1MiB", status=3)
+            self.assertIn(advice, done.stderr)
 
     def test_two_programs_agree_on_the_weights(self):
         prefill = self.write("prefill.hlo", residual_mlp(5, 1, 1, 256))

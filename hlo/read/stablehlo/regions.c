@@ -276,6 +276,17 @@ static void note_memory(stablehlo_reader *r, int64_t dictionary, int64_t paramet
     hlo_import_memory(r->importer, parameter, first_leaf + i, kind);
 }
 
+/* Older versions of JAX give only the path, without the word before it. */
+static void note_name(stablehlo_reader *r, int64_t dictionary, const hlo_instr *result) {
+  hlo_module *module = r->importer->module;
+  const char *name = mlir_string(&r->file, mlir_look_up(&r->file, dictionary, "jax.result_info"));
+  for (int i = 0; i < result->shape->num_leaves; i++)
+    VEC_PUSH(module->arena, &module->result_names,
+             *name && !hlo_is_tuple(result->shape)
+                 ? arena_printf(module->arena, "%s%s", strchr("[.", *name) ? "result" : "", name)
+                 : NULL);
+}
+
 /* To a caller, a token is an empty array. */
 static const hlo_shape *token_array(op_reading *reading) {
   return hlo_builder_shape(&reading->b, DTYPE_PRED, HLO_INTS(0));
@@ -345,6 +356,7 @@ static meshc_error *add_root(op_reading *reading, const region_role *role, const
     if (role->is_entry && !result->shape->num_leaves)
       result = hlo_build_constant(&reading->b, token_array(reading), "");
     if (role->is_entry) note_memory(r, dictionary, HLO_THE_ROOT, num_leaves, result);
+    if (role->is_entry) note_name(r, dictionary, result);
     num_leaves += result->shape->num_leaves;
     VEC_PUSH(r->scratch, &results, result);
   }

@@ -11,10 +11,11 @@ BROWSER_PACKAGES := chromium chromium-driver python3-selenium fonts-inter fonts-
 # The one that sees the system's packages.
 SYSTEM_PYTHON ?= /usr/bin/python3
 VENV := .venv/bin
+TORCH_VENV := $(BUILD)/torch-venv
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
-.PHONY: meshc all configure install wheel demo test test-page test-wheel screenshot venv lint \
-  format examples serve bench bench-launch bench-eager fit-table auto-shard-tables gpu-kit clean
+.PHONY: meshc all configure install wheel demo test test-page test-wheel test-torch screenshot \
+  venv lint format examples serve bench bench-launch bench-eager fit-table auto-shard-tables gpu-kit clean
 
 meshc: configure
 	cmake --build $(BUILD) -j $(JOBS) --target meshc
@@ -56,6 +57,16 @@ test-wheel: wheel configure
 	cmake --build $(BUILD) -j $(JOBS) --target gpusim_cublasLt13 gpusim_nccl2
 	WHEEL=$$(realpath dist/meshc-*.whl) GPUSIM=$(abspath $(BUILD))/tests/gpusim \
 	  python3 -B tests/wheel/wheel_test.py --verbose
+
+# PyTorch takes 7 GB, so its environment is kept; the wheel is installed afresh.
+test-torch: wheel configure
+	cmake --build $(BUILD) -j $(JOBS) --target gpusim_cublasLt13 gpusim_nccl2
+	python3 -m venv $(TORCH_VENV)
+	$(TORCH_VENV)/bin/pip install --quiet --no-compile "$$(realpath dist/meshc-*.whl)[torch]" \
+	  -r examples/pytorch/requirements.txt
+	$(TORCH_VENV)/bin/pip install --quiet --force-reinstall --no-deps dist/meshc-*.whl
+	ls tests/torch/*_test.py | GPUSIM=$(abspath $(BUILD))/tests/gpusim \
+	  xargs -P $(JOBS) -n 1 $(TORCH_VENV)/bin/python -B
 
 screenshot: meshc
 	@$(INSTALL) $(BROWSER_PACKAGES) python3-pil

@@ -162,7 +162,8 @@ static bool is_in_framework(const hlo_importer *importer, int64_t frame_id) {
   hlo_origin origin = {0};
   hlo_import_frame(importer, frame_id, &origin);
   return origin.source_file && (strstr(origin.source_file, "-packages/torch/") ||
-                                strstr(origin.source_file, "-packages/torch_xla/"));
+                                strstr(origin.source_file, "-packages/torch_xla/") ||
+                                strstr(origin.source_file, "/meshc/_torch_"));
 }
 
 static void read_stack_frames(reader *r, const Xla__StackFrames *proto) {

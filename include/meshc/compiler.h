@@ -46,7 +46,7 @@ MESHC_API meshc_error *meshc_options_create(meshc_options **out);
  * MESHC_INVALID_OPTION, and changes nothing.
  *
  * "shard-contents" is for a frontend that keeps its own shards. With "as-annotated" rather than
- * "plain", those of an unreduced argument or result hold partial sums, and a Shardy mesh's order of
+ * "plain", those of an unreduced argument or result hold partial sums, and an annotation's order of
  * devices is kept. The runtime's functions on whole tensors know of neither. */
 MESHC_API meshc_error *meshc_options_set(meshc_options *options, const char *name,
                                          const char *value);

@@ -1,18 +1,16 @@
-"""Takes the graph that PyTorch/XLA has recorded, with names and donations, and traces without data.
+"""Takes the graph that PyTorch/XLA has recorded, with names and donations.
 
-PyTorch/XLA has no public way to do either, so this uses its private module.
+PyTorch/XLA has no public way to do that, so this uses its private module.
 """
 
-import copy
 import dataclasses
 import gc
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 import torch_xla
-from torch_xla.core.xla_builder import create_placeholder_tensor
 
 from meshc._compiler import Argument, Error, Source
 
@@ -43,13 +41,13 @@ def _joined(prefix: str, name: object) -> str:
     return f"{prefix}.{name}" if prefix else str(name)
 
 
-def _leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:
+def leaves_of(value: object, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _leaves(item, _joined(name, key))
+            yield from leaves_of(item, _joined(name, key))
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield from _leaves(item, _joined(name, index))
+            yield from leaves_of(item, _joined(name, index))
     else:
         yield name, value
 
@@ -76,8 +74,8 @@ def named_tensors(
     values: tuple[object, ...], named: Mapping[str, object]
 ) -> dict[str, torch.Tensor]:
     """Each tensor once. A lone module's have the names that its checkpoint gives them."""
-    leaves = [leaf for i, value in enumerate(values) for leaf in _leaves(value, f"input{i}")]
-    leaves += _leaves(named, "")
+    leaves = [leaf for i, value in enumerate(values) for leaf in leaves_of(value, f"input{i}")]
+    leaves += leaves_of(named, "")
     modules = [(name, leaf) for name, leaf in leaves if isinstance(leaf, torch.nn.Module)]
     found: dict[str, torch.Tensor] = {}
     names: dict[int, str] = {}
@@ -113,20 +111,18 @@ def _pending_origins() -> set[int]:
 _former_origins: dict[int, int] = {}
 
 
-def _input_origins(roots: list[torch.Tensor], known: list[torch.Tensor]) -> list[int]:
-    """By parameter.
+def inputs_of(
+    roots: list[torch.Tensor], known: list[torch.Tensor]
+) -> list[tuple[int, torch.Tensor]]:
+    """The origin and the data of each parameter.
 
-    Asking gives new ids to the data of all but the known tensors that have not been updated. So
-    this remembers the old ones, and makes the donations that PyTorch/XLA would then miss.
+    Asking gives new ids to the data of all but the known tensors that have not been updated, so
+    this remembers the old ones.
     """
     found, inputs = XLAC._get_tensors_xla_device_data_node(roots, known)
     origins = [_former_origins.get(origin, origin) for origin in found]
-    replaced = _pending_origins()
-    for origin, data in zip(origins, inputs, strict=True):
-        _former_origins[XLAC._xla_get_tensor_id(data)] = origin
-        if origin in replaced:
-            XLAC._set_buffer_donation(data, True)
-    return origins
+    _former_origins.update(zip(map(XLAC._xla_get_tensor_id, inputs), origins, strict=True))
+    return list(zip(origins, inputs, strict=True))
 
 
 def graph_of(tensors: Mapping[str, torch.Tensor]) -> Graph:
@@ -144,49 +140,9 @@ def graph_of(tensors: Mapping[str, torch.Tensor]) -> Graph:
     context.build(roots)
     names = {_origin_of(tensor): name for name, tensor in on_device.items()}
     numbers = {name: number for number, name in enumerate(results)}
-    origins = _input_origins(roots, list(on_device.values()))
-    arguments = [Argument(names.get(o), numbers.get(names.get(o, ""), -1)) for o in origins]
+    replaced, arguments = _pending_origins(), []
+    for origin, data in inputs_of(roots, list(on_device.values())):
+        arguments.append(Argument(names.get(origin), numbers.get(names.get(origin, ""), -1)))
+        if origin in replaced:  # With its new id, the next sync would not see that.
+            XLAC._set_buffer_donation(data, True)
     return Graph(context.hlo(), tuple(arguments), tuple(results))
-
-
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """On the device, with the same shape and sharding, and no data."""
-    made: torch.Tensor = create_placeholder_tensor(tensor.shape, tensor.dtype)
-    if tensor.is_xla and "devices" in XLAC._get_xla_sharding_spec(tensor):
-        XLAC._xla_annotate_custom_sharding(made, XLAC._get_xla_op_sharding(tensor))
-    is_parameter = isinstance(tensor, torch.nn.Parameter)
-    return torch.nn.Parameter(made, tensor.requires_grad) if is_parameter else made
-
-
-def _without_data(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Inputs keep their data if they have any, since models branch on masks and token ids."""
-    inputs = {id(leaf) for _, leaf in _leaves(values, "")}
-    made: dict[int, Any] = {}
-    for tensor in named_tensors(values, {}).values():
-        if id(tensor) in inputs and not tensor.is_meta and not tensor.requires_grad:
-            made[id(tensor)] = tensor.to("xla")
-        elif tensor.dim() or tensor.device.type != "cpu":  # Optimizers count steps on the CPU.
-            made[id(tensor)] = _stand_in(tensor)
-    return copy.deepcopy(values, made)
-
-
-def _record(step: Callable[..., object], values: tuple[Any, ...]) -> Graph:
-    values = _without_data(values)
-    optimizers = [
-        leaf for _, leaf in _leaves(values, "") if isinstance(leaf, torch.optim.Optimizer)
-    ]
-    if not all(optimizer.state for optimizer in optimizers):  # The first step makes the state.
-        step(*values)
-        values = _without_data(values)
-    output = step(*values)
-    return graph_of(named_tensors(values, {"output": output}))
-
-
-def trace(step: Callable[..., object], values: tuple[Any, ...]) -> Graph:
-    had_debug = XLAC._get_ir_debug()
-    XLAC._set_ir_debug(True)  # For source lines.
-    try:
-        return _record(step, values)
-    finally:
-        XLAC._set_ir_debug(had_debug)
-        gc.collect()  # The next sync would try to compute any copy that is still alive.

@@ -9,7 +9,7 @@ import numpy as np
 import torch_xla.distributed.spmd as xs
 import torch_xla.runtime as xr
 
-from meshc import _api, _environment, _native, _torch_graphs, torch_plugin
+from meshc import _api, _environment, _native, _torch_graphs, _torch_tracing, torch_plugin
 from meshc._compiler import Error
 from meshc._options import Options, settings_of
 from meshc._report import Report
@@ -66,7 +66,7 @@ def trace(step: Callable[..., object], *arguments: object) -> Graph:
     every module and optimizer that it uses as an argument, and must not read a value that depends
     on a weight, or call `torch_xla.sync()`.
     """
-    return _torch_graphs.trace(step, arguments)
+    return _torch_tracing.trace(step, arguments)
 
 
 class ShardedStep(Generic[Output]):

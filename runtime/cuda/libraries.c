@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdlib.h>
 
 #include "base/integers.h"
 
@@ -33,6 +34,13 @@ static const symbol nccl_symbols[] = {
 static void **slot_of(cuda_libraries *api, symbol s) { return (void **)((char *)api + s.offset); }
 
 static void *open_library(const char *name) { return dlopen(name, RTLD_NOW | RTLD_NODELETE); }
+
+/* A name finds whichever copy the process has already, such as PyTorch's; a path finds that file.
+ */
+static void *open_chosen(const char *variable, const char *name) {
+  const char *path = secure_getenv(variable);
+  return open_library(path && *path ? path : name);
+}
 
 static meshc_error *missing(const char *library, const char *why) {
   return error_new(MESHC_DEVICE_FAILURE, "this executable needs %s: %s", library, why);
@@ -66,16 +74,17 @@ meshc_error *cuda_load_blas(cuda_libraries *api) {
   if (*slot_of(api, blas_symbols[COUNT_OF(blas_symbols) - 1])) return NULL;
   int version;
   TRY(DRIVER(api, cuDriverGetVersion, &version));
-  void *library = version >= CUDA_13 ? open_library("libcublasLt.so.13") : NULL;
-  if (!library) library = open_library("libcublasLt.so.12");
+  static const char variable[] = "MESHC_CUBLASLT";
+  void *library = version >= CUDA_13 ? open_chosen(variable, "libcublasLt.so.13") : NULL;
+  if (!library) library = open_chosen(variable, "libcublasLt.so.12");
   return load_symbols(api, version >= CUDA_13 ? "cuBLASLt 12 or 13" : "cuBLASLt 12", library,
                       blas_symbols, COUNT_OF(blas_symbols));
 }
 
 meshc_error *cuda_load_nccl(cuda_libraries *api) {
   if (*slot_of(api, nccl_symbols[COUNT_OF(nccl_symbols) - 1])) return NULL;
-  return load_symbols(api, "NCCL 2.18 or later", open_library("libnccl.so.2"), nccl_symbols,
-                      COUNT_OF(nccl_symbols));
+  return load_symbols(api, "NCCL 2.18 or later", open_chosen("MESHC_NCCL", "libnccl.so.2"),
+                      nccl_symbols, COUNT_OF(nccl_symbols));
 }
 
 static meshc_error *failure(const char *function, int status, const char *text, bool no_memory) {

@@ -87,7 +87,9 @@ SIM_EXPORT __typeof__(cuGetProcAddress) cuGetProcAddress_v2
 
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *status) {
-  SIM_REQUIRE(version == CUDA_ABI_VERSION && !flags, CUDA_ERROR_INVALID_VALUE);
+  /* Only our own version's functions are here. Another library in the process, such as PyTorch's
+   * CUDA runtime, may ask for others, and that harms no work of ours. */
+  if (version != CUDA_ABI_VERSION || flags) return CUDA_ERROR_INVALID_VALUE;
   *function = NULL;
 #define DRIVER_FUNCTION(id, since, parameters) \
   if (!strcmp(name, #id)) *function = (void *)(id);

@@ -154,6 +154,30 @@ class Readers(unittest.TestCase):
         )
         self.assertEqual(self.printed(saved.rstrip()), self.printed(clean))
 
+    def test_a_pytorch_dump_gives_its_graph_or_says_how_to_cut_one_out(self):
+        def dumped(*lines):
+            graph = f"HloModule IrToHlo.3\n\n{entry(*lines)}\n\nGraph Hash: 37515d5f"
+            return f"[ScheduleSyncTensorsGraph]\n\n## BEGIN_GRAPH\n{graph}\n\n## END_GRAPH\n\n"
+
+        def outcome(text):
+            done = meshc("report", module=text.encode())
+            return done.returncode, (done.stdout + done.stderr).decode()
+
+        small = dumped("ROOT p0 = f32[8] parameter(0)")
+        large = dumped(
+            'p0 = f32[9] parameter(0), metadata={op_name="xla__device_data"}',
+            "ROOT e = f32[9] negate(p0)",
+        )
+        self.assertRegex(outcome(large * 3)[1], r": p0\n.* f32\[9\]")
+        status, message = outcome(small + large * 2)
+        first, last = map(int, re.search(r"sed -n (\d+),(\d+)p.* run 2 times", message).groups())
+        cut_out = "".join((small + large).splitlines(keepends=True)[first - 1 : last])
+        self.assertEqual((status, outcome(cut_out)), (1, outcome(large)))
+        self.assertIn(":3: the graph that begins here is cut off", outcome(large[:-20])[1])
+        self.assertRegex(
+            outcome(dumped("ROOT c = s64[40] constant({...})"))[1], r":7:.*PyTorch/XLA"
+        )
+
     def test_a_device_list_means_what_its_iota_does(self):
         listed = entry(X + ", sharding={devices=[2,1,2]2,0,1,3 last_tile_dim_replicate}")
         iota = entry(X + ", sharding={devices=[2,1,2]<=[2,2]T(1,0) last_tile_dim_replicate}")

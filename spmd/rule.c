@@ -49,6 +49,7 @@ static void rule_generator(spmd_rule *r) {
 }
 
 static void rule_broadcast(spmd_rule *r) {
+  if (r->instr->attr.dims.count && r->instr->attr.dims.at[0] > 0) r->urgency = SPMD_REPEATS_ROWS;
   for (int d = 0; d < result_shape(r)->rank; d++)
     add_factor_at(r, SPMD_PARALLEL, (int64_t[]){hlo_ints_find(r->instr->attr.dims, d), d});
 }

@@ -48,10 +48,16 @@ static void rule_generator(spmd_rule *r) {
     add_factor(r, SPMD_PARALLEL, result_shape(r)->dims[d])[r->num_operands] = (int8_t)d;
 }
 
+/* If that array lacks the first factor, and has another. */
+static void defer_if_rowless(spmd_rule *r, int array) {
+  if (r->factors.count && r->factors.at[0].dims[array] == SPMD_NO_DIM && r->shapes[array]->rank)
+    r->urgency = SPMD_SPANS_ROWS;
+}
+
 static void rule_broadcast(spmd_rule *r) {
-  if (r->instr->attr.dims.count && r->instr->attr.dims.at[0] > 0) r->urgency = SPMD_REPEATS_ROWS;
   for (int d = 0; d < result_shape(r)->rank; d++)
     add_factor_at(r, SPMD_PARALLEL, (int64_t[]){hlo_ints_find(r->instr->attr.dims, d), d});
+  defer_if_rowless(r, 0);
 }
 
 static void rule_transpose(spmd_rule *r) {
@@ -261,6 +267,7 @@ static void rule_reduce(spmd_rule *r) {
     memset(dims, d, count);
     if (!is_reduced) memset(dims + r->num_operands, kept++, count);
   }
+  defer_if_rowless(r, r->num_operands);
 }
 
 /* [b,m,k] x [b,k,n] -> [b,m,n] */

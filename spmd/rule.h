@@ -32,13 +32,14 @@ typedef struct {
 } spmd_factor;
 
 /* Propagation settles ops of a lower rank first: they cost nothing when their arrays agree. Last
- * come those that repeat a bias or a scale for every row: it is cheap to gather, and how FSDP has
- * split it must not reach the activations before their batch's sharding does. */
+ * come those that repeat a bias or a scale for every row, or sum its gradient over them. It is
+ * cheap to send, and how FSDP has split it must not reach the activations before their batch's
+ * sharding does. */
 typedef enum {
   SPMD_KEEPS_ELEMENTS,
   SPMD_CHANGES_SIZE,
   SPMD_COMBINES_ARRAYS,
-  SPMD_REPEATS_ROWS
+  SPMD_SPANS_ROWS
 } spmd_urgency;
 
 typedef struct {

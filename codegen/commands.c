@@ -222,6 +222,7 @@ static void write_collective(writer *w, const plan_step *step, Mexe__Command *co
   }
   c->input = slice_of(w, step->inputs.at[0]);
   c->output = slice_of(w, step->outputs.at[0]);
+  c->turn = instr->attr.turn;
   c->id = w->num_collectives++;
   *id_of(w, step) = &c->id;
   command->kind_case = MEXE__COMMAND__KIND_COLLECTIVE;

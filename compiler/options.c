@@ -99,19 +99,31 @@ static bool parse_axis(arena *a, const char *item, hlo_axes *axes) {
   return !*skip_spaces(end) && devices >= 1 && devices <= HLO_MAX_DEVICES;
 }
 
+/* 0 if it is not a number of devices. */
+static int64_t parse_count(const char *value) {
+  char *end;
+  int64_t count = strtoll(value, &end, 10);
+  return !*skip_spaces(end) && count >= 1 && count <= HLO_MAX_DEVICES ? count : 0;
+}
+
+static meshc_error *set_replicas(const setting *s) {
+  int64_t count = parse_count(s->value);
+  if (!count) return refuse(s, "a number from 1 to 2^20");
+  s->options->num_replicas = count;
+  return NULL;
+}
+
 static meshc_error *set_mesh(const setting *s) {
   arena *a = s->arena;
   hlo_axes axes = {0};
-  char *end;
-  int64_t count = strtoll(s->value, &end, 10);
-  bool is_count = !*skip_spaces(end) && count >= 1 && count <= HLO_MAX_DEVICES;
-  for (char *rest = arena_strdup(a, s->value); rest && !is_count;)
+  int64_t count = parse_count(s->value);
+  for (char *rest = arena_strdup(a, s->value); rest && !count;)
     if (!parse_axis(a, strsep(&rest, ","), &axes))
       return refuse(s,
                     "a number of devices up to 2^20, or distinct axes with their sizes, such as "
                     "data=4,model=2");
   s->options->mesh = axes;
-  s->options->num_devices = is_count ? count : 0;
+  s->options->num_devices = count;
   return NULL;
 }
 
@@ -197,6 +209,7 @@ static const struct {
     {"reserve", set_reserve},
     {"moves", set_moves},
     {"mesh", set_mesh},
+    {"replicas", set_replicas},
     {"auto-shard", set_auto_shard},
     {"shardings-from", set_model},
     {"boundary", set_boundary},

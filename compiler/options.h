@@ -29,7 +29,8 @@ struct meshc_options {
   size_option limit, host_limit, reserve;
   unsigned forbidden_moves; /* A bit for each fit_kind. */
   hlo_axes mesh;
-  int64_t num_devices; /* If the mesh was given as a bare number; else 0. */
+  int64_t num_devices;  /* If the mesh was given as a bare number; else 0. */
+  int64_t num_replicas; /* 0 unless given. */
   /* The last leaves what is annotated as replicated so. */
   enum { AUTO_SHARD_NEVER, AUTO_SHARD_ALWAYS, AUTO_SHARD_UNANNOTATED } auto_shard;
   meshc_progress_fn *progress;

@@ -192,8 +192,12 @@ static bool is_shape_left_to_choose(const pipeline *p) {
 
 static meshc_error *read_module(pipeline *p, arena *a, const meshc_program *program) {
   const meshc_options *options = p->options;
-  hlo_input input = {arena_strdup(a, program->name), program->bytes.data, program->bytes.size,
-                     options->mesh, .keeps_spreads = options->keeps_spreads};
+  hlo_input input = {arena_strdup(a, program->name),
+                     program->bytes.data,
+                     program->bytes.size,
+                     options->mesh,
+                     .keeps_spreads = options->keeps_spreads,
+                     .num_replicas = options->num_replicas};
   if (options->shardings_from)
     TRY(overrides_read_model(a, options->shardings_from, &p->model, &input.default_axes));
   const shard_choice *shaper = is_shape_left_to_choose(p) ? p->choice : NULL;

@@ -28,6 +28,7 @@ hlo_computation *hlo_callee(const hlo_instr *instr, int number) {
 bool hlo_has_effects(const hlo_instr *instr) {
   HLO_FOR_EACH_CALLEE(callee, instr)
     if (callee->has_effects) return true;
+  if (instr->attr.turn) return instr->shape->count > 0;
   return instr->op == HLO_CUSTOM_CALL && instr->attr.custom.has_side_effect;
 }
 

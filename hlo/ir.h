@@ -57,6 +57,9 @@ typedef struct {
 
 enum { HLO_ANY_RESULT = -1 };
 
+/* Collectives up to this size cost their latency, not their bytes, and are worth joining. */
+enum { HLO_SMALL_COLLECTIVE_BYTES = 64 << 10, HLO_MAX_JOINED_COLLECTIVES = 32 };
+
 /* How the caller's devices hold an argument or a result, beyond what a sharding can say. */
 typedef struct {
   hlo_digit_set unreduced; /* Those that differ in these hold partial sums, not copies. */

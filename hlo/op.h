@@ -122,6 +122,9 @@ typedef struct {
   hlo_computation *condition; /* A loop's, or what selects in a select-and-scatter. */
   hlo_branches branches;
   hlo_ints dims;
+  /* A collective's number in the source, from 1, if its peers may run other programs: see
+   * hlo_input's `num_replicas`. It is then an effect, which no pass drops, moves or reshapes. */
+  int turn;
   union {
     int64_t index;       /* Of a parameter, a tuple element or an iota's dimension. */
     const void *literal; /* A constant's elements. */

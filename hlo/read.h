@@ -15,6 +15,9 @@ typedef struct {
   hlo_axes default_axes;
   hlo_axes open_axes; /* If there are any: the mesh of a module that splits nothing. */
   bool keeps_spreads; /* Or else arguments and results are combined, and in the devices' order. */
+  /* If not 0, the module is that of one among so many replicas, whose own modules need only have
+   * the same collectives. One that takes no notice of the others is for a single device. */
+  int64_t num_replicas;
 } hlo_input;
 
 /* The module, which has been verified, goes in `a`. */

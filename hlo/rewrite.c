@@ -23,7 +23,7 @@ static hlo_instr *find_twin(sweep *s, hlo_instr *instr) {
    * computations, and we do not know all that a custom call depends on. A value is brought from
    * the host twice so that it need not stay, and each new array there is written over. */
   if (instr->shardings || instr->op == HLO_BARRIER || instr->op == HLO_CUSTOM_CALL ||
-      instr->op == HLO_TO_DEVICE || instr->op == HLO_HOST_ARRAY ||
+      instr->op == HLO_TO_DEVICE || instr->op == HLO_HOST_ARRAY || hlo_has_effects(instr) ||
       hlo_op_is(instr->op, HLO_CONTROLS))
     return NULL;
   s->key.length = 0;

@@ -30,7 +30,8 @@ static hlo_instr *combine_along(hlo_builder *b, hlo_instr *x, int dim,
 /* Each device fetches its peers' values, and combines them itself. */
 static hlo_instr *reduce_locally(hlo_builder *b, const hlo_instr *reduction) {
   hlo_instr *x = reduction->operands[0];
-  hlo_attrs attrs = {.dims = HLO_INTS(0), .group = reduction->attr.group};
+  hlo_attrs attrs = {
+      .dims = HLO_INTS(0), .turn = reduction->attr.turn, .group = reduction->attr.group};
   if (reduction->op == HLO_ALL_REDUCE) {
     hlo_dims dims = hlo_dims_filled(1, 1);
     hlo_dims_append(&dims, hlo_shape_dims(x->shape));
@@ -55,7 +56,7 @@ static hlo_instr *broadcast_first(hlo_builder *b, const hlo_instr *broadcast) {
   hlo_instr *own =
       hlo_build_select(b, is_first, broadcast->operands[0], hlo_build_identity(b, HLO_ADD, type));
   hlo_attrs attrs = {hlo_binary_computation(b, type == DTYPE_PRED ? HLO_OR : HLO_ADD, type),
-                     .group = broadcast->attr.group};
+                     .turn = broadcast->attr.turn, .group = broadcast->attr.group};
   return hlo_build(b, HLO_ALL_REDUCE, NULL, &own, 1, &attrs);
 }
 

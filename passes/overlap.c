@@ -39,10 +39,15 @@ static bool have_common(const plan_buffer_vec *some, const plan_buffer_vec *othe
   return false;
 }
 
+static bool starts_effect(const plan_step *step) {
+  return step->kind != PLAN_WAIT && step->instr && hlo_has_effects(step->instr);
+}
+
 static bool is_tied(const slot *slots, const convoy *c, const plan_step *step) {
   for (int i = 0; i < c->count; i++) {
     const plan_step *member = &slots[c->at[i]].step;
-    if (have_common(&member->outputs, &step->inputs) ||
+    if ((starts_effect(member) && starts_effect(step)) ||
+        have_common(&member->outputs, &step->inputs) ||
         have_common(&member->outputs, &step->outputs) ||
         have_common(&member->inputs, &step->outputs))
       return true;

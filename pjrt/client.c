@@ -82,20 +82,30 @@ static option_text text_option(const pjrt_create_client *args, const char *name)
   return copy;
 }
 
+static meshc_hosts_config shims_store;
+
+/* For a frontend's shim, before it has a client made: a store to use in place of the frontend's,
+ * whose fields PyTorch/XLA leaves uninitialized when it has none. */
+MESHC_API meshc_error *meshc_pjrt_set_store(__typeof__(put) *put_value,
+                                            __typeof__(get) *get_value) {
+  shims_store = (meshc_hosts_config){.put = put_value, .get = get_value};
+  return NULL;
+}
+
 /* Every process makes its clients in the same order, so their numbers keep their keys apart. */
 static meshc_error *join(pjrt_client *client, pjrt_create_client *args) {
   static atomic_int attempts;
   meshc_hosts_config config = MESHC_HOSTS_CONFIG_INIT;
   config.num_hosts = small_option(args, "num_nodes", 1);
   if (config.num_hosts == 1) return NULL;
-  if (!args->get || !args->put)
+  if (!shims_store.put && (!args->get || !args->put))
     return error_new(MESHC_INVALID_OPTION, "several processes need a key-value store");
   option_text address = text_option(args, "address"), prefix;
   (void)snprintf(prefix.chars, sizeof prefix, "meshc.%d", attempts++);
   config.rank = client->process = small_option(args, "node_id", 0);
   config.timeout_seconds = small_option(args, "timeout_seconds", 0);
-  config.put = put;
-  config.get = get;
+  config.put = shims_store.put ? shims_store.put : put;
+  config.get = shims_store.put ? shims_store.get : get;
   config.context = args;
   config.key_prefix = prefix.chars;
   config.address = *address.chars ? address.chars : NULL;
@@ -178,6 +188,21 @@ meshc_error *pjrt_client_destroy(pjrt_query *query) {
   pjrt_topology_clear(&client->topology);
   free((void *)client->own_spaces);
   free(client);
+  return NULL;
+}
+
+/* For a frontend that exits without destroying its client. `cause` is NULL if all went well. */
+MESHC_API meshc_error *meshc_pjrt_leave(const char *cause) {
+  pjrt_client *client = latest_client;
+  if (!client || !client->hosts) return NULL;
+  if (cause) {
+    meshc_error *error = error_new(MESHC_DEVICE_FAILURE, "%s", cause);
+    meshc_hosts_abort(client->hosts, error);
+    meshc_error_free(error);
+  }
+  /* This waits for the launches. Their failures have been reported already. */
+  meshc_error_free(meshc_client_release_arenas(client->runtime, MESHC_MEMORY_DEVICE));
+  meshc_hosts_leave(client->hosts);
   return NULL;
 }
 

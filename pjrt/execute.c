@@ -133,12 +133,22 @@ static void clean_up(launch *l) {
   free((void *)l->memory);
 }
 
+/* The other replicas would wait in their collectives for one that could not start. */
+static meshc_error *start_replica(launch *l) {
+  pjrt_loaded *replica = l->loaded;
+  meshc_error *error = pjrt_replicas_choose(replica, l->args->device, &l->loaded);
+  if (!error) error = start(l);
+  if (error && replica->spans_processes) meshc_hosts_abort(replica->client->hosts, error);
+  return error;
+}
+
 meshc_error *pjrt_loaded_execute(pjrt_execute *args) {
   TRY(meshc_pjrt_refuse_within_callback());
-  launch l = {args, args->loaded, args->num_devices};
-  pthread_mutex_lock(&l.loaded->lock);
-  meshc_error *error = start(&l);
-  pthread_mutex_unlock(&l.loaded->lock);
+  pjrt_loaded *loaded = args->loaded;
+  launch l = {args, loaded, args->num_devices};
+  pthread_mutex_lock(&loaded->lock);
+  meshc_error *error = loaded->copies ? start_replica(&l) : start(&l);
+  pthread_mutex_unlock(&loaded->lock);
   clean_up(&l);
   return error;
 }

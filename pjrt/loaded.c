@@ -34,6 +34,10 @@ static meshc_error *assign_devices(pjrt_loaded *loaded, int count) {
   return NULL;
 }
 
+static bool has_own_limit(const pjrt_loaded *loaded) {
+  return pjrt_has_option(loaded->program->options, "hbm-limit");
+}
+
 static uint64_t new_result_bytes(const pjrt_program *program) {
   return pjrt_figure(program, "output_bytes") - pjrt_figure(program, "alias_bytes");
 }
@@ -93,18 +97,20 @@ static meshc_error *load_image(pjrt_loaded *loaded) {
   return loaded->num_own ? pjrt_explain_shortage(loaded->own[0], error) : error;
 }
 
-static meshc_error *load(pjrt_loaded *loaded) {
+static meshc_error *load(pjrt_loaded *loaded, pjrt_device *only) {
   int count = meshc_executable_num_devices(loaded->program->description);
   allowance room;
   if (!(loaded->assignment = calloc(count, sizeof *loaded->assignment)))
     return error_out_of_memory();
-  TRY(assign_devices(loaded, count));
+  if (only)
+    loaded->assignment[0] = (loaded->own[loaded->num_own++] = only)->id;
+  else
+    TRY(assign_devices(loaded, count));
   if (!loaded->num_own)
     return error_new(MESHC_UNSUPPORTED, "the program has none of this process's devices");
   TRY(find_allowance(loaded, 0, &room));
   if (loaded->spans_processes) TRY(meshc_client_find_least(loaded->client->runtime, &room.peak));
-  if (room.peak >= pjrt_figure(loaded->program, "peak_bytes") ||
-      pjrt_has_own_limit(loaded->program))
+  if (room.peak >= pjrt_figure(loaded->program, "peak_bytes") || has_own_limit(loaded))
     return load_image(loaded);
   meshc_error *shortage = plan_within(loaded, room);
   if (!shortage) return load_image(loaded);
@@ -115,16 +121,35 @@ static meshc_error *load(pjrt_loaded *loaded) {
   return error ? shortage : NULL;
 }
 
+static pjrt_loaded *allocate(pjrt_client *client, pjrt_program *program) {
+  size_t count = max64(meshc_executable_num_devices(program->description), client->num_own_devices);
+  pjrt_loaded *loaded = malloc(sizeof *loaded + count * sizeof *loaded->own);
+  if (!loaded) return NULL;
+  *loaded = (pjrt_loaded){client, PTHREAD_MUTEX_INITIALIZER, program};
+  program->holders++;
+  return loaded;
+}
+
+meshc_error *pjrt_load(pjrt_client *client, pjrt_program *program, pjrt_device *only,
+                       pjrt_loaded **out) {
+  *out = allocate(client, program);
+  meshc_error *error = *out ? load(*out, only) : error_out_of_memory();
+  if (!error) return NULL;
+  pjrt_loaded_destroy(&(pjrt_query){.object = *out});
+  *out = NULL;
+  return error;
+}
+
 /* Takes `program` over. */
 static meshc_error *new_loaded(pjrt_client *client, pjrt_program *program, void **out) {
-  size_t count = meshc_executable_num_devices(program->description);
-  pjrt_loaded *loaded = malloc(sizeof *loaded + count * sizeof *loaded->own);
-  if (!loaded) {
-    pjrt_program_release(program);
-    return error_out_of_memory();
-  }
-  *loaded = (pjrt_loaded){client, PTHREAD_MUTEX_INITIALIZER, program};
-  meshc_error *error = load(loaded);
+  pjrt_loaded *loaded = NULL;
+  meshc_error *error;
+  if (pjrt_has_option(program->options, "replicas"))
+    error =
+        (loaded = allocate(client, program)) ? pjrt_replicas_open(loaded) : error_out_of_memory();
+  else
+    error = pjrt_load(client, program, NULL, &loaded);
+  pjrt_program_release(program);
   if (error)
     pjrt_loaded_destroy(&(pjrt_query){.object = loaded});
   else
@@ -158,7 +183,7 @@ meshc_error *pjrt_make_room_to_run(pjrt_loaded *loaded, uint64_t extra_bytes) {
   TRY(find_allowance(loaded, extra_bytes, &room));
   uint64_t peak = pjrt_figure(loaded->program, "peak_bytes");
   if (room.peak < peak) {
-    if (loaded->spans_processes || pjrt_has_own_limit(loaded->program))
+    if (loaded->spans_processes || has_own_limit(loaded))
       return pjrt_explain_shortage(
           room.tightest,
           error_new(MESHC_OUT_OF_MEMORY, "%s was planned for a peak of %s, and is now %s short",
@@ -208,6 +233,7 @@ meshc_error *pjrt_loaded_delete(pjrt_query *query) {
   unloading own = {loaded->client, loaded->executable},
             *handed = own.executable ? malloc(sizeof own) : NULL;
   loaded->executable = NULL;
+  pjrt_replicas_close(loaded);
   pthread_mutex_unlock(&loaded->lock);
   if (!handed) {
     meshc_executable_destroy(own.executable);
@@ -236,7 +262,7 @@ meshc_error *pjrt_loaded_destroy(pjrt_query *query) {
 meshc_error *pjrt_loaded_is_deleted(pjrt_query *query) {
   pjrt_loaded *loaded = query->object;
   pthread_mutex_lock(&loaded->lock);
-  query->flag = !loaded->executable;
+  query->flag = !loaded->executable && !loaded->copies;
   pthread_mutex_unlock(&loaded->lock);
   return NULL;
 }

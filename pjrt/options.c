@@ -67,9 +67,9 @@ static meshc_error *set_override(meshc_options *options,
   return set(options, name.chars, number.chars);
 }
 
-bool pjrt_has_own_limit(const pjrt_program *program) {
-  for (size_t i = 0; i < program->options->n_overrides; i++)
-    if (!strcmp(option_name(program->options->overrides[i]->name).chars, "hbm-limit")) return true;
+bool pjrt_has_option(const Pjrt__CompileOptions *given, const char *name) {
+  for (size_t i = 0; i < given->n_overrides; i++)
+    if (!strcmp(option_name(given->overrides[i]->name).chars, name)) return true;
   return false;
 }
 
@@ -86,7 +86,8 @@ meshc_error *pjrt_set_options(meshc_options *options, const Pjrt__CompileOptions
   for (size_t i = 0; i < given->n_overrides; i++)
     TRY_WITH(set_override(options, given->overrides[i]), "in the compiler option %s",
              given->overrides[i]->name);
-  return NULL;
+  /* Each replica has arrays of its own, so there is nothing to shard. */
+  return pjrt_has_option(given, "replicas") ? set(options, "auto-shard", "never") : NULL;
 }
 
 static meshc_error *add_bytes(packed_options *all, const void *data, size_t size) {
@@ -135,8 +136,12 @@ static meshc_error *add_for_hlo(packed_options *all, const pjrt_compile *args) {
   Pjrt__CompileOptions *given =
       pjrt__compile_options__unpack(NULL, args->options_size, (const uint8_t *)args->options);
   int64_t partitions = given && given->build ? given->build->num_partitions : 0;
+  int64_t replicas = given && given->build ? given->build->num_replicas : 0;
   pjrt__compile_options__free_unpacked(given, NULL);
-  if (partitions > 1) TRY(add_option(all, "mesh", number_text(partitions).chars));
+  if (partitions > 1)
+    TRY(add_option(all, "mesh", number_text(partitions).chars));
+  else if (replicas > 1)
+    TRY(add_option(all, "replicas", number_text(replicas).chars));
   return add_option(all, "boundary", "padded");
 }
 

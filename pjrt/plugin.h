@@ -81,6 +81,7 @@ struct pjrt_client {
       lock; /* For its buffers and the count. Nothing waits for a launch while holding it. */
   pthread_cond_t has_released;
   int num_unloading;
+  _Atomic uint64_t meetings; /* How often the processes have loaded replicas' programs together. */
 };
 
 /* Work that a host callback gave the devices would wait behind the step that is waiting for it. */
@@ -206,20 +207,34 @@ MESHC_API meshc_error *meshc_pjrt_set_defaults(const char *const *names, const c
 meshc_error *pjrt_gather_options(const pjrt_compile *args, ProtobufCBinaryData *out);
 meshc_error *pjrt_set_options(meshc_options *options, const Pjrt__CompileOptions *given,
                               const char *target, int64_t limit);
-bool pjrt_has_own_limit(const pjrt_program *program);
+bool pjrt_has_option(const Pjrt__CompileOptions *given, const char *name);
 
-typedef struct {
+typedef struct pjrt_loaded {
   pjrt_client *client;
-  pthread_mutex_t lock; /* Guards the next two, which change if it has to be planned again. */
+  pthread_mutex_t lock; /* Guards the next three. They change if it has to be planned again. */
   pjrt_program *program;
   meshc_executable *executable; /* NULL once it has been deleted. */
+  struct pjrt_loaded **copies;  /* What a replica's program has instead. */
+  uint64_t meeting;             /* Of such a copy: the number of the joint load that made it. */
   int *assignment;              /* Each position's device id. */
   bool spans_processes;
   int num_own;
   pjrt_device *own[]; /* In the order of their positions. */
 } pjrt_loaded;
 
+/* On `only`, or else on the devices that its options give. */
+meshc_error *pjrt_load(pjrt_client *client, pjrt_program *program, pjrt_device *only,
+                       pjrt_loaded **out);
+
 /* Makes sure that its devices have room for a run, if need be by planning it again. */
 meshc_error *pjrt_make_room_to_run(pjrt_loaded *loaded, uint64_t extra_bytes);
 
 void pjrt_await_unloading(pjrt_client *client);
+
+/* ---- Programs that each replica runs by a call of its own (replicas.c). */
+
+meshc_error *pjrt_replicas_open(pjrt_loaded *replica);
+void pjrt_replicas_close(pjrt_loaded *replica); /* Any other program is left alone. */
+
+/* The copy to run now on `device`, which lasts while the caller holds the replica's lock. */
+meshc_error *pjrt_replicas_choose(pjrt_loaded *replica, pjrt_device *device, pjrt_loaded **out);

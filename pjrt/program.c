@@ -161,8 +161,8 @@ meshc_error *pjrt_program_replicas(pjrt_query *query) {
 
 meshc_error *pjrt_program_partitions(pjrt_query *query) {
   const pjrt_program *program = query->object;
-  return answer_size(query,
-                     meshc_executable_num_devices(program->description) / count_replicas(program));
+  return answer_size(
+      query, ceil_div(meshc_executable_num_devices(program->description), count_replicas(program)));
 }
 
 meshc_error *pjrt_program_count_results(pjrt_query *query) {

@@ -149,16 +149,49 @@ static meshc_error *read_alone(const loading *l) {
     return error_new(MESHC_INVALID_OPTION, "%d devices are chosen, but the mesh has %d",
                      l->num_chosen, exe->mesh_size);
   TRY(executable_place(exe, l->chosen));
-  exe->fingerprint = container.checksum;
-  if (l->chosen) exe->fingerprint ^= XXH3_64bits(exe->seats, exe->mesh_size * sizeof *exe->seats);
+  exe->fingerprint.hash = container.checksum;
   TRY_WITH(executable_describe_signature(exe), "while checking the executable");
   return NULL;
 }
 
-static meshc_error *load_alone(meshc_executable *exe) {
+static uint64_t add_to_hash(uint64_t hash, const void *data, size_t size) {
+  return XXH3_64bits_withSeed(data, size, hash);
+}
+
+/* All that other replicas rely on: which collective comes when, and with whom. */
+static uint64_t hash_collectives(const meshc_executable *exe) {
+  uint64_t hash = 0;
+  VEC_FOR_EACH(entry, &exe->collectives) {
+    const Mexe__Collective *c = *entry;
+    uint64_t facts[] = {c->turn, c->kind, c->peers, c->type, c->reduction, c->input->bytes};
+    hash = add_to_hash(hash, facts, sizeof facts);
+    if (c->kind == MEXE__COLLECTIVE__KIND__PERMUTE) {
+      hash = add_to_hash(hash, exe->permutations[c->peers].target, exe->mesh_size * sizeof(int));
+      continue;
+    }
+    const Mexe__AxisList *along = exe->program->groups[c->peers]->along;
+    for (size_t i = 0; along && i < along->n_axes; i++) {
+      uint32_t axis[] = {along->axes[i]->stride, along->axes[i]->size};
+      hash = add_to_hash(hash, axis, sizeof axis);
+    }
+  }
+  return hash;
+}
+
+static void settle_fingerprint(meshc_executable *exe, bool has_chosen_seats) {
+  bool have_turns = exe->collectives.count > 0;
+  VEC_FOR_EACH(c, &exe->collectives) have_turns &= (*c)->turn > 0;
+  if (have_turns) exe->fingerprint = (hosts_fingerprint){hash_collectives(exe), true};
+  if (has_chosen_seats)
+    exe->fingerprint.hash ^= XXH3_64bits(exe->seats, exe->mesh_size * sizeof *exe->seats);
+}
+
+static meshc_error *load_alone(const loading *l) {
+  meshc_executable *exe = l->exe;
   if (setjmp(*exe->arena.on_exhaustion)) return error_out_of_memory();
   TRY(check_client(exe));
   TRY_WITH(executable_describe_commands(exe), "while checking the executable");
+  settle_fingerprint(exe, l->chosen);
   exe->constants = ARENA_ARRAY(&exe->arena, meshc_buffer *, exe->num_devices);
   exe->launch_buffers = ARENA_ARRAY(&exe->arena, void **, exe->num_devices);
   for (int d = 0; d < exe->num_devices; d++)
@@ -177,7 +210,7 @@ static meshc_error *load_with_hosts(void *context) {
   const loading *l = context;
   meshc_executable *exe = l->exe;
   meshc_hosts *hosts = exe->hosts;
-  meshc_error *error = l->error ? l->error : load_alone(exe);
+  meshc_error *error = l->error ? l->error : load_alone(l);
   bool is_own = error;
   if ((error = hosts_agree(hosts, error, exe->fingerprint)))
     return is_own ? error

@@ -37,7 +37,7 @@ struct meshc_executable {
   int num_blobs;
   uint64_t code_bytes;
 
-  uint64_t fingerprint;
+  hosts_fingerprint fingerprint;
   meshc_executable *previous, *next; /* In the client's list. */
 
   /* Shard layouts, groups and permutations give devices by their positions in the mesh. Each host

@@ -10,7 +10,7 @@
 #include "hlo/order.h"
 #include "spmd/spmd.h"
 
-enum { SMALL_BYTES = 64 << 10, BUNDLE_BYTES = 4 << 20, MAX_MEMBERS = 32 };
+enum { BUNDLE_BYTES = 4 << 20 };
 
 typedef struct {
   hlo_instr_vec members;
@@ -67,7 +67,8 @@ static void add_to_a_bundle(combiner *c, hlo_instr *instr) {
   void **slot = map_slot(c->scratch, &c->open, key.chars, key.length);
   bundle *own = *slot;
 
-  if (!own || ready_after(c, instr) >= own->deadline || own->members.count == MAX_MEMBERS ||
+  if (!own || ready_after(c, instr) >= own->deadline ||
+      own->members.count == HLO_MAX_JOINED_COLLECTIVES ||
       own->bytes + larger_side(instr) > BUNDLE_BYTES) {
     *slot = own = ARENA_COPY(c->scratch, bundle, &(bundle){.deadline = INT_MAX}, 1);
     VEC_PUSH(c->scratch, &c->bundles, own);
@@ -102,7 +103,7 @@ static hlo_instr *from_rows(hlo_builder *b, const hlo_instr *member, hlo_instr *
 
 /* Each member turns into a reshape of its part of the joint result. */
 static void build_bundle(const combiner *c, const bundle *own) {
-  hlo_instr *first = own->members.at[0], *parts[MAX_MEMBERS] = {0};
+  hlo_instr *first = own->members.at[0], *parts[HLO_MAX_JOINED_COLLECTIVES] = {0};
   hlo_builder b = {c->module, c->sequence, NULL, first->origin};
   int64_t at = 0;
   int count = own->members.count;
@@ -135,8 +136,8 @@ static void combine_in(hlo_module *module, hlo_computation *sequence, arena *scr
       if (!c.first_user[instr->operands[i]->id]) c.first_user[instr->operands[i]->id] = instr;
   }
   HLO_FOR_EACH(instr, sequence) {
-    if (is_collective(instr) && instr->shape->count && c.first_user[instr->id] &&
-        larger_side(instr) <= SMALL_BYTES)
+    if (is_collective(instr) && !instr->attr.turn && instr->shape->count &&
+        c.first_user[instr->id] && larger_side(instr) <= HLO_SMALL_COLLECTIVE_BYTES)
       add_to_a_bundle(&c, instr);
   }
   VEC_FOR_EACH(own, &c.bundles)

@@ -16,7 +16,8 @@ typedef struct {
 } sum;
 
 static bool is_summing(const hlo_instr *instr) {
-  return instr->op == HLO_ALL_REDUCE && hlo_folding_op(instr->attr.callee) == HLO_ADD;
+  return instr->op == HLO_ALL_REDUCE && !instr->attr.turn &&
+         hlo_folding_op(instr->attr.callee) == HLO_ADD;
 }
 
 /* Which operand the op is linear in, if the others are constants; or -1. */

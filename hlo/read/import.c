@@ -168,10 +168,29 @@ static void number_branches(hlo_module *module, hlo_computation *computation,
   *index = hlo_build_convert(&b, hlo_build_unary(&b, HLO_NOT, *index), DTYPE_S32);
 }
 
+/* XLA still takes an older form of a dynamic slice or update, whose starts are one vector. */
+static void split_starts(hlo_module *module, hlo_computation *computation, hlo_instr *instr) {
+  int first = instr->op == HLO_DYNAMIC_SLICE ? 1 : 2;
+  if (instr->num_operands != first + 1) return;
+  hlo_instr *starts = instr->operands[first];
+  int rank = instr->operands[0]->shape->rank;
+  if (starts->shape->rank != 1 || starts->shape->dims[0] != rank) return;
+  hlo_builder b = {module, computation, instr, instr->origin};
+  hlo_instr **operands = ARENA_ARRAY(module->arena, hlo_instr *, first + rank);
+  memcpy(operands, instr->operands, first * sizeof *operands);
+  for (int d = 0; d < rank; d++)
+    operands[first + d] =
+        hlo_build_reshape(&b, hlo_build_slice_dim(&b, starts, 0, d, d + 1, 1), (hlo_ints){0});
+  instr->operands = operands;
+  instr->num_operands = first + rank;
+}
+
 meshc_error *hlo_import_computation(hlo_importer *importer, hlo_computation *computation) {
   int nesting = 0;
   HLO_FOR_EACH(instr, computation) {
     if (instr->op == HLO_CONDITIONAL) number_branches(importer->module, computation, instr);
+    if (instr->op == HLO_DYNAMIC_SLICE || instr->op == HLO_DYNAMIC_UPDATE)
+      split_starts(importer->module, computation, instr);
     HLO_FOR_EACH_CALLEE(callee, instr)
       nesting = (int)max64(nesting, importer->nesting.at[callee->id] + 1);
     if (nesting > HLO_MAX_NESTING)

@@ -143,6 +143,7 @@ bool hlo_import_digits(const hlo_mesh *mesh, const hlo_sub_axes *axes, hlo_digit
  * collectives reveal; restates a collective's numbers as devices; and once the mesh is built,
  * rewrites it or a device's id into the forms of the IR. */
 void hlo_import_count_devices(hlo_importer *importer, const hlo_pending *pending);
+meshc_error *hlo_import_replicas(hlo_importer *importer); /* Applies the input's number. */
 meshc_error *hlo_import_device_groups(hlo_importer *importer, hlo_pending *pending);
 meshc_error *hlo_import_collective(hlo_importer *importer, const hlo_pending *pending);
 

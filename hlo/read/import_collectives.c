@@ -30,6 +30,21 @@ void hlo_import_count_devices(hlo_importer *importer, const hlo_pending *pending
   *known = max64(*known, min64(count, HLO_MAX_DEVICES));
 }
 
+meshc_error *hlo_import_replicas(hlo_importer *importer) {
+  int64_t given = importer->input->num_replicas;
+  if (!given) return NULL;
+  if (importer->num_replicas > given)
+    return error_at(MESHC_INVALID_OPTION, (file_place){importer->input->name},
+                    "the module is for %lld replicas, but there are %lld",
+                    (long long)importer->num_replicas, (long long)given);
+  int turns = 0;
+  VEC_FOR_EACH(pending, &importer->pending) {
+    if (is_collective(pending)) pending->instr->attr.turn = ++turns;
+    if (turns || pending->instr->op == HLO_REPLICA_ID) importer->num_replicas = given;
+  }
+  return NULL;
+}
+
 /* Lists `numbers` as devices, once for each replica or partition that they do not tell apart. */
 static hlo_ints as_devices(const hlo_importer *importer, arena *a, numbering kind,
                            hlo_ints numbers) {
@@ -116,9 +131,8 @@ static void find_group(hlo_importer *importer, const hlo_annotation *groups, rew
 }
 
 static hlo_instr *permuted(rewriting *r, hlo_instr *x, hlo_ints pairs) {
-  return pairs.count
-             ? hlo_add_unchecked(&r->b, HLO_PERMUTE, x->shape, &x, 1, &(hlo_attrs){.pairs = pairs})
-             : x;
+  hlo_attrs attrs = {.turn = r->instr->attr.turn, .pairs = pairs};
+  return pairs.count ? hlo_add_unchecked(&r->b, HLO_PERMUTE, x->shape, &x, 1, &attrs) : x;
 }
 
 static hlo_instr *apply(rewriting *r, hlo_instr **operands, int count, const hlo_shape *result) {
@@ -147,6 +161,40 @@ static meshc_error *exchange_tuple(rewriting *r, hlo_instr **results) {
     results[i] = hlo_build_reshape(&r->b, hlo_build_slice_dim(&r->b, stacked, 0, i, i + 1, 1),
                                    hlo_shape_dims(part));
   return NULL;
+}
+
+static bool may_join(const hlo_instr *reduction, int index, int first) {
+  const hlo_shape *shape = reduction->operands[index]->shape;
+  return reduction->op == HLO_ALL_REDUCE && reduction->attr.turn && !hlo_is_tuple(shape) &&
+         shape == reduction->shape->elements[index] &&
+         shape->type == reduction->operands[first]->shape->type &&
+         hlo_shape_bytes(shape) <= HLO_SMALL_COLLECTIVE_BYTES;
+}
+
+/* No pass will join collectives that have turns, so a tuple's small arrays are joined here, where
+ * nothing else in the program has a say. Sets the results of those from `first` on that it can. */
+static void reduce_jointly(rewriting *r, int first, hlo_instr **results) {
+  hlo_instr *instr = r->instr, *parts[HLO_MAX_JOINED_COLLECTIVES];
+  int members[HLO_MAX_JOINED_COLLECTIVES], count = 0;
+  for (int i = first; i < instr->num_operands && count < HLO_MAX_JOINED_COLLECTIVES; i++) {
+    if (results[i] || !may_join(instr, i, first)) continue;
+    hlo_instr *x = instr->operands[members[count] = i];
+    parts[count++] = hlo_build_reshape(&r->b, x, HLO_INTS(x->shape->count));
+  }
+  hlo_instr *joined = hlo_build_concatenate(&r->b, parts, count, 0);
+  joined = apply(r, &joined, 1, joined->shape);
+  for (int64_t i = 0, at = 0; i < count; at += parts[i++]->shape->count)
+    results[members[i]] = hlo_build_reshape(
+        &r->b, hlo_build_slice_dim(&r->b, joined, 0, at, at + parts[i]->shape->count, 1),
+        hlo_shape_dims(instr->shape->elements[members[i]]));
+}
+
+static void apply_to_each(rewriting *r, hlo_instr **results) {
+  hlo_instr *instr = r->instr;
+  for (int i = 0; i < instr->num_operands; i++) {
+    if (!results[i] && may_join(instr, i, i)) reduce_jointly(r, i, results);
+    if (!results[i]) results[i] = apply(r, &instr->operands[i], 1, instr->shape->elements[i]);
+  }
 }
 
 static void import_device_id(hlo_importer *importer, hlo_builder *b, hlo_instr *instr) {
@@ -178,8 +226,7 @@ meshc_error *hlo_import_collective(hlo_importer *importer, const hlo_pending *pe
   if (instr->op == HLO_ALL_TO_ALL && !instr->attr.dims.count)
     TRY(exchange_tuple(&r, results));
   else
-    for (int i = 0; i < count; i++)
-      results[i] = apply(&r, &instr->operands[i], 1, instr->shape->elements[i]);
+    apply_to_each(&r, results);
   hlo_import_replace(importer, instr, results, count);
   return NULL;
 }

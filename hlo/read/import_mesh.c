@@ -355,6 +355,7 @@ meshc_error *hlo_import_shardings(hlo_importer *importer) {
     TRY(read_attributes(importer, pending));
     hlo_import_count_devices(importer, pending);
   }
+  TRY(hlo_import_replicas(importer));
   TRY(start_mesh(&m));
   const int64_t *names = find_device_names(importer);
   VEC_FOR_EACH(pending, &importer->pending) {

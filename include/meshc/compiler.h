@@ -40,10 +40,10 @@ typedef struct meshc_options meshc_options;
 MESHC_API meshc_error *meshc_options_create(meshc_options **out);
 
 /* Names and values are those of the command line, without the dashes: "target", "hbm-limit",
- * "host-limit", "moves", "reserve", "mesh", "auto-shard", "shard", "donate", "shardings-from",
- * "boundary", "custom-call", "advise" and "dump". "shard", "donate" and "custom-call" add to their
- * earlier values. Both strings are copied. An unknown name or a malformed value is
- * MESHC_INVALID_OPTION, and changes nothing.
+ * "host-limit", "moves", "reserve", "mesh", "replicas", "auto-shard", "shard", "donate",
+ * "shardings-from", "boundary", "custom-call", "advise" and "dump". "shard", "donate" and
+ * "custom-call" add to their earlier values. Both strings are copied. An unknown name or a
+ * malformed value is MESHC_INVALID_OPTION, and changes nothing.
  *
  * "shard-contents" is for a frontend that keeps its own shards. With "as-annotated" rather than
  * "plain", those of an unreduced argument or result hold partial sums, and an annotation's order of

@@ -66,7 +66,10 @@ MESHC_API uint64_t meshc_hosts_bytes_sent(const meshc_hosts *hosts);
  * waits for hosts then fail with it, here and there, and the hosts can only be destroyed. */
 MESHC_API void meshc_hosts_abort(meshc_hosts *hosts, const meshc_error *cause);
 
-/* On every host. Waits for the others to leave too, unless one has failed. */
+/* On every host, once its launches are done. Waits for the others to leave too, unless one has
+ * failed. It is for a process that will exit with its client alive: whatever needs another host
+ * fails from then on. Destroying the hosts leaves them first. */
+MESHC_API void meshc_hosts_leave(meshc_hosts *hosts);
 MESHC_API void meshc_hosts_destroy(meshc_hosts *hosts);
 
 /* ---- Clients: this host's devices, numbered from 0, and the arenas that executables share. */
@@ -177,7 +180,8 @@ typedef struct meshc_executable meshc_executable;
 
 /* On every host. Loads the contents of a .mexe file onto the first of the client's devices, and
  * takes all the temporary memory that it will ever need. `image` is read only during the call. It
- * fails on all hosts if it does on one, or if their images differ. */
+ * fails on all hosts if it does on one, or if their images differ; those that were compiled with
+ * the option "replicas" may differ in all but their collectives. */
 MESHC_API meshc_error *meshc_executable_load(meshc_client *client, const void *image,
                                              size_t image_size, meshc_executable **out);
 MESHC_API meshc_error *meshc_executable_load_file(meshc_client *client, const char *path,

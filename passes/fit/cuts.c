@@ -104,7 +104,8 @@ fit_member *fit_join(fit_region *r, hlo_instr *instr, int array, int64_t before)
   arena *scratch = r->survey->scratch;
   const fit_facts *own = fit_facts_of(r->sequence, instr);
   if (own->member || own->step == FIT_NO_STEP || own->step == r->sequence->end ||
-      fit_is_stack_access(instr) || hlo_op_is(instr->op, HLO_TAKES_TUPLES))
+      fit_is_stack_access(instr) || hlo_op_is(instr->op, HLO_TAKES_TUPLES) ||
+      hlo_has_effects(instr))
     return NULL;
   int64_t *cuts = ARENA_ARRAY(scratch, int64_t, instr->num_operands + 1);
   if (instr->shape->is_on_host || instr->op == HLO_LOAD

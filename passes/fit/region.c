@@ -92,6 +92,8 @@ static int form_phase(fit_region *r, int next, int count) {
     if (facts_of(r, member->instr)->step > phase.last_step + MAX_PAUSE_IN_STEPS) break;
     if (instr != member->instr) {
       try_joining(&s, instr);
+      /* An effect that waited for the phase's end could fall behind a later one. */
+      if (hlo_has_effects(instr) && *fit_copy_of(s.marks, instr)) break;
       continue;
     }
     if (must_wait(&s, instr)) break;

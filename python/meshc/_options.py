@@ -14,6 +14,7 @@ class Options(TypedDict, total=False):
     reserve: str | float | None
     moves: str | list[str] | tuple[str, ...] | None
     mesh: str | int | Mapping[str, int] | None
+    replicas: str | int | None
     auto_shard: str | bool | None
     shard: (
         str | list[str] | tuple[str, ...] | Mapping[str, Any] | None

@@ -1,5 +1,6 @@
 """Stands in for the parts of PyTorch/XLA that work only on TPUs, or that need dynamic shapes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,7 +40,19 @@ def masked_scatter_(tensor: torch.Tensor, mask: torch.Tensor, source: torch.Tens
     return tensor.copy_(masked_scatter(tensor, mask, source))
 
 
+def randperm(
+    count: int, *, dtype: torch.dtype | None = None, device: torch.device, **_: Any
+) -> torch.Tensor:
+    """From the device's seed. PyTorch/XLA's own takes none, so every call would give the same."""
+    order = torch.randint(1 << 62, (count,), device=device).argsort()
+    return order.to(dtype or torch.int64)
+
+
 def fill() -> None:
     HybridMesh.__init__ = start_hybrid_mesh
     for function in masked_scatter, masked_scatter_:
         _aten.impl(function.__name__, function, "AutogradXLA")
+    with warnings.catch_warnings():  # PyTorch warns that this replaces a kernel.
+        warnings.simplefilter("ignore")
+        _aten.impl("masked_scatter", masked_scatter, "XLA")  # Inference mode skips autograd.
+        _aten.impl("randperm", randperm, "XLA")

@@ -1,14 +1,17 @@
 """Makes meshc a PyTorch/XLA device, PJRT_DEVICE=MESHC. PyTorch/XLA loads this as it starts."""
 
+import atexit
 import ctypes
 import os
 import shlex
 from collections.abc import Iterable
 from typing import Any
 
+import torch_xla
+from torch_xla import runtime
 from torch_xla.experimental import plugins
 
-from meshc import _compiler, _environment, _native
+from meshc import _compiler, _native, _torch_processes
 
 
 def call(name: str, *arguments: object) -> None:
@@ -40,9 +43,37 @@ def set_defaults(settings: Iterable[tuple[str, str]]) -> None:
     call("set_defaults", names, values, len(pairs))
 
 
+def leave(cause: BaseException | None = None) -> None:
+    """Parts from the other processes, which would otherwise take this one's exit for a crash."""
+    atexit.unregister(leave)
+    try:
+        if cause is None:
+            torch_xla._XLAC._prepare_to_exit()  # Waits for the steps that have yet to be launched.
+    finally:
+        call("leave", cause and _compiler.encode(f"{type(cause).__name__}: {cause}"))
+
+
+def leave_after_launched_function() -> None:
+    """A launched process outlives its function, so the others would wait for it in vain."""
+    from torch_xla._internal.pjrt import _SpawnFn
+
+    run = _SpawnFn.__call__
+
+    def run_and_leave(function: Any) -> None:
+        try:
+            run(function)
+        except BaseException as error:
+            leave(error)
+            raise
+        leave()
+
+    _SpawnFn.__call__ = run_and_leave
+
+
 class Plugin(plugins.DevicePlugin):
     def __init__(self) -> None:
         super().__init__()
+        self.is_launched = False
         if os.environ.get("PJRT_DEVICE") == "MESHC":
             from meshc import _torch_gaps
 
@@ -53,4 +84,27 @@ class Plugin(plugins.DevicePlugin):
         return str(_native.library_path("pjrt"))
 
     def client_create_options(self) -> dict[str, Any]:
-        return _environment.client_options()
+        if _torch_processes.count() > 1:
+            call("set_store", *_torch_processes.STORE_CALLBACKS)
+            atexit.register(leave)
+        return _torch_processes.client_options(runtime.is_spmd(), self.is_launched)
+
+    def requires_xla_coordinator(self) -> bool:
+        """It is never shut down, and so aborts any process that outlives rank 0."""
+        return False
+
+    def physical_chip_count(self) -> int:
+        """torch_xla.launch asks this just before it starts that many processes."""
+        _torch_processes.serve_launched_processes()
+        return _torch_processes.machine_devices()
+
+    def host_index(self) -> int:
+        return _torch_processes.rank() // _torch_processes.local_count()
+
+    def configure_single_process(self) -> None:
+        self.is_launched = True
+
+    def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        if not self.is_launched:
+            leave_after_launched_function()
+        self.is_launched = True

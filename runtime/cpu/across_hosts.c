@@ -56,7 +56,7 @@ static crossing begin_crossing(const participant *p) {
 static void add_transfer(crossing *c, bool sends, int device, char *data, int64_t size) {
   int seat = c->p->run->executable->seats[device];
   int own = c->p->run->device, theirs = seat % c->devices_each;
-  int tag = hosts_device_tag(c->p->run->executable->fingerprint, sends ? own : theirs,
+  int tag = hosts_device_tag(c->p->run->executable->fingerprint.hash, sends ? own : theirs,
                              sends ? theirs : own);
   if (size > 0)
     c->room.transfers[c->num_transfers++] =

@@ -47,7 +47,10 @@ static meshc_error *load_code(meshc_executable *exe, int device) {
 static gpu_program *new_program(meshc_executable *exe) {
   arena *a = &exe->arena;
   gpu_program *program = ARENA_NEW(a, gpu_program);
-  program->replay.is_allowed = !exe->client->config.avoid_graphs;
+  /* NCCL needs all ranks to capture a collective or none, and other programs may decide otherwise.
+   */
+  program->replay.is_allowed =
+      !exe->client->config.avoid_graphs && !(exe->fingerprint.is_of_collectives && exe->hosts);
   program->instances = ARENA_ARRAY(a, gpu_instance, exe->num_devices);
   for (int d = 0; d < exe->num_devices; d++)
     program->instances[d] =

@@ -123,7 +123,7 @@ typedef struct {
 } opinion;
 
 /* Leaves the first objection of any host in `verdict`, which starts as this host's. */
-static meshc_error *settle(meshc_hosts *hosts, opinion *verdict) {
+static meshc_error *settle(meshc_hosts *hosts, bool is_about_collectives, opinion *verdict) {
   for (int rank = 1; rank < hosts->count; rank++) {
     opinion theirs = *verdict;
     TRY(hosts_move(hosts, rank, 0, &theirs, sizeof theirs));
@@ -132,22 +132,28 @@ static meshc_error *settle(meshc_hosts *hosts, opinion *verdict) {
       *verdict = theirs;
     } else if (theirs.fingerprint != verdict->fingerprint) {
       verdict->code = MESHC_INVALID_INPUT;
-      (void)snprintf(verdict->cause.chars, sizeof verdict->cause,
-                     "ranks 0 and %d have different executables, with fingerprints %016" PRIx64
-                     " and %016" PRIx64 ": compile once, and give every rank that file",
-                     rank, verdict->fingerprint, theirs.fingerprint);
+      if (is_about_collectives)
+        (void)snprintf(verdict->cause.chars, sizeof verdict->cause,
+                       "ranks 0 and %d have different collectives in this step: all must make the "
+                       "same ones, on the same shapes, and end their steps at the same places",
+                       rank);
+      else
+        (void)snprintf(verdict->cause.chars, sizeof verdict->cause,
+                       "ranks 0 and %d have different executables, with fingerprints %016" PRIx64
+                       " and %016" PRIx64 ": compile once, and give every rank that file",
+                       rank, verdict->fingerprint, theirs.fingerprint);
     }
   }
   return hosts_broadcast(hosts, 0, verdict, sizeof *verdict);
 }
 
-meshc_error *hosts_agree(meshc_hosts *hosts, meshc_error *error, uint64_t fingerprint) {
+meshc_error *hosts_agree(meshc_hosts *hosts, meshc_error *error, hosts_fingerprint fingerprint) {
   if (!hosts) return error;
-  opinion verdict = {fingerprint, error ? meshc_error_code(error) : 0};
+  opinion verdict = {fingerprint.hash, error ? meshc_error_code(error) : 0};
   if (error)
     (void)snprintf(verdict.cause.chars, sizeof verdict.cause, "rank %d has failed: %s", hosts->rank,
                    meshc_error_message(error));
-  meshc_error *lost = settle(hosts, &verdict);
+  meshc_error *lost = settle(hosts, fingerprint.is_of_collectives, &verdict);
   if (error) meshc_error_free(lost);
   if (error || lost) return error ? error : lost;
   return verdict.code ? error_new((meshc_code)verdict.code, "%.*s", (int)sizeof verdict.cause,
@@ -244,8 +250,14 @@ meshc_error *meshc_hosts_join(const meshc_hosts_config *config, meshc_hosts **ou
   return NULL;
 }
 
+void meshc_hosts_leave(meshc_hosts *hosts) {
+  if (!hosts || !hosts->transport) return;
+  bool all_have_left = watch_leave(hosts);
+  hosts->transport->close(hosts->transport, all_have_left, hosts->timeout);
+  hosts->transport = NULL;
+}
+
 void meshc_hosts_destroy(meshc_hosts *hosts) {
-  if (hosts && hosts->transport)
-    hosts->transport->close(hosts->transport, watch_leave(hosts), hosts->timeout);
+  meshc_hosts_leave(hosts);
   free(hosts);
 }

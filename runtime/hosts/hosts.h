@@ -43,6 +43,12 @@ meshc_error *hosts_exchange(meshc_hosts *hosts, host_transfer *transfers, int co
 meshc_error *hosts_move(meshc_hosts *hosts, int from, int to, void *data, size_t size);
 meshc_error *hosts_broadcast(meshc_hosts *hosts, int from, void *data, size_t size);
 
+/* What the hosts must have in common: all of an executable, or only its collectives. */
+typedef struct {
+  uint64_t hash;
+  bool is_of_collectives;
+} hosts_fingerprint;
+
 /* Fails on every host if any has an `error`, which this takes over, or if their fingerprints of the
  * executable differ. */
-meshc_error *hosts_agree(meshc_hosts *hosts, meshc_error *error, uint64_t fingerprint);
+meshc_error *hosts_agree(meshc_hosts *hosts, meshc_error *error, hosts_fingerprint fingerprint);

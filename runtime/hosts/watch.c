@@ -227,6 +227,10 @@ bool watch_leave(meshc_hosts *hosts) {
   tell_all(hosts, NOTICE_LEFT);
   meshc_error *error = wait_until(NULL, hosts->timeout, "leaving", have_all_left, hosts);
   meshc_error_free(error);
+  pthread_mutex_lock(&hosts->lock);
   for (sent_notice *sent; (sent = hosts->unsent); free(sent)) hosts->unsent = sent->next;
+  if (!hosts->has_failed) hosts->failure = (notice_text){"this rank has left the others"};
+  hosts->has_failed = true; /* So that nothing uses the transport again. */
+  pthread_mutex_unlock(&hosts->lock);
   return !error;
 }

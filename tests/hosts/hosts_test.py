@@ -95,6 +95,26 @@ def process_of_rank(launcher, rank):
     raise AssertionError(f"there is no rank {rank}")
 
 
+# Each replica keeps one of two like sums.
+REPLICA = """
+add {
+  p = f32[] parameter(0)
+  q = f32[] parameter(1)
+  ROOT r = f32[] add(p, q)
+}
+ENTRY main {
+  one = f32[] constant(1)
+  three = f32[] constant(3)
+  ones = f32[SIZE] broadcast(one), dimensions={}
+  threes = f32[SIZE] broadcast(three), dimensions={}
+  a = f32[SIZE] all-reduce(ones), replica_groups={}, to_apply=add
+  b = f32[SIZE] all-reduce(threes), replica_groups={}, to_apply=add
+  first = f32[1] slice(RESULT), slice={[0:1]}
+  ROOT out = f32[] reshape(first)
+}
+"""
+
+
 class Case(unittest.TestCase):
     target = "cpu"
     environment = MappingProxyType({})
@@ -265,6 +285,17 @@ class Joining(Case):
         other = MESHC, "run", "other.hlo", "--inputs", "random"
         both = self.launch("-n", 1, *self.RUN, ":", "-n", 1, *other)
         self.fails(both, "ranks 0 and 1 have different executables")
+
+    def test_replicas_need_only_have_the_same_collectives(self):
+        def run(number, result, size=20000):
+            (self.folder / f"{number}.hlo").write_text(
+                REPLICA.replace("RESULT", result).replace("SIZE", str(size))
+            )
+            return "-n", 1, MESHC, "run", f"{number}.hlo", "--replicas=2", "--inputs", "random"
+
+        self.assertIn("out0 = 6", self.finish(self.launch(*run(0, "b"), ":", *run(1, "a"))))
+        both = self.launch(*run(0, "b"), ":", *run(1, "b", size=20001))
+        self.fails(both, "ranks 0 and 1 have different collectives")
 
     def test_a_rank_that_gives_up_does_not_leave_the_others_waiting(self):
         both = self.launch("-n", 1, *self.RUN, ":", "-n", 1, *self.RUN, "--inputs", "absent")

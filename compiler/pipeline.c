@@ -76,6 +76,7 @@ static meshc_error *run_combine(pipeline *p) {
 }
 
 static meshc_error *run_lower(pipeline *p) {
+  TRY(passes_sparsify_updates(p->module, p->scratch));
   TRY(passes_lower(p->module, p->scratch));
   return run_simplify(p);
 }

@@ -261,6 +261,17 @@ hlo_instr *hlo_build_identity(hlo_builder *b, hlo_op op, dtype type) {
   return hlo_build_splat(b, type, no_dims, hlo_op_identity(op, type));
 }
 
+hlo_instr *hlo_build_sort_by_first(hlo_builder *b, hlo_direction direction,
+                                   hlo_instr *const *arrays, int count, int dim) {
+  hlo_builder order = hlo_builder_for_new(b, "order");
+  for (int i = 0; i < 2 * count; i++)
+    hlo_build_parameter(&order, hlo_builder_shape(b, arrays[i / 2]->shape->type, (hlo_ints){0}));
+  hlo_instr **p = order.computation->parameters.at;
+  order.computation->root = hlo_build_compare(&order, direction, p[0], p[1]);
+  return hlo_build(b, HLO_SORT, NULL, arrays, count,
+                   &(hlo_attrs){order.computation, .dims = HLO_INTS(dim)});
+}
+
 hlo_computation *hlo_binary_computation(hlo_builder *b, hlo_op op, dtype type) {
   hlo_computation **known = &b->module->binary_computations[op][type];
   if (*known) return *known;

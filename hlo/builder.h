@@ -95,6 +95,10 @@ hlo_instr *hlo_build_reduce(hlo_builder *b, hlo_instr *const *operands, int coun
 hlo_instr *hlo_build_fold(hlo_builder *b, hlo_op op, hlo_instr *x, hlo_ints dims);
 hlo_instr *hlo_build_identity(hlo_builder *b, hlo_op op, dtype type);
 
+/* Sorts `count` arrays along `dim`, by the elements of the first. */
+hlo_instr *hlo_build_sort_by_first(hlo_builder *b, hlo_direction direction,
+                                   hlo_instr *const *arrays, int count, int dim);
+
 /* The module's computation that applies `op` to two scalars. */
 hlo_computation *hlo_binary_computation(hlo_builder *b, hlo_op op, dtype type);
 

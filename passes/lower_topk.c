@@ -103,21 +103,9 @@ static void top_by_rounds(hlo_builder *b, int64_t k, hlo_instr **top) {
   for (int i = 0; i < 2; i++) top[i] = hlo_build_tuple_element(b, loop, TOP_KEYS + i);
 }
 
-/* Sorts rows by the first array. */
-static hlo_instr *sorted_rows(hlo_builder *b, hlo_direction direction, hlo_instr **arrays,
-                              int count) {
-  hlo_builder order = hlo_builder_for_new(b, "topk_order");
-  for (int i = 0; i < 2 * count; i++)
-    hlo_build_parameter(&order, hlo_builder_shape(b, arrays[i / 2]->shape->type, (hlo_ints){0}));
-  hlo_instr **p = order.computation->parameters.at;
-  order.computation->root = hlo_build_compare(&order, direction, p[0], p[1]);
-  return hlo_build(b, HLO_SORT, NULL, arrays, count,
-                   &(hlo_attrs){order.computation, .dims = HLO_INTS(1)});
-}
-
 static void top_by_sorting(hlo_builder *b, int64_t k, hlo_instr **top) {
   top[1] = hlo_build_iota(b, DTYPE_S32, hlo_shape_dims(top[0]->shape), 1);
-  hlo_instr *sorted = sorted_rows(b, HLO_GT, top, 2);
+  hlo_instr *sorted = hlo_build_sort_by_first(b, HLO_GT, top, 2, 1);
   for (int i = 0; i < 2; i++)
     top[i] = hlo_build_slice_dim(b, hlo_build_tuple_element(b, sorted, i), 1, 0, k, 1);
 }
@@ -149,7 +137,7 @@ static void top_of_best_blocks(hlo_builder *b, int64_t k, int64_t block, hlo_ins
   blocks = hlo_build_split_dim(b, blocks, 1, count);
   top[0] = hlo_build_fold(b, HLO_MAXIMUM, blocks, HLO_INTS(2));
   top_of_rows(b, k, top);
-  hlo_instr *best = sorted_rows(b, HLO_LT, &top[1], 1);
+  hlo_instr *best = hlo_build_sort_by_first(b, HLO_LT, &top[1], 1, 1);
   top[0] = hlo_build_merge_dims(b, take(b, blocks, best), 1);
   top_of_rows(b, k, top);
   hlo_instr *own = take(b, best, hlo_build_with_number(b, HLO_DIVIDE, top[1], block));

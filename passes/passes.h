@@ -30,6 +30,10 @@ meshc_error *passes_check(hlo_module *module, const char *const *handled, int nu
 /* Makes a loop broadcast for itself what it would otherwise carry, unchanged, at full size. */
 meshc_error *passes_sink(hlo_module *module, arena *scratch);
 
+/* Makes a sum with a scatter-add into zeros update only the rows that the scatter touches. It works
+ * on the per-device program, so it changes no sharding and no collective. */
+meshc_error *passes_sparsify_updates(hlo_module *module, arena *scratch);
+
 /* On the per-device program: rewrites what is left without a kernel, and brings reduces to the
  * forms that kernels take. */
 meshc_error *passes_lower(hlo_module *module, arena *scratch);

@@ -14,8 +14,10 @@ endforeach()
 
 add_test(NAME fit_offload
   COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/offload_test.py ${PROJECT_BINARY_DIR}/meshc)
+add_test(NAME fit_sparse
+  COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/sparse_test.py ${PROJECT_BINARY_DIR}/meshc)
 add_executable(waits_test waits_test.c)
 target_link_libraries(waits_test PRIVATE test_support)
 add_test(NAME fit_waits_gpusim COMMAND waits_test ${CMAKE_CURRENT_SOURCE_DIR}/host/saved.hlo)
-set_tests_properties(fit_offload fit_waits_gpusim PROPERTIES
+set_tests_properties(fit_offload fit_sparse fit_waits_gpusim PROPERTIES
   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/gpusim)

@@ -129,12 +129,7 @@ static hlo_instr *local_gather(const local_op *op) {
   attrs.indexing.slice_sizes = hlo_ints_of(&sizes);
   hlo_instr *rows = build_with_attrs(op, &attrs);
   if (!is_here) return rows;
-  hlo_ints dims = hlo_shape_dims(rows->shape);
-  hlo_dims batch = hlo_dims_except(dims.count, attrs.indexing.window_dims, (hlo_ints){0});
-  hlo_dims batch_sizes = hlo_dims_pick(dims, hlo_ints_of(&batch));
-  is_here = hlo_build_broadcast(b, hlo_build_reshape(b, is_here, hlo_ints_of(&batch_sizes)), dims,
-                                hlo_ints_of(&batch));
-  return hlo_build_select(b, is_here, rows, hlo_build_identity(b, HLO_ADD, rows->shape->type));
+  return spmd_select_slices(b, rows, is_here, hlo_build_identity(b, HLO_ADD, rows->shape->type));
 }
 
 static void prepare_scatter(const local_op *op) {

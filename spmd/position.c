@@ -56,3 +56,13 @@ hlo_instr *spmd_count_once(hlo_builder *b, hlo_instr *x, const hlo_digits *digit
       hlo_build_compare(b, HLO_EQ, position, hlo_build_number_like(b, position, 0));
   return hlo_build_select(b, is_first, x, hlo_build_identity(b, combiner, x->shape->type));
 }
+
+hlo_instr *spmd_select_slices(hlo_builder *b, hlo_instr *gather, hlo_instr *is_wanted,
+                              hlo_instr *other) {
+  hlo_ints dims = hlo_shape_dims(gather->shape);
+  hlo_dims batch = hlo_dims_except(dims.count, gather->attr.indexing.window_dims, (hlo_ints){0});
+  hlo_dims batch_sizes = hlo_dims_pick(dims, hlo_ints_of(&batch));
+  is_wanted = hlo_build_broadcast(b, hlo_build_reshape(b, is_wanted, hlo_ints_of(&batch_sizes)),
+                                  dims, hlo_ints_of(&batch));
+  return hlo_build_select(b, is_wanted, gather, other);
+}

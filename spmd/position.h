@@ -25,3 +25,7 @@ hlo_instr *spmd_build_is_within(hlo_builder *b, hlo_instr *indices, int64_t size
 
 /* Any integers, clamped to run from 0 to `last`, as `type`. */
 hlo_instr *spmd_build_clamped(hlo_builder *b, hlo_instr *indices, int64_t last, dtype type);
+
+/* The gather's result where `is_wanted`, which has an element for each slice, and else `other`. */
+hlo_instr *spmd_select_slices(hlo_builder *b, hlo_instr *gather, hlo_instr *is_wanted,
+                              hlo_instr *other);

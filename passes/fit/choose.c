@@ -4,6 +4,7 @@
 
 #include "base/integers.h"
 #include "passes/fit/move.h"
+#include "target/cost.h"
 
 enum {
   RESIDENT_PARTS = 16, /* A round moves at most one of so many parts of the peak to the host. */
@@ -40,6 +41,14 @@ static void find_changes(chooser *c, const fit_move *move) {
   for (int i = 1; i < count; i++) c->change[i] += c->change[i - 1];
 }
 
+/* A move that keeps an argument from streaming is charged a load of it, if it could leave. */
+static double lost_chance(const chooser *c, const fit_move *move) {
+  const fit_terms *terms = c->terms;
+  bool could_leave = terms->kinds >> FIT_OFFLOAD & 1 && !terms->keeps_boundary &&
+                     move->pinned_bytes && move->pinned_bytes <= terms->host_room;
+  return could_leave ? target_transfer_seconds(c->survey->target, (double)move->pinned_bytes) : 0;
+}
+
 /* Savings count well past the goal, or a large move that must come anyway would lose to small ones
  * that it makes needless. An argument that leaves lowers all probes alike, and the goal with them.
  */
@@ -56,7 +65,8 @@ static double weigh(chooser *c, fit_move *move) {
     saved +=
         (double)(before > s->goal ? before - after - far_below * 3 / 4 : min64(0, s->goal - after));
   }
-  return saved / (fmax(move->record.seconds, 0) + s->target->speeds.launch_seconds);
+  return saved /
+         (fmax(move->record.seconds, 0) + lost_chance(c, move) + s->target->speeds.launch_seconds);
 }
 
 static bool conflicts(const fit_move *move) {

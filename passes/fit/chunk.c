@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "passes/fit/move.h"
 #include "passes/fit/region.h"
+#include "passes/host/host.h"
 #include "passes/timing.h"
 
 enum { SEEDS_PER_STEP = 3, MAX_CUTS = 12, MAX_PIECES = 1024 };
@@ -148,6 +149,19 @@ static void chunk(fit_survey *s, const void *details) {
   fit_attach_region(c->region, false);
 }
 
+/* Only pieces along an argument's first dimension can be loaded one at a time. */
+static int64_t pinned_bytes(const fit_region *r) {
+  const fit_survey *s = r->survey;
+  int64_t bytes = 0;
+  VEC_FOR_EACH(member, &r->members)
+    for (int i = 0; i < (*member)->instr->num_operands; i++) {
+      const hlo_instr *whole = host_base_of((*member)->instr->operands[i]);
+      if (whole->op == HLO_PARAMETER && (*member)->operand_cuts[i] != 1)
+        bytes = max64(bytes, device_bytes(whole));
+    }
+  return bytes > s->resident / 4 ? bytes : 0;
+}
+
 static void propose(const fit_region *r, const fit_value *seed, fit_move_vec *moves) {
   fit_survey *s = r->survey;
   tally total = {0};
@@ -162,6 +176,7 @@ static void propose(const fit_region *r, const fit_value *seed, fit_move_vec *mo
   move->record.cut = fit_member_of(r, seed->instr)->cut;
   move->record.seconds =
       total.once + fmax((double)pieces * total.per_piece, NEARLY_FREE * total.seconds);
+  move->pinned_bytes = pinned_bytes(r);
   move->apply = chunk;
   move->details = ARENA_COPY(s->scratch, chunking, &c, 1);
   for (int i = 0; i < r->phases.count; i++)

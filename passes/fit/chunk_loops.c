@@ -3,6 +3,7 @@
 #include "hlo/loop_builder.h"
 #include "passes/fit/region.h"
 #include "passes/host/host.h"
+#include "spmd/position.h"
 
 typedef struct {
   const fit_region *region;
@@ -66,6 +67,31 @@ static hlo_ints *extents_in(hlo_op op, hlo_attrs *attrs) {
   }
 }
 
+static bool looks_up_in_pieces(const fit_member *member) {
+  return member->instr->op == HLO_GATHER && !member->cut;
+}
+
+/* The indices of such a lookup, counted from the start of its table's piece. */
+static hlo_instr *indices_in_piece(const piece_builder *p, const hlo_instr *gather) {
+  int64_t rows = gather->operands[0]->shape->dims[gather->attr.indexing.start_dims.at[0]];
+  dtype type = spmd_index_type(rows);
+  hlo_instr *indices = *fit_copy_of(&p->region->survey->walker, gather->operands[1]);
+  hlo_instr *first = hlo_build_with_number(
+      p->b, HLO_MULTIPLY, hlo_build_convert(p->b, p->start, type), rows / p->region->size);
+  return hlo_build_binary(p->b, HLO_SUBTRACT, spmd_build_clamped(p->b, indices, rows - 1, type),
+                          first);
+}
+
+/* A lookup keeps what each piece of its table has, by a select, so that no bit changes. */
+static hlo_instr *combine(const piece_builder *p, const hlo_instr *instr, hlo_instr *total,
+                          hlo_instr *piece) {
+  if (instr->op != HLO_GATHER)
+    return hlo_build_binary(p->b, fit_accumulator_op(instr), total, piece);
+  int64_t rows = piece->operands[0]->shape->dims[instr->attr.indexing.start_dims.at[0]];
+  return spmd_select_slices(p->b, piece, spmd_build_is_within(p->b, piece->operands[1], rows),
+                            total);
+}
+
 static hlo_instr *build_member(const piece_builder *p, const fit_member *member,
                                hlo_instr **operands) {
   const hlo_instr *instr = member->instr;
@@ -108,6 +134,7 @@ static hlo_instr *build_in_body(const piece_builder *p, const hlo_instr *instr) 
     if (is_whole && member->operand_cuts[i])
       operands[i] = read_piece(p, operands[i], member->operand_cuts[i]);
   }
+  if (looks_up_in_pieces(member)) operands[1] = indices_in_piece(p, instr);
   if (member->cut) {
     hlo_origin *origin = hlo_copy_origin(p->b->module, instr->origin);
     origin->is_piece = true;
@@ -146,8 +173,7 @@ static void build_loop(const fit_region *r, int phase, hlo_builder *b, piece_run
     hlo_instr *piece = build_in_body(&p, *instr);
     *fit_copy_of(w, *instr) = piece;
     if (*instr != wanted->at[done]) continue;
-    if (!fit_member_of(r, *instr)->cut)
-      state.at[done] = hlo_build_binary(p.b, fit_accumulator_op(*instr), state.at[done], piece);
+    if (!fit_member_of(r, *instr)->cut) state.at[done] = combine(&p, *instr, state.at[done], piece);
     done++;
   }
   /* Written last, a row's maximum can still come from the kernel that goes on to use it. */
@@ -165,7 +191,8 @@ static hlo_instr *build_start(const fit_region *r, hlo_builder *b, const hlo_ins
   const hlo_instr *addition = fit_addition_to_total(r, output);
   if (addition) return addition->operands[0];
   if (output->shape->is_on_host) return host_build_array(b, output->shape);
-  if (fit_member_of(r, output)->cut) return hlo_build_number_like(b, output, 0);
+  if (fit_member_of(r, output)->cut || output->op == HLO_GATHER)
+    return hlo_build_number_like(b, output, 0);
   return hlo_build_fill(
       b, hlo_build_identity(b, fit_accumulator_op(output), fit_accumulator_type(output)),
       hlo_shape_dims(output->shape));

@@ -54,12 +54,25 @@ static bool needs_no_offset(const spmd_rule *rule, const spmd_factor *factor) {
   return factor->kind == SPMD_PARALLEL && !is_looked_up;
 }
 
+/* A table may be cut along the one dimension in which it is looked up. Each piece then supplies the
+ * slices that it has. */
+static bool is_cut_where_looked_up(const hlo_instr *instr, int array, fit_cut_place place) {
+  const hlo_indexing *indexing = &instr->attr.indexing;
+  return instr->op == HLO_GATHER && array == 0 && indexing->start_dims.count == 1 &&
+         indexing->start_dims.at[0] == place.dim && indexing->slice_sizes.at[place.dim] == 1 &&
+         place.outer == 1;
+}
+
 static bool follow_rule(fit_region *r, const hlo_instr *instr, int array, int64_t before,
                         int64_t *cuts) {
   const spmd_rule *rule = spmd_rule_of(r->survey->scratch, instr);
   const hlo_shape *shape =
       array < instr->num_operands ? instr->operands[array]->shape : instr->shape;
   fit_cut_place place = fit_place_cut(shape, before, r->size);
+  if (is_cut_where_looked_up(instr, array, place)) {
+    cuts[0] = before;
+    return true;
+  }
   VEC_FOR_EACH(factor, &rule->factors) {
     if (factor->dims[array] != place.dim) continue;
     if (!needs_no_offset(rule, factor)) return false;

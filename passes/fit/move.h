@@ -31,6 +31,7 @@ struct fit_move {
   int64_t resident_bytes; /* Beside its effects, it frees so many of arguments or results. */
   int64_t host_bytes;     /* It takes at most so many there. */
   fit_haul_vec hauls;     /* If it has any, its time is theirs, which grows as others are taken. */
+  int64_t pinned_bytes;   /* Of a large argument that could no longer stream from the host. */
   bool is_light;          /* It is known to add no matmul or collective. */
   double worth;           /* Bytes saved at the probes for each second, when it was last weighed. */
 };

@@ -55,6 +55,10 @@ class Offload(unittest.TestCase):
             self.assertLessEqual(max(elements(buffer["shape"]) for buffer in held), count // 4)
         self.assertEqual((found["host_arena_bytes"], found["to_host_bytes"]), (0, 4 * count))
 
+    def test_a_table_streams_through_a_dot_and_top_k(self):
+        module, limit = HERE / "host/search.hlo", "1.5MiB"
+        self.assertEqual(self.outputs(module, "--hbm-limit", limit, *HOST), self.outputs(module))
+
     def test_the_host_limit_holds_and_the_figures_add_up(self):
         plain = smallest(LLAMA, target="h100")
         self.assertEqual(plain["host_bytes"], 0)

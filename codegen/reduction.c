@@ -70,7 +70,8 @@ void reduction_add(const reduction *r, affine position) {
   ssa *elements = operand_elements(r, 0, position, used), *before = reduction_get(r);
   ssa *after = reduction_combine(r, some_lanes(r, before, 0, used), elements);
   int width = width_of(before[0]), lanes[MAX_WIDTH];
-  for (int i = 0; i < width; i++) lanes[i] = i < used ? i : width + i;
+  for (int i = 0; i < width; i++)
+    lanes[i] = i < width - used ? width + used + i : i - (width - used);
   for (int i = 0; i < r->count && used < width; i++)
     after[i] = op_shuffle(b, op_lanes(b, after[i], 0, width), before[i], lanes, width);
   reduction_set(r, after);

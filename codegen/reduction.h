@@ -25,7 +25,8 @@ ssa *reduction_get(const reduction *r);
 void reduction_set(const reduction *r, const ssa *partial);
 ssa *reduction_combine(const reduction *r, const ssa *x, const ssa *y);
 
-/* Adds the operands' elements, which may fill only the first lanes, to the running result. */
+/* Adds the operands' elements to the running result. If they fill only its first lanes, those then
+ * move to the back, so that every lane has its turn. */
 void reduction_add(const reduction *r, affine position);
 
 /* Combines the lanes, whose number is a power of two. */

@@ -8,16 +8,21 @@
 enum {
   /* A pass with so little to do waits on its accumulators, unless it has more of them. */
   LIGHT_KERNEL_MEMBERS = 16,
+  MOST_REGISTERS = 4,
   MAX_KEPT_BYTES = 256 * 1024,
   STRIP_COLUMNS = 256,
   BLOCK_ROWS = 16,
 };
 
-static int accumulator_width(const emitter *e, int64_t run) {
-  int registers = e->kernel->members.count <= LIGHT_KERNEL_MEMBERS ? 4 : 2;
+static int lanes_within(const emitter *e, int registers, int64_t run) {
   int width = registers * cpu_register_lanes(e->b, e->b->f32);
   while (width > run) width /= 2;
   return width;
+}
+
+static int step_width(const emitter *e, int64_t run) {
+  bool is_light = e->kernel->members.count <= LIGHT_KERNEL_MEMBERS;
+  return lanes_within(e, is_light ? MOST_REGISTERS : MOST_REGISTERS / 2, run);
 }
 
 /* A row of a costly value, kept in scratch so that later passes need not compute it again. */
@@ -56,15 +61,17 @@ static void reserve_kept_rows(row_walk *w, const row_pass *pass) {
   }
 }
 
+/* Column j goes to total j mod `totals` however wide the steps are, so that the order of a sum
+ * depends on the row's length and not on what is fused with it. */
 static void reduce_row(row_walk *w, const row_pass *pass) {
   emitter *e = w->f->e;
   builder *b = e->b;
   int64_t columns = e->kernel->columns;
   int64_t run = element_run(e, pass->operands.at, pass->operands.count, columns);
-  int width = w->is_across ? 1 : accumulator_width(e, run), count = pass->reduces.count;
+  int width = w->is_across ? 1 : step_width(e, run), count = pass->reduces.count;
+  int totals = w->is_across ? affine_width(w->row) : lanes_within(e, MOST_REGISTERS, columns);
   reduction *reductions = ARENA_ARRAY(b->arena, reduction, count);
-  for (int i = 0; i < count; i++)
-    reductions[i] = reduction_start(e, pass->reduces.at[i], width * affine_width(w->row));
+  for (int i = 0; i < count; i++) reductions[i] = reduction_start(e, pass->reduces.at[i], totals);
   reserve_kept_rows(w, pass);
   SWEEP(b, outer, columns / run, 1) {
     SWEEP(b, inner, run, width) {
@@ -151,7 +158,7 @@ void cpu_column(cpu_frame *f) {
   affine task[2];
   cpu_split_tasks(f, HLO_INTS(ceil_div(outputs / run, runs_per_task), ceil_div(run, STRIP_COLUMNS)),
                   task);
-  s.width = accumulator_width(e, STRIP_COLUMNS);
+  s.width = step_width(e, STRIP_COLUMNS);
   s.chunk = task[1];
   reduction whole = reduction_start(e, e->kernel->hero, 1);
   s.totals = ARENA_ARRAY(b->arena, array, whole.count);
@@ -171,7 +178,7 @@ void cpu_column(cpu_frame *f) {
 void cpu_scan(cpu_frame *f) {
   builder *b = f->e->b;
   scan_layout layout = reduction_scan_layout(f->e->kernel);
-  int width = accumulator_width(f->e, STRIP_COLUMNS);
+  int width = step_width(f->e, STRIP_COLUMNS);
   int64_t per_task = round_up(ceil_div(TASK_ELEMENTS, layout.length), width);
   int64_t outer_per_task = ceil_div(TASK_ELEMENTS, layout.length * layout.inner);
   affine task[2];

@@ -9,6 +9,7 @@ import math
 import re
 import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -17,6 +18,21 @@ EXAMPLES = HERE.parents[1] / "examples"
 MODULES = sorted(HERE.glob("*.hlo"))
 MODELS = [(EXAMPLES / "tiny_train.hlo", "cpu"), (EXAMPLES / "llama_70b_train.hlo", "h100")]
 OVERLAPPED = [(module, "h100") for module in sorted(HERE.glob("overlap/*.hlo"))]
+ROW_SUM = """
+add {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT c = f32[] add(a, b)
+}
+ENTRY main {
+  x = f32[32,9,40] parameter(0)
+  part = f32[32,9,24] slice(x), slice={[0:32], [0:9], [0:24]}
+  rows = f32[32,216] reshape(part)
+  kept = f32[32,216] GUARD(rows)
+  zero = f32[] constant(0)
+  ROOT sums = f32[32] reduce(kept, zero), dimensions={1}, to_apply=add
+}
+"""
 MESHC = sys.argv.pop(1)
 
 
@@ -48,6 +64,17 @@ class Limits(unittest.TestCase):
                 if gone := re.search("// never whole: (.*)", text):
                     largest = max(elements(buffer["shape"]) for buffer in smallest["buffers"])
                     self.assertLess(largest, elements("[" + gone[1]))
+
+    def test_a_row_sum_has_the_same_bits_whatever_is_fused_with_it(self):
+        folder, outputs = Path(self.enterContext(tempfile.TemporaryDirectory())), set()
+        for guard in "copy", "opt-barrier":
+            module, path = folder / "sum.hlo", folder / "sum.safetensors"
+            module.write_text(ROW_SUM.replace("GUARD", guard))
+            self.assertEqual(
+                meshc("run", module, "--inputs=random", "--outputs", path).returncode, 0
+            )
+            outputs.add(path.read_bytes())
+        self.assertEqual(len(outputs), 1)
 
     def test_every_limit_from_min_fits_and_a_higher_one_is_no_slower(self):
         for module, target in [(module, "cpu") for module in MODULES] + MODELS + OVERLAPPED:

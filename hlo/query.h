@@ -11,6 +11,11 @@ hlo_op hlo_folding_op(const hlo_computation *computation);
  * element by element, or NULL. */
 const hlo_instr *hlo_first_not_elementwise(const hlo_computation *computation);
 
+/* Whether it is a broadcast of a scalar. */
+static inline bool hlo_is_filled(const hlo_instr *instr) {
+  return instr->op == HLO_BROADCAST && instr->operands[0]->shape->rank == 0;
+}
+
 /* Whether every element is the same constant, which goes to `*value`. */
 bool hlo_is_splat(const hlo_instr *instr, scalar *value);
 

@@ -11,10 +11,6 @@ enum { MAX_FOLDED_ELEMENTS = 1024 };
 static hlo_ints dims_of(const hlo_instr *instr) { return hlo_shape_dims(instr->shape); }
 static bool is_empty(const hlo_instr *instr) { return instr->shape->count == 0; }
 
-static bool is_filled(const hlo_instr *instr) {
-  return instr->op == HLO_BROADCAST && instr->operands[0]->shape->rank == 0;
-}
-
 /* The positions of the dimensions whose size is not 1. */
 static hlo_dims long_dims(const hlo_instr *instr) {
   hlo_dims dims = {0};
@@ -116,8 +112,8 @@ static hlo_instr *compute_before_broadcast(hlo_builder *b, const hlo_instr *inst
   for (int i = 0; i < instr->num_operands; i++) {
     const hlo_instr *x = instr->operands[i];
     if (x->op != HLO_BROADCAST) return NULL;
-    if (is_filled(widest)) widest = x;
-    if (!is_filled(x) && !hlo_ints_equal(x->attr.dims, widest->attr.dims)) return NULL;
+    if (hlo_is_filled(widest)) widest = x;
+    if (!hlo_is_filled(x) && !hlo_ints_equal(x->attr.dims, widest->attr.dims)) return NULL;
   }
   hlo_ints small = dims_of(widest->operands[0]);
   hlo_instr *operands[3] = {0};
@@ -219,7 +215,7 @@ static hlo_instr *simplify(hlo_builder *b, hlo_instr *instr, void *context) {
                ? NULL
                : hlo_build_constant(b, instr->shape, "");
   bool reads_one_array = instr->op != HLO_PAD && instr->op != HLO_CONCATENATE;
-  if (hlo_op_is(instr->op, HLO_MOVES_DATA) && reads_one_array && is_filled(instr->operands[0]))
+  if (hlo_op_is(instr->op, HLO_MOVES_DATA) && reads_one_array && hlo_is_filled(instr->operands[0]))
     return hlo_build_fill(b, instr->operands[0]->operands[0], dims_of(instr));
   hlo_instr *folded = fold_constants(b, instr);
   return folded ? folded : simplify_by_op(b, instr);

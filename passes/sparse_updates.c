@@ -24,10 +24,6 @@ typedef struct {
   hlo_instr_vec steps; /* Those of f, the last first. */
 } sparse_term;
 
-static bool is_filled(const hlo_instr *x) {
-  return x->op == HLO_BROADCAST && !x->operands[0]->shape->rank;
-}
-
 /* Some 8-bit floats have no zero. */
 static bool is_plain_float(const hlo_instr *x) {
   return !hlo_is_tuple(x->shape) && dtype_is(x->shape->type, DTYPE_FLOAT) &&
@@ -40,9 +36,9 @@ static int scaled_operand(const hlo_instr *step) {
     case HLO_NEGATE:
     case HLO_CONVERT:
     case HLO_RESHAPE: return 0;
-    case HLO_DIVIDE: return is_filled(step->operands[1]) ? 0 : -1;
+    case HLO_DIVIDE: return hlo_is_filled(step->operands[1]) ? 0 : -1;
     case HLO_MULTIPLY:
-      return is_filled(step->operands[1]) ? 0 : is_filled(step->operands[0]) ? 1 : -1;
+      return hlo_is_filled(step->operands[1]) ? 0 : hlo_is_filled(step->operands[0]) ? 1 : -1;
     default: return -1;
   }
 }
@@ -151,8 +147,9 @@ static hlo_instr *update_rows(hlo_builder *b, hlo_instr *dense, const sparse_ter
 
 /* What would have been fused must now be stored, in place of the scatter's result. */
 static bool takes_no_more_memory(const hlo_instr *dense, const hlo_instr *scatter) {
-  return !is_filled(dense) && (hlo_shape_bytes(dense->shape) <= hlo_shape_bytes(scatter->shape) ||
-                               !hlo_op_is(dense->op, HLO_INDEX_FUNCTION));
+  return !hlo_is_filled(dense) &&
+         (hlo_shape_bytes(dense->shape) <= hlo_shape_bytes(scatter->shape) ||
+          !hlo_op_is(dense->op, HLO_INDEX_FUNCTION));
 }
 
 static hlo_instr *rewrite_sum(hlo_builder *b, hlo_instr *sum, void *context) {

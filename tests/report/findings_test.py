@@ -78,7 +78,8 @@ ENTRY main {
   zeros = f32[16384,64] broadcast(zero), dimensions={}
   gradient = f32[16384,64] scatter(zeros, ids, rows), update_window_dims={1},
       inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
-  ROOT new = f32[16384,64] subtract(table, gradient)
+  step = f32[16384,64] sign(gradient)
+  ROOT new = f32[16384,64] subtract(table, step)
 }
 """
 

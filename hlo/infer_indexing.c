@@ -202,13 +202,16 @@ const hlo_shape *infer_gather(inference *in) {
   if (!check_indexing(in)) return NULL;
   REQUIRE(fits_in(x->slice_sizes, infer_operand(in, 0)), "slice_sizes do not fit in %s",
           infer_describe(in, infer_operand(in, 0)));
-  for (int i = 0; i < x->collapsed_dims.count; i++)
-    REQUIRE(x->slice_sizes.at[x->collapsed_dims.at[i]] == 1,
-            "a collapsed dimension must have a slice size of 1");
   for (int i = 0; i < x->operand_batch_dims.count; i++)
     REQUIRE(x->slice_sizes.at[x->operand_batch_dims.at[i]] <= 1,
             "a batching dimension must have a slice size of 1");
-  return slices_shape(in);
+  const hlo_shape *result = slices_shape(in);
+  for (int i = 0; result && i < x->collapsed_dims.count; i++) {
+    int64_t size = x->slice_sizes.at[x->collapsed_dims.at[i]];
+    REQUIRE(size == 1 || (size == 0 && result->count == 0), /* No rows, of an array with none. */
+            "a collapsed dimension must have a slice size of 1");
+  }
+  return result;
 }
 
 const hlo_shape *infer_scatter(inference *in) {

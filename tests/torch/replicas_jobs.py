@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -188,6 +189,16 @@ def raising(rank):
     xm.all_reduce("sum", torch.ones(4, device="xla")).cpu()
 
 
+def failures():
+    for job, cause in [
+        (mismatched, "ranks 0 and 1 have different collectives"),
+        (raising, "rank 1 has failed: KeyError: 'no such batch'"),
+    ]:
+        with unittest.TestCase().assertRaisesRegex(RuntimeError, cause):
+            torch_xla.launch(job, start_method="fork")
+    print("all is well", flush=True)
+
+
 def spmd():
     xr.use_spmd()
     assert (xr.global_runtime_device_count(), xr.addressable_runtime_device_count()) == (4, 2)
@@ -240,7 +251,7 @@ def one_process():
 
 if __name__ == "__main__":
     job = globals()[sys.argv[1]]
-    if job in (one_process, spmd):
+    if job in (one_process, spmd, failures):
         job()
     else:
         # Forking saves each process from importing PyTorch again.

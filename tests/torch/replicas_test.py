@@ -45,11 +45,6 @@ class ReplicasTest(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stdout)
         self.assertEqual(done.stdout.count("all is well"), processes, done.stdout)
 
-    def fails(self, job, message, **how):
-        done = start(job, **how)
-        self.assertNotEqual(done.returncode, 0, done.stdout)
-        self.assertIn(message, done.stdout)
-
     def test_devices_of_one_process(self):
         self.succeeds("one_process", 1, devices=4)
 
@@ -62,11 +57,8 @@ class ReplicasTest(unittest.TestCase):
     def test_spmd_over_processes(self):
         self.succeeds("spmd", 2, devices=4, torchrun=2)
 
-    def test_different_collectives(self):
-        self.fails("mismatched", "ranks 0 and 1 have different collectives", devices=2)
-
-    def test_one_rank_raises(self):
-        self.fails("raising", "rank 1 has failed: KeyError: 'no such batch'", devices=2)
+    def test_failures_end_all_ranks_with_their_cause(self):
+        self.succeeds("failures", 1, devices=2)
 
     @unittest.skipUnless(GPUSIM, "needs the GPU simulator")
     def test_a_simulated_gpu_each(self):

@@ -1,14 +1,9 @@
 """Sets --auto-shard beside full-size models' own annotations: python -m bench.auto_shard"""
 
-import argparse
-import fnmatch
 import re
 import resource
-from pathlib import Path
 
-import jax
-
-from bench.fit import CASES, GIB, export, plan, print_row
+from bench.fit import GIB, asked_for, export, plan, print_row
 
 
 def unannotated(module: bytes) -> bytes:
@@ -24,19 +19,15 @@ def cpu_seconds() -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="*")
-    parser.add_argument("--meshc", type=Path, default=Path("build/meshc"))
-    options = parser.parse_args()
-    jax.config.update("jax_num_cpu_devices", 2048)
+    meshc, cases = asked_for(__doc__)
     print_row("Program and devices", "Limit", "Peak", "Time", "CPU seconds")
     print_row("---", *["--:"] * 4)
-    for case in (case for case in CASES if fnmatch.fnmatch(case.name, options.pattern)):
+    for case in cases:
         module = export(case.program)
         for limit in case.limits:
-            annotated = plan(options.meshc, module, int(limit * GIB))
+            annotated = plan(meshc, module, int(limit * GIB))
             started = cpu_seconds()
-            chosen = plan(options.meshc, unannotated(module), int(limit * GIB), "--auto-shard")
+            chosen = plan(meshc, unannotated(module), int(limit * GIB), "--auto-shard")
             ratio = chosen["step_nanoseconds"] / annotated["step_nanoseconds"]
             peak = chosen["peak_bytes"] / GIB
             print_row(case.name, f"{limit:g}", peak, f"{ratio:.2f}", round(cpu_seconds() - started))

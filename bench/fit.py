@@ -187,20 +187,26 @@ def print_row(*cells: object) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def asked_for(description: str | None) -> tuple[Path, list[Case]]:
+    """The program and the cases that the command line names."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("pattern", nargs="?", default="*")
     parser.add_argument("--meshc", type=Path, default=Path("build/meshc"))
     options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", 2048)
+    return options.meshc, [case for case in CASES if fnmatch.fnmatch(case.name, options.pattern)]
+
+
+def main() -> None:
+    meshc, cases = asked_for(__doc__)
     columns = "Limit", "Peak", "XLA", "XLA with cuDNN", "Sent", "XLA sends", "Work", "Time"
     print_row("Program and devices", *columns)
     print_row("---", *["--:"] * len(columns))
-    for case in (case for case in CASES if fnmatch.fnmatch(case.name, options.pattern)):
+    for case in cases:
         module = export(case.program)
-        free = plan(options.meshc, module, "none")
+        free = plan(meshc, module, "none")
         for limit in case.limits:
-            fitted = plan(options.meshc, module, int(limit * GIB))
+            fitted = plan(meshc, module, int(limit * GIB))
             peak, sent = fitted["peak_bytes"] / GIB, fitted["wire_bytes"] / GIB
             ratios = (f"{fitted[key] / free[key]:.2f}" for key in ("flops", "step_nanoseconds"))
             xla = case.xla

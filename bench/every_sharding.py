@@ -61,7 +61,7 @@ def ratios(meshc: Path, graph: Graph, mesh: str) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--meshc", type=Path, default=Path("build/meshc"))
-    parser.add_argument("--graphs", type=int, default=20)
+    parser.add_argument("--graphs", type=int, default=16)
     options = parser.parse_args()
     print("| Mesh and limit | Graphs | Optimal | Mean | Worst |")
     print("| --- | --: | --: | --: | --: |")

@@ -43,7 +43,7 @@ static meshc_error *find_graphs(arena *a, const hlo_input *input, dumped_graphs 
     open.start = NULL;
   }
   if (!open.start) return NULL;
-  return error_at(MESHC_INVALID_INPUT, (file_place){input->name, open.first_line},
+  return error_at(MESHC_INVALID_INPUT, (file_place){input->name, open.first_line, 1},
                   "the graph that begins here is cut off");
 }
 
@@ -71,7 +71,7 @@ meshc_error *hlo_find_dumped_graph(arena *a, const hlo_input **input) {
   if (!graphs.count) return NULL;
   const dumped_graph *graph = graphs.at[0];
   if (!memmem(graph->start, graph->size, "HloModule", strlen("HloModule")))
-    return error_at(MESHC_INVALID_INPUT, (file_place){(*input)->name, graph->first_line},
+    return error_at(MESHC_INVALID_INPUT, (file_place){(*input)->name, graph->first_line, 1},
                     "this PyTorch/XLA dump is not of HLO; make it with XLA_SAVE_TENSORS_FMT=hlo");
   /* Blank lines stand in for what came before, so that places in messages are the file's. */
   hlo_input *own = ARENA_COPY(a, hlo_input, *input, 1);

@@ -173,7 +173,7 @@ class Readers(unittest.TestCase):
         first, last = map(int, re.search(r"sed -n (\d+),(\d+)p.* run 2 times", message).groups())
         cut_out = "".join((small + large).splitlines(keepends=True)[first - 1 : last])
         self.assertEqual((status, outcome(cut_out)), (1, outcome(large)))
-        self.assertIn(":3: the graph that begins here is cut off", outcome(large[:-20])[1])
+        self.assertIn(":3:1: the graph that begins here is cut off", outcome(large[:-20])[1])
         self.assertRegex(
             outcome(dumped("ROOT c = s64[40] constant({...})"))[1], r":7:.*PyTorch/XLA"
         )

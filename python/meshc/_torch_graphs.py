@@ -5,6 +5,7 @@ PyTorch/XLA has no public way to do that, so this uses its private module.
 
 import dataclasses
 import gc
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -48,6 +49,9 @@ def leaves_of(value: object, name: str) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
             yield from leaves_of(item, _joined(name, index))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type | torch.nn.Module):
+        for field in dataclasses.fields(value):
+            yield from leaves_of(getattr(value, field.name, None), _joined(name, field.name))
     else:
         yield name, value
 
@@ -102,10 +106,16 @@ def _origin_of(tensor: torch.Tensor) -> int:
     return int(found[1]) if found else -2
 
 
-def _pending_origins() -> set[int]:
-    live = [o for o in gc.get_objects() if issubclass(type(o), torch.Tensor) and o.is_xla]
-    is_pending = XLAC._check_tensor_need_materialization(live)
-    return {_origin_of(tensor) for tensor, pending in zip(live, is_pending, strict=True) if pending}
+def live_tensors() -> list[torch.Tensor]:
+    live = [o for o in gc.get_objects() if issubclass(type(o), torch.Tensor)]
+    for tensor in live:  # One that only autograd holds could otherwise be freed while in the list.
+        tensor._fix_weakref()
+    return live
+
+
+def pending_among(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    on_device = [tensor for tensor in tensors if tensor.is_xla]
+    return list(itertools.compress(on_device, XLAC._check_tensor_need_materialization(on_device)))
 
 
 _former_origins: dict[int, int] = {}
@@ -140,7 +150,7 @@ def graph_of(tensors: Mapping[str, torch.Tensor]) -> Graph:
     context.build(roots)
     names = {_origin_of(tensor): name for name, tensor in on_device.items()}
     numbers = {name: number for number, name in enumerate(results)}
-    replaced, arguments = _pending_origins(), []
+    replaced, arguments = set(map(_origin_of, pending_among(live_tensors()))), []
     for origin, data in inputs_of(roots, list(on_device.values())):
         arguments.append(Argument(names.get(origin), numbers.get(names.get(origin, ""), -1)))
         if origin in replaced:  # With its new id, the next sync would not see that.

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 
@@ -54,7 +55,7 @@ def memory_stats(device: int = 0) -> MemoryStats:
 def pending(*values: object, **named: object) -> Graph:
     """What the next `torch_xla.sync()` would run for these modules, optimizers and tensors.
 
-    They may be in lists and dicts. Nothing is run. Source lines need XLA_IR_DEBUG=1.
+    They may be in lists, dicts and dataclasses. Nothing is run. Source lines need XLA_IR_DEBUG=1.
     """
     return _torch_graphs.graph_of(_torch_graphs.named_tensors(values, named))
 
@@ -63,8 +64,8 @@ def trace(step: Callable[..., object], *arguments: object) -> Graph:
     """The graph of `step(*arguments)`, made on copies that have no weights.
 
     The arguments stay as they are, and may be on any device, "meta" included. The step must take
-    every module and optimizer that it uses as an argument, and must not read a value that depends
-    on a weight, or call `torch_xla.sync()`.
+    every module, optimizer and scheduler that it uses as an argument, and must not read or keep a
+    value that depends on a weight, or call `torch_xla.sync()`.
     """
     return _torch_tracing.trace(step, arguments)
 
@@ -76,7 +77,7 @@ class ShardedStep(Generic[Output]):
         functools.update_wrapper(self, step)
         self.report = report
         self._step = step
-        axes = report.figures["mesh"]
+        axes = report.figures["mesh"] or [{"name": "only", "size": 1}]  # For a single device.
         sizes = tuple(axis["size"] for axis in axes)
         self._mesh = xs.Mesh(np.arange(np.prod(sizes)), sizes, tuple(axis["name"] for axis in axes))
         self._specs = {
@@ -87,9 +88,12 @@ class ShardedStep(Generic[Output]):
             if buffer["space"] == "argument" and buffer["tiling"]
         }
 
-    def __call__(self, *arguments: object) -> Output:
+    def __call__(self, *arguments: object, **keywords: object) -> Output:
+        if keywords:  # The trace knows its arguments by position.
+            bound = inspect.signature(self._step).bind(*arguments, **keywords)
+            arguments, keywords = bound.args, bound.kwargs
         self._mark(arguments)
-        output = self._step(*arguments)
+        output = self._step(*arguments, **keywords)
         self._mark(arguments)  # An optimizer makes its state in its first step.
         return output
 

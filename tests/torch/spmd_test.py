@@ -1,5 +1,6 @@
 """SPMD mode and meshc.torch, on four devices in this process."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -124,6 +125,45 @@ class Graphs(unittest.TestCase):
         self.assertEqual(arguments_in(report)["2.weight"]["shape"], "f32[8,256]")
         self.assertIn(__file__, {buffer["source_file"] for buffer in report.figures["buffers"]})
 
+    def test_tracing_changes_neither_an_input_nor_the_random_numbers(self):
+        def noisy(model, x):
+            return torch.nn.functional.dropout(model(x.mul_(2))) * torch.rand(()).item()
+
+        x, drawn = sharded(torch.ones(4, 64), MESH, ("a", None)), []
+        model = small_model("meta")[0]
+        for traces in False, True:
+            torch.manual_seed(1)
+            torch_xla.manual_seed(1)
+            if traces:
+                report = meshc.report(meshc.torch.trace(noisy, model, x))
+            drawn.append([torch.rand(9, device=device).cpu() for device in ("cpu", "xla")])
+        torch.testing.assert_close(*drawn)
+        torch.testing.assert_close(x.cpu(), torch.ones(4, 64))
+        self.assertEqual(arguments_in(report)["input1"]["shape"], "f32[2,64]")
+
+    def test_a_step_that_reaches_outside_its_arguments_is_refused_and_does_no_harm(self):
+        (model, optimizer), x = small_model("xla"), torch.randn(4, 64)
+        before, log, total = model[0].weight.cpu(), [], torch.zeros((), device="xla")
+        with self.assertRaisesRegex(meshc.Error, "not among its arguments"):
+            meshc.torch.trace(lambda x: step(model, optimizer, x), x)
+        for keep in log.append, total.add_:
+            with self.assertRaisesRegex(meshc.Error, "return it instead"):
+                meshc.torch.trace(lambda m, x, f=keep: (f(m(x).sum()), m(x)), model, x)
+        torch_xla.sync()
+        torch.testing.assert_close(model[0].weight.cpu(), before)
+
+    def test_auto_shard_takes_kept_gradients_dataclasses_and_keywords(self):
+        def accumulate(model, batch):
+            model(batch.x).sum().backward()
+
+        model, batch = small_model("xla")[0], dataclasses.make_dataclass("Batch", ["x"])
+        automatic = meshc.torch.auto_shard(accumulate, model, batch(torch.randn(4, 64)))
+        self.assertLessEqual({"grad.0.weight", "input1.x"}, arguments_in(automatic.report).keys())
+        for _ in range(2):
+            automatic(model, batch=batch(torch.randn(4, 64).to("xla")))
+            torch_xla.sync()
+        torch.testing.assert_close(model[2].bias.grad.cpu(), torch.full((8,), 8.0))
+
     def test_a_step_that_reads_a_weight_cannot_be_traced(self):
         for read in torch.Tensor.item, lambda loss: torch_xla.sync(), lambda loss: loss[loss > 0]:
             with self.assertRaisesRegex(meshc.Error, "reads a value"):
@@ -151,6 +191,13 @@ class Graphs(unittest.TestCase):
             command, cwd=folder, capture_output=True, text=True, check=True
         ).stdout
         self.assertAlmostEqual(float(printed.split()[-1]), model(x).sum().item(), places=3)
+
+    def test_auto_shard_works_on_one_device(self):
+        code = (
+            "import torch, torch_xla, meshc.torch\ntorch_xla.runtime.use_spmd()\n"
+            "x = torch.ones(4).to('xla')\nprint(meshc.torch.auto_shard(torch.sum, x)(x).item())"
+        )
+        self.assertEqual(float(run("-c", code, devices=1)), 4)
 
     def test_auto_shard_says_when_nothing_fits(self):
         with self.assertRaises(meshc.DoesNotFitError) as caught:

@@ -78,7 +78,11 @@ class Plugin(plugins.DevicePlugin):
             from meshc import _torch_gaps
 
             _torch_gaps.fill()
-            set_defaults([])
+            try:
+                set_defaults([])
+            except (ValueError, _compiler.Error) as error:
+                advice = "its words look like hbm_limit=20GiB"
+                raise _compiler.Error(f"in MESHC_OPTIONS: {error}; {advice}") from None
 
     def library_path(self) -> str:
         return str(_native.library_path("pjrt"))

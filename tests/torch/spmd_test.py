@@ -216,6 +216,10 @@ class Options(unittest.TestCase):
         with self.assertRaisesRegex(Exception, "does not fit"):
             torch.randn(77, 99).to("xla").exp().cpu()
 
+    def test_a_mistake_in_the_environment_is_named(self):
+        with self.assertRaisesRegex(AssertionError, "in MESHC_OPTIONS: hbm-limit is"):
+            run("-c", "import torch_xla", MESHC_OPTIONS="hbm_limit")
+
     def test_the_environment_sets_them_and_a_dump_is_read(self):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         code = "import torch, torch_xla\nx = torch.ones(64).to('xla')\nx.exp_(); torch_xla.sync()"

@@ -132,6 +132,14 @@ static bool is_like_a_trial(const trials *t, const candidate *c) {
 
 static bool is_small(const trials *t) { return t->last_cost <= SMALL_PLAN; }
 
+/* A small plan is cheap enough to try even where the forecast fears that it will not fit. */
+static double promise_of(const trials *t, const candidate *c) {
+  double score = goal_score(&t->goal, t->pool, c);
+  if (is_small(t) && t->plan && !t->goal.slowest && c->forecast.resident < t->goal.limit)
+    score = fmin(score, goal_seconds(&t->goal, t->pool, c));
+  return score / (c->is_optimum ? optimum_bonus : 1);
+}
+
 /* NULL if none is left to try. */
 static const candidate *most_promising(const trials *t, const candidate_vec *among) {
   const candidate *best = NULL;
@@ -140,7 +148,7 @@ static const candidate *most_promising(const trials *t, const candidate_vec *amo
     best_score = fmax(goal_score(&t->goal, t->pool, t->best.candidate), t->best.seconds) *
                  (is_small(t) ? doubt_if_small : doubt_if_large);
   VEC_FOR_EACH(each, among) {
-    double score = goal_score(&t->goal, t->pool, *each) / ((*each)->is_optimum ? optimum_bonus : 1);
+    double score = promise_of(t, *each);
     if (score > best_score || (best && score == best_score) || trials_have_tried(t, *each) ||
         (!is_small(t) && is_like_a_trial(t, *each)))
       continue;

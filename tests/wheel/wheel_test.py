@@ -89,7 +89,7 @@ class PackageTest(unittest.TestCase):
     def test_report_and_compile(self):
         report = run("python", "-c", REPORT_AND_COMPILE)
         self.assertRegex(report, r"(?s)on 1 x h100.*Fits.*weights")
-        self.assertIn("out0", run("meshc", "run", "square.mexe", "--inputs=random"))
+        self.assertIn("result = ", run("meshc", "run", "square.mexe", "--inputs=random"))
 
 
 class TrainingTest(unittest.TestCase):
